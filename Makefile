@@ -1,0 +1,61 @@
+# Each target sets up what it needs in $(VENV). Pass options as ARGS="...".
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CORE := pyproject.toml $(wildcard shmreplay/csrc/*.[ch] shmreplay/csrc/bindings/*.[ch])
+WARNINGS := -std=gnu11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror
+HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
+	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
+
+.PHONY: demo test dev lint cross sanitize torture soak bench matrix clean
+
+demo: $(VENV)/.base
+	$(BIN)/python demos/replay_buffer_demo.py $(ARGS)
+
+test: $(VENV)/.test  # tests of other extras are skipped unless `make dev` has been run
+	$(BIN)/python -m pytest $(ARGS)
+
+dev: $(VENV)/.dev  # every extra, every peer and every checker
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(CC) $(WARNINGS) $(HEADERS) -shared -fPIC $(filter %.c,$(CORE)) -o /dev/null
+
+cross:  # the protocol, compiled for a weakly ordered processor
+	aarch64-linux-gnu-gcc $(WARNINGS) -shared -fPIC shmreplay/csrc/*.c -o /dev/null
+
+sanitize: $(VENV)/.test
+	$(BIN)/python -m tests.builds $(ARGS)
+
+torture: dev
+	$(BIN)/python -m tests.torture --peers $(ARGS)
+
+soak: $(VENV)/.test
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+matrix: dev
+	$(BIN)/python -m tests.installs $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info shmreplay/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: $(CORE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.test: $(CORE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	touch $(VENV)/.base $@
+
+$(VENV)/.dev: $(CORE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $(VENV)/.base $(VENV)/.test $@

@@ -1,0 +1,149 @@
+/* Making, checking and nesting arrays. */
+#include "bindings.h"
+
+/* The system allocator gives large blocks back to the kernel, and faulting them in again costs ten
+ * times the copy that fills them. So the blocks of dead arrays are kept, newest last. */
+#define RECYCLE_FROM (64 * 1024)
+#define SPARE_BLOCKS 32
+#define SPARE_BYTES ((size_t)512 << 20)
+#define BLOCK_HEADER 64 /* holds the size, and keeps the data aligned */
+
+static size_t *spares[SPARE_BLOCKS + 1], spare_count, spare_bytes;
+
+static size_t *remove_spare(size_t index) {
+    size_t *block = spares[index];
+    memmove(&spares[index], &spares[index + 1], (--spare_count - index) * sizeof *spares);
+    spare_bytes -= *block;
+    return block;
+}
+
+static void keep_block(size_t *block) {
+    spares[spare_count++] = block;
+    spare_bytes += *block;
+    while (spare_count > SPARE_BLOCKS || spare_bytes > SPARE_BYTES) free(remove_spare(0));
+}
+
+static void release_capsule(PyObject *capsule) { keep_block(PyCapsule_GetPointer(capsule, NULL)); }
+
+static PyObject *new_block(size_t size) {
+    void *block = NULL;
+    for (size_t i = spare_count; i-- && !block;)
+        if (*spares[i] >= size && *spares[i] - size <= size / 4) block = remove_spare(i);
+    if (!block) {
+        if (posix_memalign(&block, BLOCK_HEADER, size + BLOCK_HEADER)) return PyErr_NoMemory();
+        *(size_t *)block = size;
+    }
+    PyObject *capsule = PyCapsule_New(block, NULL, release_capsule);
+    if (!capsule) keep_block(block);
+    return capsule;
+}
+
+PyObject *new_array(const Leaf *leaf, int lead_axes, const npy_intp *lead) {
+    npy_intp shape[MAX_LEAF_AXES + 2];
+    int axes = lead_axes + leaf->axes;
+    size_t size = (size_t)PyDataType_ELSIZE(leaf->dtype);
+    for (int a = 0; a < axes; a++) {
+        shape[a] = a < lead_axes ? lead[a] : leaf->shape[a - lead_axes];
+        if (__builtin_mul_overflow(size, (size_t)shape[a], &size) || size >> 62)
+            return PyErr_NoMemory();
+    }
+    PyObject *block = NULL;
+    if (size >= RECYCLE_FROM && !(block = new_block(size))) return NULL;
+    Py_INCREF(leaf->dtype);
+    PyObject *array = PyArray_NewFromDescr(
+        &PyArray_Type, leaf->dtype, axes, shape, NULL,
+        block ? (char *)PyCapsule_GetPointer(block, NULL) + BLOCK_HEADER : NULL,
+        block ? NPY_ARRAY_CARRAY : 0, NULL);
+    if (!array) Py_XDECREF(block);
+    else if (block && PyArray_SetBaseObject((PyArrayObject *)array, block)) Py_CLEAR(array);
+    return array;
+}
+
+bool is_array_of(PyObject *object, const Leaf *leaf, int lead_axes, const npy_intp *lead) {
+    if (!PyArray_Check(object)) return false;
+    PyArrayObject *array = (PyArrayObject *)object;
+    if (PyArray_NDIM(array) != lead_axes + leaf->axes || !PyArray_IS_C_CONTIGUOUS(array))
+        return false;
+    for (int a = 0; a < PyArray_NDIM(array); a++)
+        if (PyArray_DIM(array, a) != (a < lead_axes ? lead[a] : leaf->shape[a - lead_axes]))
+            return false;
+    PyArray_Descr *dtype = PyArray_DESCR(array);
+    return dtype == leaf->dtype ||
+           (dtype->kind == leaf->dtype->kind && PyArray_ISNOTSWAPPED(array) &&
+            PyDataType_ELSIZE(dtype) == PyDataType_ELSIZE(leaf->dtype));
+}
+
+int ids_argument(PyObject *object, void *array) {
+    PyArrayObject *ids = *(PyArrayObject **)array = (PyArrayObject *)object;
+    if (PyArray_Check(object) && PyArray_ISCARRAY_RO(ids) && PyArray_ISSIGNED(ids) &&
+        PyArray_ITEMSIZE(ids) == 8)
+        return 1;
+    PyErr_SetString(PyExc_TypeError, "expected a contiguous int64 array");
+    return 0;
+}
+
+int memory_argument(PyObject *object, void *array) {
+    PyArrayObject *memory = *(PyArrayObject **)array = (PyArrayObject *)object;
+    if (PyArray_Check(object) && PyArray_IS_C_CONTIGUOUS(memory) && PyArray_ISWRITEABLE(memory))
+        return 1;
+    PyErr_SetString(PyExc_TypeError, "expected a contiguous, writable array");
+    return 0;
+}
+
+PyObject *new_ids(size_t count) { return PyArray_SimpleNew(1, &(npy_intp){count}, NPY_INT64); }
+
+PyObject *first_ids(PyObject *ids, size_t count) {
+    PyObject *slice = PySequence_GetSlice(ids, 0, (Py_ssize_t)count);
+    Py_DECREF(ids);
+    return slice;
+}
+
+bool flatten(PyObject *template, PyObject *value, PyObject **leaves, size_t count) {
+    if (PyLong_CheckExact(template)) {
+        size_t index = (size_t)PyLong_AsLong(template);
+        if (index >= count) return false;
+        Py_XSETREF(leaves[index], Py_NewRef(value));
+    } else if (PyTuple_CheckExact(template)) {
+        if (!PyTuple_Check(value) || PyTuple_GET_SIZE(value) != PyTuple_GET_SIZE(template))
+            return false;
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(template); i++)
+            if (!flatten(PyTuple_GET_ITEM(template, i), PyTuple_GET_ITEM(value, i), leaves, count))
+                return false;
+    } else {
+        PyObject *key, *branch;
+        if (!PyDict_CheckExact(template) || !PyDict_Check(value) ||
+            PyDict_GET_SIZE(value) != PyDict_GET_SIZE(template))
+            return false;
+        for (Py_ssize_t at = 0; PyDict_Next(template, &at, &key, &branch);) {
+            PyObject *item = Py_XNewRef(PyDict_GetItem(value, key));
+            bool fits = item && flatten(branch, item, leaves, count);
+            Py_XDECREF(item);
+            if (!fits) return false;
+        }
+    }
+    return true;
+}
+
+PyObject *nest(PyObject *template, PyObject *const *leaves, size_t count) {
+    PyObject *result, *key, *branch;
+    if (PyTuple_CheckExact(template)) {
+        result = PyTuple_New(PyTuple_GET_SIZE(template));
+        for (Py_ssize_t i = 0; result && i < PyTuple_GET_SIZE(template); i++) {
+            PyObject *item = nest(PyTuple_GET_ITEM(template, i), leaves, count);
+            if (item) PyTuple_SET_ITEM(result, i, item);
+            else Py_CLEAR(result);
+        }
+    } else if (PyDict_CheckExact(template)) {
+        result = PyDict_Copy(template); /* has the keys in place, so that it need not grow */
+        for (Py_ssize_t at = 0; result && PyDict_Next(template, &at, &key, &branch);) {
+            PyObject *item = nest(branch, leaves, count);
+            if (!item || PyDict_SetItem(result, key, item)) Py_CLEAR(result);
+            Py_XDECREF(item);
+        }
+    } else {
+        size_t index = (size_t)PyLong_AsLong(template);
+        if (index >= count || !leaves[index]) return PyErr_Format(PyExc_TypeError, "bad template");
+        result = Py_NewRef(leaves[index]);
+    }
+    return result;
+}

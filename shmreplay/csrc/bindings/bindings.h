@@ -1,0 +1,103 @@
+/* What the Python bindings share. The types are described in _core.pyi. */
+#ifndef SR_BINDINGS_H
+#define SR_BINDINGS_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL shmreplay_numpy_api
+#ifndef SR_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
+
+#include "../protocol.h"
+
+#define MAX_LEAF_AXES 30
+#define LONG_COPY (256 * 1024) /* bytes from which a call lets other threads run */
+#define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}
+#define DATA(array) PyArray_DATA((PyArrayObject *)(array))
+#define SIZE(array) ((size_t)PyArray_SIZE((PyArrayObject *)(array)))
+
+typedef struct {
+    PyObject_HEAD
+    char *base;
+    size_t size;
+    bool writable;
+} Mapping;
+
+typedef struct {
+    PyArray_Descr *dtype;
+    int axes;
+    npy_intp shape[MAX_LEAF_AXES];
+} Leaf;
+
+typedef struct {
+    PyObject_HEAD
+    sr_ring view;
+    Leaf *leaves;
+    size_t row_bytes;  /* of one row of a batch */
+    PyObject *mapping; /* kept after close until the last call has left */
+    bool closed;
+    size_t users;
+    uint64_t random;
+    unsigned forks; /* when `random` was last made our own */
+} Ring;
+
+extern PyTypeObject MappingType, RingType, WriterType, RequestType;
+extern PyObject *ClosedError, *FormatError, *InputError;
+extern unsigned fork_count;
+
+/* ring.c */
+bool ring_is_open(Ring *ring);
+bool ring_is_writable(Ring *ring);
+/* Around any use of the mapping during which another thread could close the ring. */
+static inline void ring_enter(Ring *ring) { ring->users++; }
+void ring_leave(Ring *ring);
+uint64_t ring_seed(Ring *ring);
+
+/* Runs a statement that uses the mapping, without the GIL if `slow`. */
+#define WITH_RING(ring, slow, ...)                                                                 \
+    do {                                                                                           \
+        ring_enter(ring);                                                                          \
+        PyThreadState *thread = (slow) ? PyEval_SaveThread() : NULL;                               \
+        __VA_ARGS__;                                                                               \
+        if (thread) PyEval_RestoreThread(thread);                                                  \
+        ring_leave(ring);                                                                          \
+    } while (0)
+
+/* arrays.c */
+/* An array of `lead` axes followed by the leaf's. Large ones reuse the memory of dead arrays. */
+PyObject *new_array(const Leaf *leaf, int lead_axes, const npy_intp *lead);
+bool is_array_of(PyObject *object, const Leaf *leaf, int lead_axes, const npy_intp *lead);
+/* "O&" converters for C-contiguous int64, and for writable bytes of any dtype. */
+int ids_argument(PyObject *object, void *array);
+int memory_argument(PyObject *object, void *array);
+PyObject *new_ids(size_t count);
+PyObject *first_ids(PyObject *ids, size_t count); /* steals `ids` */
+/* A template is dicts and tuples nested around leaf numbers. `flatten` stores new references, and
+ * returns false, with no exception, unless `value` is made of plain dicts and tuples like it. */
+bool flatten(PyObject *template, PyObject *value, PyObject **leaves, size_t count);
+PyObject *nest(PyObject *template, PyObject *const *leaves, size_t count);
+
+/* values.c */
+/* Points `data` at the value's bytes if they are right as they are or simple to convert, using
+ * `scalar` (16 bytes) or replacing *value. `rows` is -1 for no leading axis. Sets no exception. */
+bool take_value(PyObject **value, const Leaf *leaf, npy_intp rows, char *scalar, char **data);
+/* From a float32 or float64 array. Raises on a bad priority. */
+bool take_masses(const sr_ring *ring, PyObject *priorities, float *masses);
+bool take_mass(const sr_ring *ring, double priority, float *mass);
+
+/* The ring's methods, by the file that holds them. */
+PyObject *ring_request(Ring *, PyObject *const *, Py_ssize_t); /* request.c */
+PyObject *ring_update(Ring *, PyObject *const *, Py_ssize_t);  /* rows.c */
+PyObject *ring_read(Ring *, PyObject *), *ring_holds(Ring *, PyObject *);
+PyObject *ring_episode_ends(Ring *, PyObject *), *ring_trace(Ring *, PyObject *);
+PyObject *ring_later(Ring *, PyObject *), *ring_sweep(Ring *, PyObject *);
+PyObject *ring_mark_seen(Ring *, PyObject *);
+PyObject *ring_dump(Ring *, PyObject *), *ring_restore(Ring *, PyObject *); /* checkpoint.c */
+PyObject *ring_begin_restore(Ring *, PyObject *), *ring_finish_restore(Ring *, PyObject *);
+
+#endif

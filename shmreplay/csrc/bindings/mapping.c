@@ -1,0 +1,129 @@
+/* A shared mapping of a file, with atomic words. It is unmapped when nothing refers to it. */
+#include "bindings.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define HUGE_PAGE ((size_t)2 << 20)
+#if defined(__linux__) && !defined(MADV_COLLAPSE)
+#define MADV_COLLAPSE 25
+#endif
+
+/* Huge pages need an aligned address, which mmap does not promise. */
+static char *map_aligned(int fd, size_t size, int protection) {
+    if (size < HUGE_PAGE) return mmap(NULL, size, protection, MAP_SHARED, fd, 0);
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), pages = (size + page - 1) / page * page;
+    char *area = mmap(NULL, pages + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (area == MAP_FAILED) return area;
+    size_t before = -(uintptr_t)area % HUGE_PAGE;
+    char *base = mmap(area + before, size, protection, MAP_SHARED | MAP_FIXED, fd, 0);
+    int error = errno;
+    if (base == MAP_FAILED) munmap(area, pages + HUGE_PAGE);
+    else {
+        if (before) munmap(area, before);
+        munmap(base + pages, HUGE_PAGE - before);
+    }
+    errno = error;
+    return base;
+}
+
+static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    int fd, writable;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "inp", &fd, &size, &writable)) return NULL;
+    Mapping *self = (Mapping *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    char *base = map_aligned(fd, (size_t)size, PROT_READ | (writable ? PROT_WRITE : 0));
+    if (base == MAP_FAILED) {
+        PyErr_SetFromErrno(PyExc_OSError);
+        Py_DECREF(self);
+        return NULL;
+    }
+    self->base = base;
+    self->size = (size_t)size;
+    self->writable = writable;
+    return (PyObject *)self;
+}
+
+static void mapping_dealloc(Mapping *self) {
+    if (self->base) munmap(self->base, self->size);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static int mapping_get_buffer(Mapping *self, Py_buffer *view, int flags) {
+    return PyBuffer_FillInfo(view, (PyObject *)self, self->base, (Py_ssize_t)self->size,
+                             !self->writable, flags);
+}
+
+static _Atomic int64_t *word(Mapping *self, Py_ssize_t offset, bool writing) {
+    if (offset >= 0 && offset % 8 == 0 && (size_t)offset + 8 <= self->size &&
+        (self->writable || !writing))
+        return (_Atomic int64_t *)(self->base + offset);
+    if (!PyErr_Occurred()) PyErr_Format(InputError, "no usable word at offset %zd", offset);
+    return NULL;
+}
+
+/* The fences order the plain copies that Python makes before a load and after a store. */
+static PyObject *mapping_load(Mapping *self, PyObject *offset) {
+    _Atomic int64_t *at = word(self, PyLong_AsSsize_t(offset), false);
+    if (!at) return NULL;
+    SR_PAUSE("word.loading");
+    atomic_thread_fence(memory_order_acquire);
+    return PyLong_FromLongLong(atomic_load(at));
+}
+
+static PyObject *mapping_store(Mapping *self, PyObject *args) {
+    Py_ssize_t offset;
+    long long value;
+    _Atomic int64_t *at;
+    if (!PyArg_ParseTuple(args, "nL", &offset, &value) || !(at = word(self, offset, true)))
+        return NULL;
+    SR_PAUSE("word.storing");
+    atomic_store(at, value);
+    atomic_thread_fence(memory_order_release);
+    SR_PAUSE("word.stored");
+    Py_RETURN_NONE;
+}
+
+static PyObject *mapping_swap(Mapping *self, PyObject *args) {
+    Py_ssize_t offset;
+    long long old, value;
+    _Atomic int64_t *at;
+    if (!PyArg_ParseTuple(args, "nLL", &offset, &old, &value) || !(at = word(self, offset, true)))
+        return NULL;
+    SR_PAUSE("word.swapping");
+    bool swapped = sr_swap(at, &(int64_t){old}, value);
+    SR_PAUSE("word.swapped");
+    return PyBool_FromLong(swapped);
+}
+
+static PyObject *mapping_collapse(Mapping *self, PyObject *offset) {
+    size_t start = PyLong_AsSize_t(offset);
+    if (PyErr_Occurred()) return NULL;
+    int failed = 1;
+#ifdef MADV_COLLAPSE
+    if (start < self->size && self->size - start >= HUGE_PAGE) {
+        Py_BEGIN_ALLOW_THREADS
+        failed = madvise(self->base + start, HUGE_PAGE, MADV_COLLAPSE);
+        Py_END_ALLOW_THREADS
+    }
+#endif
+    return PyBool_FromLong(!failed);
+}
+
+static PyMethodDef methods[] = {METHOD("load", mapping_load, METH_O),
+                                METHOD("store", mapping_store, METH_VARARGS),
+                                METHOD("swap", mapping_swap, METH_VARARGS),
+                                METHOD("collapse", mapping_collapse, METH_O),
+                                {0}};
+static PyBufferProcs buffer = {.bf_getbuffer = (getbufferproc)mapping_get_buffer};
+
+PyTypeObject MappingType = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "shmreplay._core.Mapping",
+    .tp_basicsize = sizeof(Mapping),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = mapping_new,
+    .tp_dealloc = (destructor)mapping_dealloc,
+    .tp_methods = methods,
+    .tp_as_buffer = &buffer,
+};

@@ -1,0 +1,32 @@
+/* Copying and prefetching, tuned for the short fields of small rows. */
+#ifndef SR_BYTES_H
+#define SR_BYTES_H
+
+#include <stddef.h>
+#include <string.h>
+
+#define SR_COPY_ENDS(width)                                                                        \
+    (memcpy(to, from, width), memcpy(to + size - (width), from + size - (width), width))
+
+/* Two overlapping fixed-size moves cost less than a call. */
+static inline __attribute__((always_inline)) void sr_copy(char *to, const char *from, size_t size) {
+    if (size < 16) {
+        if (size >= 8) SR_COPY_ENDS(8);
+        else if (size >= 4) SR_COPY_ENDS(4);
+        else if (size >= 2) SR_COPY_ENDS(2);
+        else if (size) *to = *from;
+    } else if (size <= 32) SR_COPY_ENDS(16);
+    else if (size <= 64) SR_COPY_ENDS(32);
+    else if (size <= 128) SR_COPY_ENDS(64);
+    else memcpy(to, from, size);
+}
+
+/* The first few lines of a row; the hardware follows a longer copy by itself. */
+static inline void sr_prefetch(const void *row, size_t size) {
+    const char *start = row;
+    if (size > 384) size = 384;
+    for (size_t at = 0; at < size; at += 64) __builtin_prefetch(start + at);
+    if (size % 64) __builtin_prefetch(start + size - 1);
+}
+
+#endif

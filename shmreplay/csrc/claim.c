@@ -1,0 +1,158 @@
+#include "claim.h"
+
+#include "bytes.h"
+#include "tree.h"
+
+#define LONGEST_RUN 64
+#define RUN_BYTES 16384
+#define CROWDED_RESERVATIONS 256
+#define MOST_SKIPS (1 << 24) /* far more than all writers together can keep busy */
+
+static int64_t clamp(int64_t value, int64_t most) {
+    value = value > most ? most : value;
+    return value < 1 ? 1 : value;
+}
+
+void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot) {
+    *claimer = (sr_claimer){.ring = ring, .slot = &ring->slots[slot]};
+    uint32_t used = atomic_load(&ring->control->slots_used);
+    while (used <= slot && !sr_swap(&ring->control->slots_used, &used, (uint32_t)slot + 1)) {}
+}
+
+/* Takes the ids that the call needs. A writer that has just collided with another on the head
+ * takes a short run instead, so that they stop trading its cache line. Not on the first lap: an
+ * id that goes unused there would leave a position empty. */
+static void reserve(sr_claimer *claimer) {
+    const sr_ring *ring = claimer->ring;
+    int64_t seen = sr_head(ring);
+    int64_t count = clamp((int64_t)claimer->wanted, clamp(ring->capacity / 16, LONGEST_RUN));
+    if (claimer->crowded) claimer->crowded -= seen == claimer->end && claimer->crowded > 16 ? 16 : 1;
+    if (claimer->crowded && (uint64_t)seen - (uint64_t)ring->origin >= (uint64_t)ring->capacity) {
+        int64_t run = clamp(ring->capacity / 256, clamp(RUN_BYTES / ring->stride, LONGEST_RUN));
+        if (run > count) count = run;
+    }
+    int64_t first = sr_add(&ring->control->head, count) & ((INT64_C(1) << 55) - 1);
+    if (first != seen) claimer->crowded = CROWDED_RESERVATIONS;
+    claimer->next = first;
+    claimer->end = first + count;
+    SR_PAUSE("add.reserved");
+}
+
+/* Rows written under very old ids would be evicted early. Dropping the ids leaves older rows in
+ * place for another lap, so that is done only a few times a lap. A writer that waits for a
+ * lossless cursor keeps its place. */
+void sr_begin(sr_claimer *claimer) {
+    const sr_ring *ring = claimer->ring;
+    if (claimer->next < claimer->end && sr_head(ring) - claimer->end > ring->capacity / 4 &&
+        !(uint8_t)sr_load(&ring->control->lossless, relaxed)) {
+        claimer->next = claimer->end;
+        claimer->crowded = 0;
+    }
+}
+
+void sr_end(sr_claimer *claimer) {
+    if (!claimer->unsummed) return;
+    size_t leaf = claimer->unsummed - 1;
+    sr_tree_refresh(claimer->ring, &leaf, 1);
+    claimer->unsummed = 0;
+}
+
+static bool is_unread(const sr_ring *ring, uint64_t stamp) {
+    return sr_state(stamp) == SR_STEP &&
+           (uint8_t)(atomic_load(&ring->control->lossless) & ~(stamp >> 2));
+}
+
+bool sr_still_blocked(const sr_claimer *claimer) {
+    uint64_t stamp = sr_load(&sr_row_of(claimer->ring, claimer->next)->stamp, acquire);
+    return sr_id(stamp) < claimer->next && is_unread(claimer->ring, stamp);
+}
+
+/* W1. Release stores keep the notes in program order for whoever finds them after our death. */
+static void note(sr_slot *slot, int64_t id, unsigned state, uint64_t old) {
+    sr_store(&slot->claimed, 0, release);
+    sr_store(&slot->noted, id + 1, release);
+    uint64_t count = (uint64_t)sr_load(&slot->count, relaxed) + (state == SR_STEP);
+    uint64_t evicted = (uint64_t)sr_load(&slot->evicted, relaxed) + (sr_state(old) == SR_STEP);
+    sr_store(&slot->count_after, (int64_t)count, release);
+    sr_store(&slot->evicted_after, (int64_t)evicted, release);
+}
+
+sr_status sr_claim(sr_claimer *claimer, unsigned state) {
+    const sr_ring *ring = claimer->ring;
+    for (int skips = 0; skips < MOST_SKIPS; skips++) {
+        if (claimer->next == claimer->end) reserve(claimer);
+        int64_t id = claimer->next;
+        if (id > SR_MAX_ID) break;
+        size_t position = sr_position(ring, id);
+        sr_row *row = sr_row_at(ring, position);
+        if (position + 8 < (size_t)ring->capacity && ring->stride <= 512)
+            sr_prefetch(sr_row_at(ring, position + 8), ring->stride);
+        /* Sums are put off within one group of leaves only, which recovery finds by the note. */
+        if (claimer->unsummed && (claimer->unsummed - 1) / SR_FANOUT != position / SR_FANOUT)
+            sr_end(claimer);
+
+        uint64_t old = sr_load(&row->stamp, acquire);
+        if (sr_state(old) == SR_BUSY || sr_id(old) >= id) {
+            if (sr_id(old) >= sr_head(ring)) break;
+            claimer->next++;
+            continue;
+        }
+        if (is_unread(ring, old)) return SR_BLOCKED;
+        SR_PAUSE("add.inspected");
+        note(claimer->slot, id, state, old);
+        SR_PAUSE("add.noted");
+        if (!sr_swap(&row->stamp, &old, sr_stamp(id, SR_BUSY))) continue; /* W2 */
+        atomic_thread_fence(memory_order_release);                        /* W3 */
+        SR_PAUSE("add.claimed");
+        sr_store(&claimer->slot->claimed, id + 1, relaxed);
+        sr_store(&row->next, ~id, relaxed);
+        if (ring->prioritized) claimer->unsummed = position + 1;
+        claimer->next++;
+        claimer->id = id;
+        claimer->row = row;
+        return SR_OK;
+    }
+    return SR_CORRUPT;
+}
+
+static void count_commit(sr_slot *slot) { /* W6 */
+    sr_store(&slot->evicted, sr_load(&slot->evicted_after, relaxed), release);
+    SR_PAUSE("add.counting");
+    sr_store(&slot->count, sr_load(&slot->count_after, relaxed), release);
+}
+
+void sr_commit(sr_claimer *claimer, unsigned state, float mass) {
+    const sr_ring *ring = claimer->ring;
+    SR_PAUSE("add.copied");
+    if (ring->prioritized) {
+        sr_store(&ring->levels[0][claimer->unsummed - 1], sr_leaf(ring, claimer->id, mass), release);
+        SR_PAUSE("add.prioritized");
+    }
+    sr_store(&claimer->row->stamp, sr_stamp(claimer->id, state), release); /* W5 */
+    SR_PAUSE("add.committed");
+    count_commit(claimer->slot);
+    SR_PAUSE("add.counted");
+}
+
+/* Each step can be repeated, since the process that recovers may be killed too. */
+void sr_recover(const sr_ring *ring, size_t index) {
+    sr_slot *slot = &ring->slots[index];
+    int64_t noted = sr_load(&slot->noted, acquire);
+    if (noted <= 0) return;
+    int64_t id = noted - 1;
+    size_t position = sr_position(ring, id);
+    sr_row *row = sr_row_at(ring, position);
+    if (sr_load(&row->stamp, acquire) == sr_stamp(id, SR_BUSY)) {
+        sr_store(&slot->claimed, 0, release);
+        sr_store(&slot->evicted, sr_load(&slot->evicted_after, relaxed), release);
+        SR_PAUSE("recover.counted");
+        if (ring->prioritized) atomic_store(&ring->levels[0][position], sr_leaf(ring, id, 0));
+        SR_PAUSE("recover.unweighted");
+        sr_store(&row->stamp, sr_stamp(id, SR_VOID), release); /* V1 */
+    } else if (sr_load(&slot->claimed, relaxed) == noted) {
+        count_commit(slot);
+    }
+    SR_PAUSE("recover.settled");
+    if (ring->prioritized) sr_tree_refresh(ring, &position, 1);
+    sr_store(&slot->noted, 0, release);
+}

@@ -1,0 +1,49 @@
+#include "counts.h"
+
+sr_totals sr_counts(const sr_ring *ring) {
+    uint64_t added = 0, evicted = 0;
+    size_t used = sr_load(&ring->control->slots_used, acquire);
+    for (size_t s = 0; s < used && s < ring->slot_count; s++) {
+        const sr_slot *slot = &ring->slots[s];
+        int64_t count, gone;
+        int tries = 64; /* for a pair from one moment */
+        do {
+            count = sr_load(&slot->count, acquire); /* C1 */
+            gone = sr_load(&slot->evicted, acquire);
+        } while (count != sr_load(&slot->count, relaxed) && --tries);
+        added += (uint64_t)count;
+        evicted += (uint64_t)gone;
+    }
+    int64_t held = (int64_t)(added - evicted);
+    held = held < 0 ? 0 : held > ring->capacity ? ring->capacity : held;
+    return (sr_totals){(int64_t)added, (int64_t)evicted, held};
+}
+
+/* Rows that the learners have yet to sample; negative when they are ahead. */
+static double owed(const sr_ring *ring, int64_t inserted, int64_t charged) {
+    return ((double)inserted - (double)ring->min_size) * ring->ratio - (double)charged;
+}
+
+bool sr_may_add(const sr_ring *ring) {
+    if (ring->ratio == 0) return true;
+    return owed(ring, sr_load(&ring->control->inserted, relaxed),
+                sr_load(&ring->control->charged, relaxed)) <= ring->tolerance;
+}
+
+void sr_credit(const sr_ring *ring, int64_t rows) {
+    if (ring->ratio > 0 ||
+        (ring->min_size && sr_load(&ring->control->inserted, relaxed) < ring->min_size))
+        atomic_fetch_add(&ring->control->inserted, rows);
+}
+
+bool sr_admit(const sr_ring *ring, int64_t rows) {
+    int64_t inserted = sr_load(&ring->control->inserted, acquire);
+    /* A writer that was killed inside a call has committed rows that it never credited. */
+    if (inserted < ring->min_size && sr_counts(ring).held < ring->min_size) return false;
+    if (ring->ratio == 0) return true;
+    int64_t charged = sr_load(&ring->control->charged, relaxed);
+    do {
+        if (owed(ring, inserted, charged) < -ring->tolerance) return false;
+    } while (!sr_swap(&ring->control->charged, &charged, (int64_t)((uint64_t)charged + rows)));
+    return true;
+}

@@ -1,0 +1,18 @@
+/* How many rows there are, and what the rate limiter makes of that. */
+#ifndef SR_COUNTS_H
+#define SR_COUNTS_H
+
+#include "protocol.h"
+
+typedef struct {
+    int64_t added, evicted, held;
+} sr_totals;
+
+sr_totals sr_counts(const sr_ring *ring);
+
+bool sr_may_add(const sr_ring *ring);
+void sr_credit(const sr_ring *ring, int64_t rows);
+/* Charges `rows` to the learners unless they are ahead. */
+bool sr_admit(const sr_ring *ring, int64_t rows);
+
+#endif

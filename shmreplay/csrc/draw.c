@@ -1,0 +1,176 @@
+#include "draw.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "bytes.h"
+#include "links.h"
+#include "random.h"
+#include "tree.h"
+
+#define ROUND 256 /* draws made before any is read */
+#define AHEAD 32  /* rows prefetched ahead of the copy */
+#define REDRAWS_PER_ROW 32
+#define FRUITLESS_SCANS 16
+
+/* Every readable row, for when redraws keep failing: a ring of mostly gaps, or nearly all of the
+ * mass on a row that is being written. */
+typedef struct {
+    int64_t id;
+    double running; /* the sum of masses so far */
+} candidate;
+
+typedef struct {
+    const sr_ring *ring;
+    const sr_request *request;
+    uint64_t random;
+    size_t redraws; /* left before scanning */
+    candidate *candidates;
+    size_t candidate_count;
+} sampler;
+
+/* Adds the id to the batch's set. False if it is there already, or the set is full. */
+static bool take(const sr_request *request, int64_t id) {
+    uint64_t hash = (uint64_t)id;
+    size_t at = sr_random(&hash);
+    for (size_t probes = 0; probes < request->taken_size; probes++) {
+        int64_t found = 0;
+        if (sr_swap(&request->taken[at++ & (request->taken_size - 1)], &found, id + 1)) return true;
+        if (found == id + 1) break;
+    }
+    return false;
+}
+
+static inline sr_pick pick_at(const sampler *self, size_t position, uint64_t leaf, size_t index) {
+    const sr_request *request = self->request;
+    const sr_row *row = sr_row_at(self->ring, position);
+    uint64_t stamp = sr_load(&row->stamp, acquire); /* R1 */
+    int64_t id = request->ids[index] = sr_id(stamp);
+    bool ok = sr_state(stamp) == SR_STEP;
+    if (request->masses) {
+        request->masses[index] = sr_mass_in(leaf);
+        ok = ok && sr_mass_in(leaf) > 0 && sr_leaf_is_for(self->ring, leaf, id);
+    }
+    if (request->taken) ok = ok && take(request, id);
+    return (sr_pick){row, row, id, id, index, ok};
+}
+
+static void draw(sampler *self, size_t *positions, uint64_t *leaves, size_t count) {
+    if (self->request->masses) {
+        sr_tree_draw(self->ring, &self->random, positions, leaves, count);
+        return;
+    }
+    size_t extent = sr_extent(self->ring);
+    for (size_t i = 0; i < count; i++) positions[i] = sr_below(&self->random, extent), leaves[i] = 0;
+}
+
+static bool read_one(sampler *self, size_t position, uint64_t leaf, size_t index) {
+    const sr_ring *ring = self->ring;
+    sr_pick pick = pick_at(self, position, leaf, index);
+    if (!pick.ok) return false;
+    sr_gather(ring, &self->request->reading, &pick, 1);
+    /* A step that has lost a frame is gone for good: stop drawing it. */
+    if (!pick.ok && ring->stack && ring->prioritized && ring->writable &&
+        !sr_frames_held(ring, pick.row, pick.id))
+        sr_tree_update(ring, &pick.id, &(float){0}, 1);
+    return pick.ok;
+}
+
+static sr_status scan(sampler *self) {
+    const sr_ring *ring = self->ring;
+    size_t extent = sr_extent(ring);
+    free(self->candidates);
+    self->candidate_count = 0;
+    if (!(self->candidates = malloc((extent + 1) * sizeof(candidate)))) return SR_NO_MEMORY;
+    double total = 0;
+    for (size_t position = 0; position < extent; position++) {
+        sr_step step;
+        float mass = ring->prioritized ? sr_mass_in(atomic_load(&ring->levels[0][position])) : 1;
+        if (mass > 0 && sr_visit_position(ring, position, &step))
+            self->candidates[self->candidate_count++] = (candidate){step.id, total += mass};
+    }
+    return SR_OK;
+}
+
+static size_t choose_candidate(sampler *self) {
+    size_t low = 0, high = self->candidate_count - 1;
+    if (!self->request->masses) return sr_below(&self->random, high + 1);
+    double target = sr_unit(&self->random) * self->candidates[high].running;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (self->candidates[middle].running <= target) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+static bool read_candidate(sampler *self, size_t index) {
+    const sr_ring *ring = self->ring;
+    while (self->candidate_count) {
+        size_t chosen = choose_candidate(self);
+        size_t position = sr_position(ring, self->candidates[chosen].id);
+        uint64_t leaf = ring->prioritized ? atomic_load(&ring->levels[0][position]) : 0;
+        if (read_one(self, position, leaf, index)) return true;
+        if (ring->prioritized) break; /* the running sums are out of date */
+        self->candidates[chosen] = self->candidates[--self->candidate_count];
+    }
+    return false;
+}
+
+static sr_status redraw(sampler *self, size_t index) {
+    while (self->redraws) {
+        size_t position;
+        uint64_t leaf;
+        self->redraws--;
+        draw(self, &position, &leaf, 1);
+        if (read_one(self, position, leaf, index)) return SR_OK;
+    }
+    for (int scans = 0; !read_candidate(self, index); scans++) {
+        if (scans == FRUITLESS_SCANS) return SR_EMPTY;
+        if (scan(self) != SR_OK) return SR_NO_MEMORY;
+        if (!self->candidate_count) return SR_EMPTY;
+    }
+    return SR_OK;
+}
+
+static sr_status fill_round(sampler *self, size_t start, size_t count) {
+    const sr_ring *ring = self->ring;
+    size_t positions[ROUND], fetched = 0;
+    uint64_t leaves[ROUND];
+    draw(self, positions, leaves, count);
+    for (size_t block = 0; block < count; block += SR_BLOCK) {
+        sr_pick picks[SR_BLOCK];
+        size_t size = count - block < SR_BLOCK ? count - block : SR_BLOCK;
+        for (; fetched < count && fetched < block + size + AHEAD; fetched++)
+            sr_prefetch(sr_row_at(ring, positions[fetched]), ring->stride);
+        for (size_t i = 0; i < size; i++)
+            picks[i] = pick_at(self, positions[block + i], leaves[block + i], start + block + i);
+        sr_gather(ring, &self->request->reading, picks, size);
+        for (size_t i = 0; i < size; i++) {
+            sr_status status = picks[i].ok ? SR_OK : redraw(self, picks[i].index);
+            if (status != SR_OK) return status;
+        }
+    }
+    return SR_OK;
+}
+
+sr_status sr_fill(const sr_ring *ring, const sr_request *request, size_t start, size_t stop,
+                  uint64_t seed) {
+    sampler self = {ring, request, seed, 256 + REDRAWS_PER_ROW * (stop - start), NULL, 0};
+    if (!sr_extent(ring) || (ring->prioritized && !(sr_total_mass(ring) > 0))) return SR_EMPTY;
+    sr_status status = SR_OK;
+    for (; start < stop && status == SR_OK; start += ROUND)
+        status = fill_round(&self, start, stop - start < ROUND ? stop - start : ROUND);
+    free(self.candidates);
+    return status;
+}
+
+/* (len * P) ** -beta over its largest value: len and the total mass cancel. */
+void sr_weigh(float *masses, size_t count, double beta) {
+    float least = INFINITY;
+    for (size_t i = 0; i < count; i++) least = masses[i] < least ? masses[i] : least;
+    for (size_t i = 0; i < count; i++) {
+        double ratio = (double)least / masses[i];
+        masses[i] = ratio > 1e-30 ? powf((float)ratio, (float)beta) : (float)pow(ratio, beta);
+    }
+}

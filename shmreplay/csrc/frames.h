@@ -1,0 +1,30 @@
+/* Stacked observations, stored a frame to a record.
+ *
+ * A step holds the newest frame of its next_obs, and the distances in ids to the records that hold
+ * each of its 2k frames: those of obs, then those of next_obs. A frame that no earlier record has
+ * gets a FRAME record. A step can be read for as long as all of its frames are held. */
+#ifndef SR_FRAMES_H
+#define SR_FRAMES_H
+
+#include "protocol.h"
+
+static inline int64_t sr_frame_id(const sr_row *row, int64_t id, size_t frame) {
+    uint32_t distance;
+    memcpy(&distance, (const char *)row + SR_ROW_HEADER + 4 * frame, sizeof distance);
+    return id - distance;
+}
+
+static inline void sr_set_frame_id(sr_row *row, int64_t id, size_t frame, int64_t frame_id) {
+    uint32_t distance = sr_distance(id, frame_id);
+    memcpy((char *)row + SR_ROW_HEADER + 4 * frame, &distance, sizeof distance);
+}
+
+/* The caller checks the step's own stamp before and after these two. */
+bool sr_frames_held(const sr_ring *ring, const sr_row *row, int64_t id);
+bool sr_read_stack(const sr_ring *ring, const sr_field *field, const sr_row *row, int64_t id,
+                   char *out);
+
+/* Rearranges a stack so that each frame is contiguous. */
+void sr_split_stack(const sr_field *field, size_t stack, const char *from, char *to);
+
+#endif

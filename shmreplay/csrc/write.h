@@ -1,0 +1,29 @@
+/* Adding steps to streams: fields, links and shared frames. */
+#ifndef SR_WRITE_H
+#define SR_WRITE_H
+
+#include "claim.h"
+
+/* A stream is one word: the id of its last step while an episode is open, or one of these. */
+#define SR_STREAM_START (-1)            /* the next step starts an episode */
+#define SR_STREAM_CUT (-2)              /* it continues one whose earlier steps are not here */
+#define SR_STREAM_ENDED(id) (-3 - (id)) /* step `id` ended an episode; its own inverse */
+
+typedef struct {
+    sr_claimer claimer;
+    const char **values; /* per field: the step being written, stacks split into frames */
+    char *scratch;       /* room for the stacks that need splitting */
+    int64_t steps, records;
+} sr_writer;
+
+sr_status sr_writer_open(sr_writer *writer, const sr_ring *ring, size_t slot);
+void sr_writer_free(sr_writer *writer);
+
+/* Adds row `index` of the columns, one column to a field. */
+sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_t *stream,
+                   float mass);
+
+/* Whether the row is the reset that follows an episode's end in next-step autoreset mode. */
+bool sr_is_reset(sr_writer *writer, char *const *columns, size_t index, int64_t stream);
+
+#endif

@@ -1,0 +1,1 @@
+"""Running envs and policies."""

@@ -1,0 +1,51 @@
+"""Collecting episodes in the calling process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .. import _checks
+from .._episode import Episode
+from ..errors import InputError
+
+
+def collect(
+    env: Any,
+    policy: Callable[[Any], Any],
+    *,
+    steps: int | None = None,
+    episodes: int | None = None,
+    to_numpy: bool = False,
+    extras: bool = False,
+    seed: int | None = None,
+    resume: Episode | None = None,
+) -> list[Episode]:
+    """Run `policy(obs)` in `env` for exactly `steps` steps or `episodes` episodes.
+
+    With `extras=True` the policy returns (action, extras). If it has a `reset` method, that is
+    called before each episode. With `steps` the last episode may be unfinished; pass it as `resume`
+    to the next call to go on from there without a reset.
+    """
+    if (steps is None) == (episodes is None):
+        raise InputError("collect takes either steps or episodes")
+    if hasattr(env, "num_envs"):
+        raise InputError("env: collect takes one Env; for a VectorEnv use buffer.vector_writer")
+    if resume is not None and seed is not None:
+        raise InputError("seed would reset the env, and resume must not")
+    left = _checks.integer("steps or episodes", episodes if steps is None else steps, 0)
+    episode = None if resume is None or resume.done else resume.cut()
+    collected = [episode] if episode is not None and left else []
+    while left:
+        if episode is None or episode.done:
+            episode = Episode(env.reset(seed=seed)[0])
+            collected.append(episode)
+            seed = None
+            if hasattr(policy, "reset"):
+                policy.reset()
+        chosen = policy(episode.observations[-1])
+        action, values = chosen if extras else (chosen, None)
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        episode.add_step(action, reward, next_obs, terminated, truncated, extras=values)
+        left -= steps is not None or episode.done
+    return [episode.to_numpy() for episode in collected] if to_numpy else collected

@@ -1,0 +1,236 @@
+"""RolloutPool: worker processes that step envs into a buffer, and the thread that minds them."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import multiprocess
+import multiprocess.connection
+import multiprocess.resource_tracker
+import multiprocess.util
+
+from .. import _checks, _system
+from .._buffer import ReplayBuffer
+from .._handle import Handle
+from .._storage.recorder import Recorder
+from ..errors import InputError, WorkerError
+from . import worker
+from .worker import WorkerInfo
+
+_THREAD_SETTINGS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMEXPR_NUM", "VECLIB_MAXIMUM")
+_KILL_AFTER_SECONDS = 30.0
+_MOST_REPORTS = 1_000_000
+_starting = threading.Lock()
+
+
+class EpisodeReport(NamedTuple):
+    worker: int
+    total_reward: float
+    length: int
+
+
+class RolloutPool(Handle):
+    """Starts exactly `workers` processes that step envs and write to `buffer` until `stop`.
+
+    Each calls `make_env()` and `make_policy(info)` once, then `policy(obs)` at every step. With
+    several envs the policy takes and returns batches. If the buffer has extras, it returns
+    (action, extras). A recurrent policy may have `reset()`, or with several envs `reset(mask)`,
+    which is called before an episode's first step. Workers are spawned, so a script needs
+    `if __name__ == "__main__":`.
+    """
+
+    def __init__(
+        self,
+        buffer: ReplayBuffer,
+        make_env: Callable[[], Any],
+        make_policy: Callable[[WorkerInfo], Callable[[Any], Any]],
+        *,
+        workers: int = 1,
+        envs_per_worker: int = 1,
+        seed: int | None = None,
+        max_restarts: int = 3,
+        blas_threads: int | None = 1,
+        record: Recorder | _system.Path | None = None,
+    ) -> None:
+        if (
+            not isinstance(buffer, ReplayBuffer)
+            or not callable(make_env)
+            or not callable(make_policy)
+        ):
+            raise InputError("expected a ReplayBuffer, an env factory and a policy factory")
+        self._store = buffer._store
+        count = _checks.integer("workers", workers, 1, self._store.layout.slots)
+        envs_per_worker = _checks.integer("envs_per_worker", envs_per_worker, 1, 2**16)
+        self._max_restarts = _checks.integer("max_restarts", max_restarts, 0)
+        self._threads = (
+            None if blas_threads is None else _checks.integer("blas_threads", blas_threads)
+        )
+        self._seed = secrets.randbits(32) if seed is None else _checks.integer("seed", seed, 0)
+        if record is not None:
+            record = record if isinstance(record, Recorder) else Recorder(record)
+            record._bind(self._store.schema)
+        job = worker.Job(buffer, make_env, make_policy, envs_per_worker, record)
+        try:
+            self._payload = worker.pack(job)
+        except Exception as error:
+            raise InputError(f"the factories cannot be sent to a worker: {error}") from error
+
+        self._lives = [0] * count
+        self._running: dict[int, tuple[Any, Any]] = {}  # index: process, connection
+        self._reports: collections.deque[EpisodeReport] = collections.deque(maxlen=_MOST_REPORTS)
+        self._failure: BaseException | None = None
+        self._failure_seen = False
+        self._stopping, self._finished = threading.Event(), threading.Event()
+        try:
+            for index in range(count):
+                self._start(index)
+        except BaseException:
+            self._stopping.set()
+            self._mind()
+            raise
+        threading.Thread(target=self._mind, name="shmreplay-pool", daemon=True).start()
+        self._at_exit = multiprocess.util.Finalize(None, self._halt, exitpriority=10)
+        self._store.watchers.append(self.check)
+
+    @property
+    def pids(self) -> list[int]:
+        """The workers' process ids, by index."""
+        return [process.pid for _, (process, _) in sorted(self._running.copy().items())]
+
+    @property
+    def restarts(self) -> int:
+        return sum(self._lives)
+
+    def episodes(self) -> list[EpisodeReport]:
+        """The episodes that have ended since the last call. Raises if a worker has failed."""
+        self.check()
+        return [self._reports.popleft() for _ in range(len(self._reports))]
+
+    def check(self) -> None:
+        """Raise a worker's exception. So does any wait on the buffer handle that the pool got."""
+        if self._failure:
+            self._failure_seen = True
+            raise self._failure.with_traceback(None)
+
+    def stop(self) -> None:
+        """End the workers, once they have flushed their recordings. Raises an unseen failure."""
+        self._at_exit()
+        if not self._failure_seen:
+            self.check()
+
+    def close(self) -> None:
+        self.stop()
+
+    def __exit__(self, *exception: object) -> None:
+        self._failure_seen |= exception[0] is not None
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"<RolloutPool workers={len(self._running)} restarts={self.restarts}>"
+
+    def _halt(self) -> None:
+        self._stopping.set()
+        self._store.watchers.remove(self.check)
+        self._finished.wait()
+
+    def _start(self, index: int) -> None:
+        context = multiprocess.get_context("spawn")
+        ours, theirs = context.Pipe()
+        # Sub-environment i gets its worker's seed + i, so workers' seeds are far apart.
+        serial = self._lives[index] * len(self._lives) + index
+        seed = (self._seed * 0x9E3779B1 + serial * 65537) % (2**31 - 2**16)
+        arguments = self._payload, index, seed, theirs, os.getpid()
+        process = context.Process(target=worker.main, args=arguments, name=f"rollout-{index}")
+        with theirs, _worker_environment(self._threads):
+            process.start()
+            self._running[index] = process, ours
+
+    def _mind(self) -> None:
+        deadline = None
+        try:
+            while self._running:
+                if self._stopping.is_set() and deadline is None:
+                    deadline = time.monotonic() + _KILL_AFTER_SECONDS
+                    for _, connection in self._running.values():
+                        with contextlib.suppress(OSError):
+                            connection.send_bytes(b"")
+                multiprocess.connection.wait([c for _, c in self._running.values()], 0.05)
+                for index, (process, connection) in list(self._running.items()):
+                    if deadline and time.monotonic() > deadline:
+                        process.kill()
+                    alive = process.is_alive()  # first, so that its last words are read
+                    self._receive(index, connection)
+                    if not alive:
+                        self._replace(index)
+                time.sleep(0.005)  # let reports gather, and the learner have the GIL
+        finally:
+            self._finished.set()
+
+    def _receive(self, index: int, connection: Any) -> None:
+        with contextlib.suppress(EOFError, OSError):
+            for _ in range(4096):  # more than the pipe holds, but no worker keeps us for ever
+                if not connection.poll():
+                    break
+                message = connection.recv_bytes()
+                if message.startswith(worker.EPISODE):
+                    self._reports.append(EpisodeReport(index, *worker.REPORT.unpack(message[1:])))
+                else:
+                    self._fail(_rebuild(index, *worker.unpack(message[1:])))
+
+    def _replace(self, index: int) -> None:
+        process, connection = self._running[index]
+        connection.close()
+        if not self._stopping.is_set() and self.restarts >= self._max_restarts:
+            self._fail(
+                WorkerError(
+                    f"worker {index} died with exit code {process.exitcode}, and the pool has used "
+                    f"its max_restarts={self._max_restarts}"
+                )
+            )
+        if not self._stopping.is_set():
+            try:
+                self._lives[index] += 1
+                return self._start(index)
+            except Exception as error:
+                self._fail(error)
+        del self._running[index]
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._stopping.set()
+
+
+def _rebuild(index: int, text: str, pickled: bytes) -> BaseException:
+    """The worker's own exception, caused by its traceback; or the traceback alone."""
+    remote = WorkerError(f"worker {index} failed:\n\n{text}")
+    with contextlib.suppress(Exception):
+        if isinstance(error := worker.unpack(pickled), Exception):
+            error.__cause__ = remote
+            return error
+    return remote
+
+
+@contextlib.contextmanager
+def _worker_environment(threads: int | None) -> Iterator[None]:
+    """BLAS reads its thread count while it loads, and Ctrl-C must not hit a half-started child."""
+    names = [f"{prefix}_THREADS" for prefix in _THREAD_SETTINGS] if threads else []
+    multiprocess.resource_tracker.ensure_running()  # starting it later would unblock SIGINT
+    with _starting:
+        before = {name: os.environ[name] for name in names if name in os.environ}
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            os.environ.update(dict.fromkeys(names, str(threads)))
+            yield
+        finally:
+            for name in names:
+                os.environ.pop(name, None)
+            os.environ.update(before)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)

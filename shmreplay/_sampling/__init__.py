@@ -1,0 +1,1 @@
+"""Readers: samplers, parallel batches, hindsight and cursors."""

@@ -1,0 +1,163 @@
+"""Turning a plan into a batch: the limiter's say, the draw, and what to do if it comes up empty."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _convert, _core, _waiting
+from .._schema import Batch
+from .._store import Slot, Store
+from ..errors import EmptyError, InputError, WaitTimeoutError
+from .plan import Plan, make_plan, refuse_out
+
+Fill = Callable[[_core.Request], bool]
+
+# On a tiny ring, every row can be in the middle of a write for a moment.
+_GRACE_SECONDS = 0.5
+
+
+class Sampler:
+    def __init__(self, store: Store) -> None:
+        self.store, self._ring = store, store.ring
+        self._counted = store.segment.writable
+        self._limited = self._counted and store.layout.limiter is not None
+        self._slot: Slot | None = None
+        self._seated = False
+        self._seating = threading.Lock()
+        self._plans = functools.lru_cache(32, typed=True)(
+            functools.partial(make_plan, store.layout)
+        )
+
+    def plan(self, *options: Any) -> Plan:
+        try:
+            return self._plans(*options)
+        except TypeError:  # something unhashable, which the checks will name
+            return make_plan(self.store.layout, *options)
+
+    def draw(
+        self,
+        plan: Plan,
+        beta: float | None,
+        out: Any = None,
+        timeout: float | None = None,
+        fill: Fill | None = None,
+    ) -> Batch:
+        """With a `beta` of None, the weights are left as masses: priority ** alpha."""
+        template, rows, n_step, gamma, length, burn_in, replace = plan
+        request = self._ring.request(template, out, rows, n_step, gamma, length, burn_in, replace)
+        if request is None:
+            refuse_out(self.store.layout, plan, out)
+        cost = rows * (length or 1)
+        if self._limited:
+            self.admit(cost, timeout)
+        try:
+            if not (fill(request) if fill else request.fill(0, rows)):
+                request = self._draw_again(plan, out, timeout, fill)
+        except BaseException:
+            self.refund(cost)
+            raise
+        if beta is not None:
+            request.weigh(beta)
+        self.count(cost)
+        return request.batch
+
+    def _draw_again(
+        self, plan: Plan, out: Any, timeout: float | None, fill: Fill | None
+    ) -> _core.Request:
+        ring, filled = self._ring, []
+
+        def attempt() -> bool:
+            if reason := self._shortage(plan):
+                if not self._limited:
+                    raise EmptyError(f"nothing to sample: {reason}")
+                if not plan.replace and not ring.may_add():
+                    raise EmptyError(f"nothing to sample: {reason}. Raise the limiter's min_size")
+                return False
+            request = ring.request(plan.template, out, *plan[1:])
+            if request and (fill(request) if fill else request.fill(0, plan.rows)):
+                filled.append(request)
+            return bool(filled)
+
+        self.retry(attempt, lambda: self._shortage(plan) or "too few rows are whole", timeout)
+        return filled[0]
+
+    def _shortage(self, plan: Plan) -> str:
+        held = self._ring.held()
+        if not held:
+            return "the buffer is empty; add rows, call wait_for, or give it a RateLimiter"
+        if not plan.replace and held < plan.rows:
+            return f"replace=False needs {plan.rows:,} rows and the buffer holds {held:,}"
+        if self.store.layout.alpha is not None and not self._ring.masses()[0] > 0:
+            return "every priority is zero"
+        return ""
+
+    def retry(
+        self, attempt: Callable[[], bool], why: Callable[[], str], timeout: float | None
+    ) -> None:
+        """Repeat an attempt: as a wait if there is a limiter, otherwise for a moment only."""
+        if self._limited:
+            self.store.wait(attempt, lambda: f"rows to sample: {why()}", timeout, self._own_slot())
+            return
+        try:
+            grace = _GRACE_SECONDS if timeout is None else min(timeout, _GRACE_SECONDS)
+            _waiting.wait(attempt, why, grace)
+        except WaitTimeoutError:
+            raise EmptyError(f"nothing to sample: {why()}") from None
+
+    @property
+    def limited(self) -> bool:
+        return self._limited
+
+    def admit(self, rows: int, timeout: float | None) -> None:
+        if self._limited and not self._ring.admit(rows):
+            self.store.wait(lambda: self._ring.admit(rows), self._why, timeout, self._own_slot())
+
+    def _why(self) -> str:
+        held, limiter = self._ring.held(), self.store.layout.limiter
+        if limiter and self._ring.counters()["inserted"] < limiter.min_size:
+            return f"the limiter's min_size of {limiter.min_size:,} rows; the buffer holds {held:,}"
+        return "writers to add: learners are ahead of the rate limiter"
+
+    def refund(self, rows: int) -> None:
+        if self._limited and not self._ring.closed:
+            self._ring.charge(-rows)
+
+    def count(self, rows: int) -> None:
+        if self._counted:
+            slot = self._slot
+            if slot is None or slot.seat.fd < 0:
+                slot = self._own_slot()
+            self._ring.count_sampled(rows, slot.index if slot else -1)
+
+    def _own_slot(self) -> Slot | None:
+        """Taken at the first draw, and again after a fork."""
+        wanted = not self._seated or (self._slot and self._slot.seat.fd < 0)
+        if wanted and self._seating.acquire(blocking=False):
+            try:
+                self._slot, self._seated = self.store.reader_slot(), True
+            finally:
+                self._seating.release()
+        return self._slot
+
+    def update_priorities(self, ids: Any, priorities: Any) -> int:
+        """The path for arguments that need converting."""
+        if self.store.layout.alpha is None:
+            raise InputError("this buffer has no priorities; create it with alpha=")
+        array = np.atleast_1d(_convert.as_array(ids, "ids"))
+        if array.size and (array.dtype.kind not in "iu" or array.dtype.itemsize != 8):
+            raise InputError(
+                f"ids: expected int64, got {array.dtype}, which cannot hold every id. Keep "
+                "batch['ids'] as a NumPy array (JAX cuts it to int32)"
+            )
+        array = _convert.Leaf(("ids",), np.dtype(np.int64)).convert(array, len(array))
+        values = _convert.priorities(priorities, len(array))
+        return self._ring.update(array.copy(), values.copy()) or 0
+
+    def close(self) -> None:
+        if self._slot:
+            self._slot.release()

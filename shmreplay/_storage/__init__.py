@@ -1,0 +1,1 @@
+"""Files: checkpoints, Parquet recordings and offline datasets."""

@@ -1,0 +1,167 @@
+"""Saving a live ring, and building a new one from the file."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core, _system
+from .._descriptors import Descriptor
+from .._store import Store
+from ..errors import InputError
+from .checkpoint_format import ENTRY, CheckpointReader, CheckpointWriter, Trailer
+from .progress import progress_bar
+
+_SETTINGS = ("capacity", "alpha", "limiter", "max_writers")
+_PLACEMENT = ("name", "directory", "keep", "seed")
+_MAX_MASS = 1e28
+
+
+def save(store: Store, path: _system.Path, progress: bool) -> None:
+    """Visit each position once. Whatever is whole there at that moment is saved."""
+    ring, counters = store.ring, store.ring.counters()
+    extent = min(counters["head"] - counters["origin"], store.layout.capacity)
+    with _system.whole_file(path) as file, progress_bar(progress, "saving", extent) as advance:
+        writer = CheckpointWriter(file, store.layout)
+        packing, room = writer.packing, writer.chunk_records
+        entries, records = packing.new_chunk(room)
+        position = filled = total = 0
+        while position < extent:
+            stop = filled + min(room - filled, extent - position)
+            found = ring.dump(
+                packing.pieces, packing.size, entries[filled:stop], records[filled:stop], position
+            )
+            advance(stop - filled)
+            position, filled = position + stop - filled, filled + found
+            if filled == room or (filled and position == extent):
+                writer.chunk(entries[:filled], records[:filled])
+                total, filled = total + filled, 0
+        counters = ring.counters()
+        saved = {name: counters[name] for name in Trailer._fields[1:-1]}
+        writer.finish(Trailer(records=total, largest_mass=ring.masses()[1], **saved))
+
+
+def load(path: _system.Path, *, progress: bool = False, **options: Any) -> Store:
+    for option in options:
+        if option not in _SETTINGS + _PLACEMENT:
+            raise InputError(
+                f"load cannot take {option}: it takes {', '.join(_SETTINGS + _PLACEMENT)} and "
+                "progress, and the rest is fixed by the checkpoint"
+            )
+    with _system.storage_errors(f"read {os.fspath(path)}"):
+        file = Descriptor(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        reader = CheckpointReader(file.fd, os.fspath(path))
+        saved, trailer = reader.layout, reader.trailer
+        layout = dataclasses.replace(
+            saved, **{k: options.pop(k) for k in _SETTINGS if k in options}
+        )
+        resizing = _Resizing(reader, layout.capacity) if layout.capacity != saved.capacity else None
+
+        def adapt(entries: NDArray[Any], records: NDArray[np.uint8]) -> None:
+            if resizing:
+                resizing.apply(entries, records[:, : 4 * reader.packing.distances].view("<u4"))
+            if layout.alpha != saved.alpha:
+                entries["mass"] = _masses(entries["mass"], saved.alpha, layout.alpha)
+
+        with Store.create(layout, **options) as store:
+            store.ring.begin_restore(
+                *(resizing.span if resizing else (trailer.origin, trailer.head))
+            )
+            with progress_bar(progress, "loading", trailer.records) as advance:
+                _restore(reader, store.ring, adapt, advance)
+            same_limiter = layout.limiter == saved.limiter
+            store.ring.finish_restore(
+                trailer.added,
+                trailer.inserted if same_limiter else -1,
+                trailer.charged if same_limiter else 0,
+                trailer.sampled,
+                trailer.updated,
+                trailer.dropped,
+                float(_masses(np.array(trailer.largest_mass), saved.alpha, layout.alpha)),
+            )
+    return store
+
+
+def _restore(
+    reader: CheckpointReader,
+    ring: _core.Ring,
+    adapt: Callable[[NDArray[Any], NDArray[np.uint8]], None],
+    advance: Callable[[int], object],
+) -> None:
+    """Reading, checksums and copying all run without the GIL, so threads share the chunks."""
+    threads = max(1, min(os.cpu_count() or 1, 4, reader.chunk_count))
+    packing, failed = reader.packing, threading.Event()
+
+    def work(first: int) -> None:
+        entries, records = packing.new_chunk(min(reader.chunk_records, reader.trailer.records))
+        try:
+            for chunk in range(first, reader.chunk_count, threads):
+                if failed.is_set():
+                    return
+                count = reader.read(chunk, entries, records)
+                adapt(entries[:count], records[:count])
+                ring.restore(packing.pieces, packing.size, entries[:count], records[:count])
+                advance(count)
+        except BaseException:
+            failed.set()
+            raise
+
+    with ThreadPoolExecutor(threads) as pool:
+        others = [pool.submit(work, first) for first in range(1, threads)]
+        work(0)
+        for other in others:
+            other.result()
+
+
+def _masses(masses: NDArray[Any], old: float | None, new: float | None) -> NDArray[Any]:
+    """Masses for another alpha. Without an old one, or with 0, priorities are not known: use 1."""
+    if old is None or new is None:
+        return np.ones_like(masses)
+    with np.errstate(over="ignore"):
+        powers = masses.astype(np.float64) ** (new / old if old else 1)
+    if powers.max(initial=0) > 1.001 * _MAX_MASS:
+        raise InputError(f"alpha: with {new}, a saved priority ** alpha exceeds {_MAX_MASS:g}")
+    return np.where(masses > 0, np.maximum(powers, np.finfo(np.float32).tiny), 0)
+
+
+class _Resizing:
+    """Chooses the newest records for another capacity.
+
+    An id decides its position. Where gaps would make ids collide in the new ring, or leave it
+    mostly holes, the records get new ids, in the same order and above every old one.
+    """
+
+    def __init__(self, reader: CheckpointReader, capacity: int) -> None:
+        entries = np.empty(min(reader.chunk_records, reader.trailer.records), ENTRY)
+        ids = np.empty(reader.trailer.records, np.int64)
+        for chunk in range(reader.chunk_count):
+            count = reader.read(chunk, entries, None)
+            ids[chunk * reader.chunk_records :][:count] = entries["id"][:count]
+        ids.sort()
+        self._ids = ids = ids[-capacity:]
+        head = reader.trailer.head
+        origin = int(ids[0]) if len(ids) else head
+        fits = head - origin <= capacity or len(np.unique(ids % capacity)) == len(ids)
+        self._renumber = not fits or min(head - origin, capacity) > 4 * len(ids)
+        self.span = (head, head + len(ids)) if self._renumber else (origin, head)
+
+    def apply(self, entries: NDArray[Any], frame_distances: NDArray[Any]) -> None:
+        ids = entries["id"].copy()
+        entries["kind"][ids < self._ids[0]] = 0
+        if self._renumber:
+            ranks = np.searchsorted(self._ids, ids)
+            entries["id"] = self.span[0] + ranks
+            entries["back"] = self._distances(ids, ranks, entries["back"])
+            frame_distances[:] = self._distances(ids[:, None], ranks[:, None], frame_distances)
+
+    def _distances(self, ids: NDArray[Any], ranks: NDArray[Any], old: NDArray[Any]) -> NDArray[Any]:
+        targets = np.searchsorted(self._ids, ids - old)
+        kept = self._ids[targets] == ids - old
+        return np.where(kept, ranks - targets, _core.FAR)

@@ -1,0 +1,50 @@
+"""A ring's contents, episode by episode, for export."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core, _system
+from .._store import Store
+from .checkpoint_format import ENTRY
+from .progress import progress_bar
+from .recorder import Recorder, RecorderTap
+
+_PIECE_BYTES = 32 << 20
+
+
+def held_episodes(store: Store) -> Iterator[NDArray[np.int64]]:
+    """The ids of each run of linked steps, the oldest run first."""
+    counters = store.ring.counters()
+    entries = np.empty(min(counters["head"] - counters["origin"], store.layout.capacity), ENTRY)
+    no_contents = np.zeros(0, np.int64), 1
+    entries = entries[: store.ring.dump(*no_contents, entries, np.empty(len(entries), np.uint8), 0)]
+    entries = entries[entries["kind"] == _core.STEP]
+    entries = entries[np.argsort(entries["id"])]
+    ids = entries["id"].astype(np.int64)
+    before = np.searchsorted(ids, ids - entries["back"])
+    first = np.where(ids[before] == ids - entries["back"], before, np.arange(len(ids)))
+    while (first != (further := first[first])).any():  # each pass doubles the distance covered
+        first = further
+    order = np.argsort(first, kind="stable")
+    if len(ids):
+        yield from np.split(ids[order], np.flatnonzero(np.diff(first[order])) + 1)
+
+
+def export(store: Store, record: Recorder | _system.Path, progress: bool) -> int:
+    ring, leaves = store.ring, store.schema.leaves
+    piece = max(1, _PIECE_BYTES // sum(leaf.nbytes for leaf in leaves))
+    tap, total = RecorderTap(record, store.schema), 0
+    with progress_bar(progress, "exporting", ring.held()) as advance:
+        for ids in held_episodes(store):
+            for start in range(0, len(ids), piece):
+                columns, held = ring.read(ids[start : start + piece], 0, len(leaves))
+                tap.append([column[held] for column in columns], [0])
+                total += int(held.sum())
+                advance(len(held))
+            tap.cut(0)
+    tap.close()
+    return total

@@ -1,0 +1,102 @@
+"""Writing pending rows as one Parquet file of steps or of episodes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _system
+from .._schema import Schema
+from ..errors import InputError
+from . import arrow
+
+_CODECS = ("zstd", "snappy", "gzip", "brotli", "lz4", "none")
+
+
+def choose_codecs(compress_columns: Any) -> dict[str, str]:
+    """A list of columns means zstd for each. Our own keys stand for their columns too."""
+    if isinstance(compress_columns, (list, tuple, set, frozenset)):
+        compress_columns = dict.fromkeys(compress_columns, "zstd")
+    if not isinstance(compress_columns, Mapping):
+        raise InputError(
+            "compress_columns: expected a list of columns, or a dict from columns to codecs, got "
+            f"{compress_columns!r}"
+        )
+    for column, codec in compress_columns.items():
+        if str(codec).lower() not in _CODECS:
+            raise InputError(f"compress_columns: {column!r} needs one of {_CODECS}, got {codec!r}")
+    names = arrow.COLUMN_NAMES
+    return {names.get(k) or k: str(v).lower() for k, v in compress_columns.items()}
+
+
+class ParquetFiles:
+    """Takes rows of `row_dtype`: the leaves by number, then the episode's number and the step's."""
+
+    def __init__(self, schema: Schema, episodes: bool, codecs: dict[str, str]) -> None:
+        self.schema, self._episodes = schema, episodes
+        leaves = [(str(n), leaf.dtype, leaf.shape) for n, leaf in enumerate(schema.leaves)]
+        self.row_dtype = np.dtype([*leaves, ("episode", np.int64), ("t", np.int64)])
+        # An empty table shows now whatever Parquet would refuse later, and how it names columns.
+        pa, pq = arrow.pyarrow(), arrow.pyarrow(".parquet")
+        empty = self._table(np.zeros(0, self.row_dtype), "")
+        for column in codecs:
+            if column not in empty.column_names:
+                raise InputError(f"compress_columns: no {column!r} among {empty.column_names}")
+        self._codecs = {}
+        for name in empty.column_names:
+            sink = pa.BufferOutputStream()
+            pq.write_table(empty.select([name]), sink)
+            for stored in pq.ParquetFile(sink.getvalue()).schema:
+                self._codecs[stored.path] = codecs.get(name, "none")
+
+    def write(self, path: str, rows: NDArray[Any], run: str) -> None:
+        table = self._table(rows, run)
+        with _system.whole_file(path) as file:
+            arrow.pyarrow(".parquet").write_table(
+                table,
+                file,
+                compression=self._codecs,
+                use_dictionary=["eps_id"],
+                row_group_size=max(1, (64 << 20) * len(table) // rows.nbytes),
+            )
+
+    def _table(self, rows: NDArray[Any], run: str) -> Any:
+        pa = arrow.pyarrow()
+        if self._episodes:
+            rows = rows[np.argsort(rows["episode"], kind="stable")]
+        leaves = [rows[str(n)] for n in range(len(self.schema.leaves))]
+        templates = arrow.column_templates(self.schema)
+        if self._episodes:
+            starts = np.flatnonzero(np.diff(rows["episode"], prepend=-1))
+            columns = self._episode_columns(templates, leaves, np.append(starts, len(rows)))
+            rows = rows[["episode", "t"]][starts]
+        else:
+            columns = {name: arrow.to_arrow(t, leaves, name) for name, t in templates.items()}
+        numbers, inverse = np.unique(rows["episode"], return_inverse=True)
+        names = pa.array([f"{run}-{number}" for number in numbers], pa.string())
+        columns |= {"eps_id": names.take(inverse), "t": pa.array(np.ascontiguousarray(rows["t"]))}
+        metadata = {
+            "version": arrow.VERSION,
+            "rows": "episodes" if self._episodes else "steps",
+            "schema": self.schema.description,
+        }
+        return pa.table(columns, metadata={arrow.METADATA_KEY: json.dumps(metadata)})
+
+    def _episode_columns(
+        self, templates: dict[str, Any], leaves: list[NDArray[Any]], bounds: NDArray[Any]
+    ) -> dict[str, Any]:
+        schema, ends = self.schema, bounds[1:]
+        for obs, next_obs in zip(schema.obs, schema.next_obs, strict=True):
+            leaves[obs] = np.insert(leaves[obs], ends, leaves[next_obs][ends - 1], axis=0)
+        for flag in (schema.terminated, schema.truncated):
+            leaves[flag] = leaves[flag][ends - 1]
+        del templates["new_obs"]
+        columns = {name: arrow.to_arrow(t, leaves, name) for name, t in templates.items()}
+        for name in columns.keys() - {"terminateds", "truncateds"}:
+            offsets = bounds + np.arange(len(bounds)) if name == "obs" else bounds
+            columns[name] = arrow.pyarrow().LargeListArray.from_arrays(offsets, columns[name])
+        return columns

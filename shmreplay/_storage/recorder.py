@@ -1,0 +1,233 @@
+"""Recorder: experience to Parquet files."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from .. import _checks, _system
+from .._convert import count_rows
+from .._episode import Episode, episode_step
+from .._handle import Handle
+from .._schema import Columns, Schema
+from ..errors import ClosedError, InputError
+from .parquet_files import ParquetFiles, choose_codecs
+from .pending import Pending
+
+_MOST_PENDING_BYTES = 256 << 20
+
+
+class Recorder(Handle):
+    """Writes steps, or with `episodes=True` whole episodes, to Parquet files in `directory`.
+
+    Pass it as `record=` to a writer or a RolloutPool, or give it spaces and add to it yourself.
+    `max_rows_per_file` counts episodes in episode mode. `compress_columns` is a list of columns
+    for zstd, or a dict from columns to codecs. A copy in another process starts empty and writes
+    files of its own.
+    """
+
+    _pending: Pending | None = None
+
+    def __init__(
+        self,
+        directory: _system.Path,
+        observation_space: Any = None,
+        action_space: Any = None,
+        *,
+        extras: Mapping[str, Any] | None = None,
+        episodes: bool = False,
+        max_rows_per_file: int | None = None,
+        compress_columns: Sequence[str] | Mapping[str, str] = (),
+    ) -> None:
+        if not isinstance(directory, (str, os.PathLike)):
+            raise InputError(f"expected a directory or a Recorder, got {directory!r}")
+        _checks.require("pyarrow.parquet", "parquet")
+        if max_rows_per_file is not None:
+            max_rows_per_file = _checks.integer("max_rows_per_file", max_rows_per_file)
+        self.directory = os.path.abspath(directory)
+        self._episodes, self._limit = _checks.flag("episodes", episodes), max_rows_per_file
+        self._codecs = choose_codecs(compress_columns)
+        self._files: ParquetFiles | None = None
+        self._begin()
+        if any(given is not None for given in (observation_space, action_space, extras)):
+            self._bind(Schema.from_spaces(observation_space, action_space, extras))
+        with _system.storage_errors(f"create the directory {self.directory}"):
+            os.makedirs(self.directory, exist_ok=True)
+
+    def _begin(self) -> None:
+        """Start a run: when made, unpickled or forked."""
+        self._run = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
+        self._lock, self._stopped = threading.RLock(), False
+        if self._files:
+            self._pending = Pending(self._files.schema, self._files.row_dtype)
+        _running.add(self)
+
+    def _bind(self, schema: Schema) -> None:
+        with self._lock:
+            if self._files is None:
+                self._files = ParquetFiles(schema, self._episodes, self._codecs)
+                self._pending = Pending(schema, self._files.row_dtype)
+            elif self._files.schema.leaves != schema.leaves:
+                raise InputError("record: the recorder was made for other spaces or extras")
+
+    def add_transition(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        extras: Any = None,
+    ) -> None:
+        step = obs, action, reward, next_obs, terminated, truncated, extras
+        self._append(self._schema.columns(step, -1), [None])
+
+    def add_transitions(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        extras: Any = None,
+    ) -> None:
+        step = obs, action, reward, next_obs, terminated, truncated, extras
+        self._append(self._schema.columns(step, count_rows(reward, "reward")), [None])
+
+    def add_episode(self, episode: Episode) -> None:
+        """Add an episode or a chunk. Successive chunks join up."""
+        if step := episode_step(episode, self._schema):
+            columns, stream = self._schema.columns(step, len(episode)), (None, episode.id)
+            if not episode.start:
+                self._cut([stream])
+            self._append(columns, [stream])
+
+    def end_episode(self) -> None:
+        """Cut the open episode, as for a reset by hand."""
+        self._cut([None])
+
+    def flush(self) -> None:
+        """Write what is pending now, apart from unfinished episodes in episode mode."""
+        self._write(everything=True)
+
+    def stop(self) -> None:
+        """Write all that remains. After an error the rows are still pending: call it again."""
+        with self._lock:
+            self._stopped = True
+            if self._pending:
+                self._pending.open.clear()
+            self.flush()
+
+    def close(self) -> None:
+        self.stop()
+
+    @property
+    def _schema(self) -> Schema:
+        if self._files is None:
+            raise InputError("to add to a Recorder directly, create it with the two spaces")
+        return self._files.schema
+
+    def _check(self) -> None:
+        if self._stopped:
+            raise ClosedError("this recorder has been stopped")
+
+    def _append(self, columns: Columns, streams: Sequence[Hashable]) -> None:
+        with self._lock:
+            self._check()
+            assert self._pending
+            self._pending.append(columns, streams)
+            self._write(everything=False)
+
+    def _cut(self, streams: Sequence[Hashable]) -> None:
+        with self._lock:
+            if self._pending:
+                for stream in streams:
+                    self._pending.open.pop(stream, None)
+
+    def _write(self, everything: bool) -> None:
+        with self._lock:
+            pending, files = self._pending, self._files
+            while pending and files and len(rows := pending.rows):
+                ready = pending.closed_episodes if self._episodes else len(rows)
+                full = ready >= (self._limit or ready + 1) or rows.nbytes >= _MOST_PENDING_BYTES
+                if not everything and not (ready and full):
+                    return
+                first = slice(min(len(rows), self._limit or len(rows)))
+                chosen = pending.first_closed(self._limit) if self._episodes else first
+                if not len(rows := rows[chosen]):
+                    return
+                # A file that is written again after an interruption replaces itself.
+                name = f"{self._run}-{pending.files_written:08d}.parquet"
+                files.write(os.path.join(self.directory, name), rows, self._run)
+                pending.drop(chosen)
+
+    def __del__(self) -> None:
+        if self._pending and len(self._pending.rows):
+            self.stop()
+
+    def __getstate__(self) -> dict[str, Any]:
+        settings = ("directory", "_episodes", "_limit", "_codecs", "_files")
+        return {name: getattr(self, name) for name in settings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._begin()
+
+    def __repr__(self) -> str:
+        pending = len(self._pending.rows) if self._pending else 0
+        return f"<Recorder to {self.directory} pending={pending} stopped={self._stopped}>"
+
+
+class RecorderTap:
+    """One writer's streams within a recorder."""
+
+    def __init__(self, record: Recorder | _system.Path, schema: Schema) -> None:
+        self._recorder = record if isinstance(record, Recorder) else Recorder(record)
+        self._recorder._bind(schema)
+        self._key = object()
+        self.check()
+
+    def check(self) -> None:
+        self._recorder._check()
+
+    def append(self, columns: Columns, streams: Sequence[Hashable]) -> None:
+        self._recorder._append(columns, [(self._key, stream) for stream in streams])
+
+    def cut(self, stream: Hashable) -> None:
+        self._recorder._cut([(self._key, stream)])
+
+    def close(self) -> None:
+        recorder = self._recorder
+        with recorder._lock:
+            streams: Any = recorder._pending.open if recorder._pending else ()
+            recorder._cut([stream for stream in streams if stream and stream[0] is self._key])
+            recorder.flush()
+
+
+_running: weakref.WeakSet[Recorder] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    with contextlib.ExitStack() as stopping:
+        for recorder in list(_running):
+            stopping.callback(recorder.stop)
+
+
+def _begin_all() -> None:
+    for recorder in list(_running):
+        recorder._begin()
+
+
+os.register_at_fork(after_in_child=_begin_all)

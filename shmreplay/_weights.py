@@ -1,0 +1,169 @@
+"""Policy weights that learners publish and workers pull, with no lock that anyone waits for.
+
+The segment has several copies of the weights, each with a stamp, and a word that names the current
+one: version * copies + copy. A publisher takes any other copy whose lock is free, clears its stamp,
+fills it, stamps it, and swaps the word. Only a copy's holder can make it current, so the current
+copy is never written. A reader copies it out, and starts again if the stamp has changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _checks, _system
+from ._convert import Leaf, as_array
+from ._handle import Handle
+from ._segment import FIRST_LOCK, WEIGHTS, Segment, described_by
+from ._spaces import leaf_dtype
+from ._tree import flatten
+from .errors import FormatError, InputError, NoSlotError
+
+Arrays = dict[str, NDArray[Any]]
+_LINE = 128
+_MAX_PUBLISHERS = 256
+
+
+class SharedWeights(Handle):
+    """A dict of arrays in shared memory. `arrays` fixes names, shapes and dtypes, and is version 1.
+
+    Hand it, or its name, to any process. `max_publishers` is how many may publish at one moment.
+    """
+
+    def __init__(
+        self,
+        arrays: Mapping[str, Any],
+        *,
+        max_publishers: int = 2,
+        name: str | None = None,
+        directory: _system.Path | None = None,
+    ) -> None:
+        if not isinstance(arrays, Mapping) or not all(isinstance(key, str) for key in arrays):
+            raise InputError(f"arrays: expected a dict from names to arrays, got {type(arrays)}")
+        given = {key: as_array(value, key) for key, value in arrays.items()}
+        description = {
+            "max_publishers": _checks.integer("max_publishers", max_publishers),
+            "arrays": [[key, array.dtype.name, array.shape] for key, array in given.items()],
+        }
+        for key, array in given.items():
+            leaf_dtype(array.dtype, key)
+        size = self._lay_out(description)
+        with Segment.create(WEIGHTS, description, size, name=name, directory=directory) as segment:
+            self._segment = segment
+            self.publish(given)
+
+    @classmethod
+    def attach(cls, name: str, *, directory: _system.Path | None = None) -> SharedWeights:
+        self = cls.__new__(cls)
+        self._segment = segment = Segment.attach(WEIGHTS, name, directory, writable=True)
+        with described_by(segment.path):
+            if self._lay_out(segment.description) > segment.header.size - segment.body:
+                raise FormatError("the weights do not fit their segment")
+        return self
+
+    def _lay_out(self, description: dict[str, Any]) -> int:
+        # One copy is current, and one more gives a slow reader time to finish.
+        publishers = description["max_publishers"]
+        self._copies = 2 + _checks.integer("max_publishers", publishers, 1, _MAX_PUBLISHERS)
+        self._pulled: tuple[int, Arrays] = (-1, {})
+        self._places: dict[str, tuple[Leaf, int]] = {}
+        self._copy_size = _LINE  # the stamp
+        for key, dtype, shape in description["arrays"]:
+            sizes = tuple(_checks.integer(key, size, 0) for size in shape)
+            leaf = Leaf((key,), leaf_dtype(dtype, key), sizes)
+            self._places[key] = leaf, self._copy_size
+            self._copy_size += leaf.nbytes + -leaf.nbytes % _LINE
+        return _LINE + self._copies * self._copy_size
+
+    @property
+    def name(self) -> str:
+        return self._segment.name
+
+    @property
+    def version(self) -> int:
+        """The newest version. Each publish adds one."""
+        return self._segment.mapping.load(self._segment.body) // self._copies
+
+    @property
+    def pulled_version(self) -> int:
+        """The version that this handle's last `pull` returned, or 0."""
+        return max(self._pulled[0], 0) // self._copies
+
+    def publish(self, arrays: Mapping[str, Any]) -> int:
+        """Make `arrays` the newest version, and return its number."""
+        values: dict[int, Any] = {}
+        flatten({key: n for n, key in enumerate(self._places)}, arrays, values, "weights")
+        converted = [leaf.convert(values[n]) for n, (leaf, _) in enumerate(self._places.values())]
+        mapping, current, copies = self._segment.mapping, self._segment.body, self._copies
+        seat = self._segment.seat()
+        try:
+            for _ in range(8 * copies):
+                after = mapping.load(current) + 1
+                if not seat.take(FIRST_LOCK + (after + n) % copies for n in range(copies - 1)):
+                    continue
+                copy = seat.number - FIRST_LOCK
+                if mapping.load(current) % copies != copy:
+                    break
+                seat.leave()
+            else:
+                raise NoSlotError(
+                    f"more than {copies - 2} processes are publishing at once; create the "
+                    "SharedWeights with a larger max_publishers"
+                )
+            mapping.store(self._stamp_of(copy), 0)
+            for target, value in zip(self._views(copy).values(), converted, strict=True):
+                target[...] = value
+            while True:
+                old = mapping.load(current)
+                new = (old // copies + 1) * copies + copy
+                mapping.store(self._stamp_of(copy), new)
+                if mapping.swap(current, old, new):
+                    return new // copies
+        finally:
+            seat.release()
+
+    def pull(self) -> Arrays:
+        """The newest whole version, as read-only arrays of your own.
+
+        While nothing new has been published, this returns the same dict again at once.
+        """
+        mapping, current, pulled = self._segment.mapping, self._segment.body, self._pulled
+        word = mapping.load(current)
+        while word != pulled[0]:
+            copy = word % self._copies
+            arrays = {key: view.copy() for key, view in self._views(copy).items()}
+            if mapping.load(self._stamp_of(copy)) == word:
+                for array in arrays.values():
+                    array.flags.writeable = False
+                pulled = self._pulled = word, arrays
+            elif word == (word := mapping.load(current)):
+                raise FormatError(f"{self._segment.path} is damaged: its stamps disagree")
+        return pulled[1]
+
+    def close(self) -> None:
+        """Let go of the weights. The creator's close also removes their name."""
+        self._segment.close()
+
+    def _stamp_of(self, copy: int) -> int:
+        return self._segment.body + _LINE + copy * self._copy_size
+
+    def _views(self, copy: int) -> Arrays:
+        memory, start = memoryview(self._segment.mapping), self._stamp_of(copy)
+        return {
+            key: np.ndarray(leaf.shape, leaf.dtype, np.frombuffer(memory, np.uint8), start + offset)
+            for key, (leaf, offset) in self._places.items()
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._segment.file  # noqa: B018 - raises if closed
+        return _attach, (self.name, self._segment.directory)
+
+    def __repr__(self) -> str:
+        return f"<SharedWeights {self.name} arrays={len(self._places)}>"
+
+
+def _attach(name: str, directory: str) -> SharedWeights:
+    return SharedWeights.attach(name, directory=directory)

@@ -1,0 +1,111 @@
+"""PyTorch: batches as tensors, a dataset, and weights into a module."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _checks
+from .._buffer import ReplayBuffer
+from .._schema import Batch
+from .._tree import tree_leaves, tree_map
+from .._weights import SharedWeights
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = _checks.require("torch", "torch")
+
+__all__ = ["ReplayDataset", "pull_state_dict", "tensor_batches", "to_tensors"]
+
+
+def to_tensors(batch: Batch, device: Any = None) -> Batch:
+    """The batch as tensors that share its memory, or as copies on `device`.
+
+    `ids` stay on the CPU, where `update_priorities` needs them.
+    """
+    tensors: Batch = tree_map(torch.from_numpy, batch)
+    return tensors if device is None else _move(tensors, lambda tensor: tensor.to(device))
+
+
+def _move(tensors: Batch, move: Any) -> Batch:
+    return {key: value if key == "ids" else tree_map(move, value) for key, value in tensors.items()}
+
+
+def tensor_batches(
+    buffer: ReplayBuffer, batch_size: int, *, device: Any = None, **options: Any
+) -> Iterator[Batch]:
+    """`buffer.batches` as tensors on `device`.
+
+    For a CUDA device, the next batch goes through pinned memory on a stream of its own while you
+    work on this one.
+    """
+    batches = buffer.batches(batch_size, **options)
+    if device is None or torch.device(device).type != "cuda":
+        return (to_tensors(batch, device) for batch in batches)
+    if not torch.cuda.is_available():
+        raise InputError(f"device: PyTorch finds no CUDA device for {device!r}")
+    return _through_pinned_memory(iter(batches), torch.device(device))
+
+
+def _through_pinned_memory(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+    cuda: Any = torch.cuda
+    copying, on_the_way = cuda.Stream(device), collections.deque[tuple[Batch, Any]]()
+
+    def arrive() -> Batch:
+        (batch, copied), working = on_the_way.popleft(), cuda.current_stream(device)
+        working.wait_event(copied)
+        for tensor in tree_leaves(batch):
+            if tensor.is_cuda:
+                tensor.record_stream(working)
+        return batch
+
+    for batch in batches:
+        with cuda.stream(copying):
+            moved = _move(to_tensors(batch), lambda t: t.pin_memory().to(device, non_blocking=True))
+        on_the_way.append((moved, copying.record_event()))
+        if len(on_the_way) > 1:
+            yield arrive()
+    if on_the_way:
+        yield arrive()
+
+
+class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
+    """Whole batches, for `DataLoader(dataset, batch_size=None)`. Its workers draw different rows.
+
+    The options are those of `buffer.batches`; `count` is shared among the workers.
+    """
+
+    def __init__(
+        self, buffer: ReplayBuffer, batch_size: int, *, count: int | None = None, **options: Any
+    ) -> None:
+        buffer.batches(batch_size, count=count, **options)  # refuses bad options here and now
+        self._buffer, self._batch_size = buffer, batch_size
+        self._count, self._options = count, options
+
+    def __iter__(self) -> Iterator[Batch]:
+        count, worker = self._count, torch.utils.data.get_worker_info()
+        if worker and count is not None:
+            count = len(range(worker.id, count, worker.num_workers))
+        return tensor_batches(self._buffer, self._batch_size, count=count, **self._options)
+
+
+_loaded: weakref.WeakKeyDictionary[torch.nn.Module, object] = weakref.WeakKeyDictionary()
+
+
+def pull_state_dict(weights: SharedWeights, module: torch.nn.Module) -> bool:
+    """Load the newest weights into `module`. False, at once, if this call has loaded them already.
+
+    The other way needs no helper: `weights.publish(module.state_dict())`.
+    """
+    arrays = weights.pull()
+    if _loaded.get(module) is arrays:
+        return False
+    module.load_state_dict({name: torch.from_numpy(np.array(a)) for name, a in arrays.items()})
+    _loaded[module] = arrays
+    return True

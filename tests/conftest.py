@@ -1,0 +1,58 @@
+import contextlib
+import gc
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import shmreplay as sr
+
+from . import rows
+from .support import Children
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def _our_segments():
+    found = set()
+    for path in Path("/dev/shm").glob("shmreplay-*"):
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if int.from_bytes(file.read(32)[28:], "little") == os.getpid():
+                found.add(path)
+    return found
+
+
+@pytest.fixture(autouse=True)
+def no_segment_is_left():
+    before = _our_segments()
+    yield
+    if _our_segments() - before:
+        gc.collect()
+        assert not _our_segments() - before
+
+
+@pytest.fixture
+def make():
+    """Makes seeded buffers, by default for self-checking rows, and closes them afterwards."""
+    with contextlib.ExitStack() as closing:
+
+        def make(capacity=64, observation_space=rows.OBS, action_space=rows.ACTION, **options):
+            options.setdefault("seed", 0)
+            buffer = sr.ReplayBuffer(capacity, observation_space, action_space, **options)
+            return closing.enter_context(buffer)
+
+        yield make
+
+
+@pytest.fixture
+def children():
+    with Children() as started:
+        yield started

@@ -1,0 +1,152 @@
+import os
+import signal
+import threading
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import shmreplay as sr
+
+from .support import contents, is_running, program, until, waiting
+
+
+def cartpole():
+    return gym.make("CartPole-v1")
+
+
+def at_random(worker):
+    return lambda obs: worker.action_space.sample()
+
+
+@pytest.fixture
+def buffer():
+    with sr.ReplayBuffer.from_env(
+        cartpole(), 100_000, limiter=sr.RateLimiter(1, min_size=3000)
+    ) as it:
+        yield it
+
+
+@pytest.mark.parametrize("envs", [1, 3, *gym.vector.AutoresetMode])
+def test_workers_seeds_threads_resets_and_reports(envs):
+    extras = dict.fromkeys(["index", "seed", "threads", "age"], np.int64)
+
+    class Policy:
+        def __init__(self, worker):
+            self.shape = () if envs == 1 else (worker.num_envs,)
+            self.random, self.age = np.random.default_rng(worker.seed), np.zeros(self.shape, int)
+            self.facts = worker.index, worker.seed, int(os.environ["OPENBLAS_NUM_THREADS"])
+
+        def reset(self, mask=...):
+            self.age[mask] = 0
+
+        def __call__(self, obs):
+            self.age += 1
+            values = [np.full(self.shape, fact) for fact in (*self.facts, self.age)]
+            return self.random.integers(2, size=self.shape), dict(zip(extras, values, strict=True))
+
+    def make_env():
+        if isinstance(envs, int):
+            return gym.make("CartPole-v1")
+        return gym.make_vec("CartPole-v1", 2, "sync", {"autoreset_mode": envs})
+
+    count, reports = envs if isinstance(envs, int) else 1, []
+    with sr.ReplayBuffer.from_env(cartpole(), 2_000_000, extras=extras) as buffer:
+        with sr.RolloutPool(
+            buffer, make_env, Policy, workers=2, envs_per_worker=count, seed=1
+        ) as pool:
+            until(lambda: reports.extend(pool.episodes()) or {r.worker for r in reports} == {0, 1})
+            pids = pool.pids
+            assert sorted(slot["pid"] for slot in buffer.stats()["slots"]) == sorted(pids)
+        assert not any(map(is_running, pids)) and not buffer.stats()["slots"]
+        held, reports = contents(buffer), reports + pool.episodes()
+    index, seed, threads, age = held["extras"].values()
+    assert (set(index), len(set(seed)), set(threads)) == ({0, 1}, 2, {1})
+    assert len(np.unique(held["obs"][age == 1], axis=0)) == (age == 1).sum()
+    ended = held["terminated"] | held["truncated"]
+    assert sorted(reports) == sorted(zip(index[ended], age[ended], age[ended], strict=True))
+
+
+def test_a_workers_exception_ends_the_learners_wait_with_its_traceback(buffer):
+    def broken_policy(obs):
+        raise KeyError("no such layer")
+
+    with sr.RolloutPool(buffer, cartpole, lambda worker: broken_policy, workers=2) as pool:
+        pids = pool.pids
+        with pytest.raises(KeyError, match="no such layer") as caught:
+            buffer.sample(1)
+    assert "in broken_policy" in str(caught.value.__cause__)
+    assert not any(map(is_running, pids))
+
+
+def test_an_unseen_exception_is_raised_by_stop(buffer):
+    pool = sr.RolloutPool(buffer, lambda: 1 / 0, at_random)
+    until(lambda: not pool.pids)
+    with pytest.raises(ZeroDivisionError):
+        pool.stop()
+    pool.stop()
+
+
+def test_a_killed_worker_is_restarted_up_to_the_limit(buffer):
+    with sr.RolloutPool(buffer, cartpole, at_random, max_restarts=2) as pool:
+        for restarts in range(3):
+            until(lambda: waiting(buffer, "learners"))
+            assert pool.restarts == restarts
+            os.kill(pid := pool.pids[0], signal.SIGKILL)
+            until(lambda pid=pid: pid not in pool.pids)
+        with pytest.raises(sr.errors.WorkerError, match="exit code -9.* max_restarts=2"):
+            until(pool.check)
+
+
+def test_stop_ends_a_worker_that_is_stuck_in_its_policy(buffer, tmp_path):
+    def stuck(obs):
+        (tmp_path / "stuck").touch()
+        threading.Event().wait()
+
+    with sr.RolloutPool(buffer, cartpole, lambda worker: stuck) as pool:
+        until((tmp_path / "stuck").exists)
+        (pid,) = pool.pids
+    assert not is_running(pid)
+
+
+@pytest.mark.parametrize("ending", ["ctrl-c", "killed", "forgotten"])
+def test_workers_from_notebook_functions_end_with_their_parent(children, ending):
+    code = """
+    import gymnasium as gym
+    ACTION = 1
+    class Halved(gym.ObservationWrapper):
+        def __init__(self):
+            super().__init__(gym.make("CartPole-v1"))
+            self.observation_space = gym.spaces.Box(-9, 9, (2,))
+        def observation(self, obs):
+            return obs[::2]
+    def act(obs):
+        return np.int64(ACTION)
+    buffer = sr.ReplayBuffer.from_env(Halved(), 100)
+    pool = sr.RolloutPool(buffer, lambda: Halved(), lambda _: act, workers=2)
+    while len({episode.worker for episode in pool.episodes()}) < 2:
+        __import__("time").sleep(0.1)
+    try:
+        print(buffer.name, *pool.pids, flush=True)
+        sys.stdin.readline()
+    except KeyboardInterrupt:
+        pass
+    """
+    parent = children.launch(program(code), start_new_session=True)
+    name, *pids = parent.stdout.readline().split()
+    if ending == "ctrl-c":
+        os.killpg(parent.pid, signal.SIGINT)
+        parent.wait()
+    elif ending == "killed":
+        parent.kill()
+    assert parent.communicate() == ("", "")
+    until(lambda: not any(map(is_running, pids)) and not os.path.exists(f"/dev/shm/{name}"))
+    assert len(pids) == 2
+
+
+def test_bad_arguments_start_nothing(buffer):
+    for options in ({"workers": 0}, {"workers": 257}, {"envs_per_worker": 0}, {"blas_threads": 0}):
+        with pytest.raises(ValueError, match=next(iter(options))):
+            sr.RolloutPool(buffer, cartpole, at_random, **options)
+    with pytest.raises(ValueError, match="env factory"):
+        sr.RolloutPool(buffer, cartpole(), at_random)

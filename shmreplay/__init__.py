@@ -1,6 +1,6 @@
 """A lock-free shared-memory replay buffer for reinforcement learning."""
 
-from . import errors
+from . import errors, offline
 from ._buffer import ReplayBuffer
 from ._episode import Episode
 from ._limiter import RateLimiter
@@ -34,4 +34,5 @@ __all__ = [
     "Writer",
     "collect",
     "errors",
+    "offline",
 ]

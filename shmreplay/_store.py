@@ -115,6 +115,15 @@ class Store:
         self.ring.close()
         self.segment.close()
 
+    def extent(self) -> int:
+        """How many positions have been handed out at least once."""
+        counters = self.ring.counters()
+        return max(0, min(counters["head"] - counters["origin"], self.layout.capacity))
+
+    def has_wrapped(self) -> bool:
+        counters = self.ring.counters()
+        return counters["head"] - counters["origin"] > self.layout.capacity
+
     def generator(self) -> np.random.Generator:
         """Randomness for one call, from the handle's own stream."""
         return np.random.default_rng(self.ring.next_seed())

@@ -104,8 +104,7 @@ WAITS = {
 }
 
 
-@pytest.mark.parametrize("wait", WAITS)
-def test_ctrl_c_ends_every_wait(children, wait):
+def start_waiting(children, wait):
     code = f"""
     import threading, time
     buffer = sr.ReplayBuffer(8, rows.OBS, rows.ACTION, limiter=sr.RateLimiter(1, tolerance=0))
@@ -124,6 +123,12 @@ def test_ctrl_c_ends_every_wait(children, wait):
     """
     child = children.launch(program(code))
     assert child.stdout.readline() == "waiting\n"
+    return child
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_ctrl_c_ends_every_wait(children, wait):
+    child = start_waiting(children, wait)
     child.send_signal(signal.SIGINT)
     assert child.communicate() == ("interrupted\n", "")
 

@@ -32,7 +32,7 @@ class Cursor(Handle):
         self._missed = 0
         self._accounted = counters["evicted"]  # rows returned, or gone before the cursor began
         self._recounted_at = -1
-        if store.layout.frame_stack and self._has_wrapped(counters):
+        if store.layout.frame_stack and self._store.has_wrapped():
             self._sweep()
             self._accounted += self._drop_overwritten()
 
@@ -93,15 +93,12 @@ class Cursor(Handle):
             return self._missed
         counters = self._ring.counters()  # first: rows that come later can only lower the count
         added = counters["added"]
-        if self._has_wrapped(counters) and added != self._recounted_at:
+        if self._store.has_wrapped() and added != self._recounted_at:
             self._sweep()
             self._drop_overwritten()
             self._missed = max(self._missed, added - self._accounted - len(self._queue))
             self._recounted_at = added if self._swept_to == counters["head"] else -1
         return self._missed
-
-    def _has_wrapped(self, counters: dict[str, int]) -> bool:
-        return counters["head"] - counters["origin"] > self._store.layout.capacity
 
     def _sweep(self) -> None:
         """Queue the rows that have been committed since the last sweep."""

@@ -26,8 +26,7 @@ _MAX_MASS = 1e28
 
 def save(store: Store, path: _system.Path, progress: bool) -> None:
     """Visit each position once. Whatever is whole there at that moment is saved."""
-    ring, counters = store.ring, store.ring.counters()
-    extent = min(counters["head"] - counters["origin"], store.layout.capacity)
+    ring, extent = store.ring, store.extent()
     with _system.whole_file(path) as file, progress_bar(progress, "saving", extent) as advance:
         writer = CheckpointWriter(file, store.layout)
         packing, room = writer.packing, writer.chunk_records

@@ -16,10 +16,9 @@ from .recorder import Recorder, RecorderTap
 _PIECE_BYTES = 32 << 20
 
 
-def held_episodes(store: Store) -> Iterator[NDArray[np.int64]]:
-    """The ids of each run of linked steps, the oldest run first."""
-    counters = store.ring.counters()
-    entries = np.empty(min(counters["head"] - counters["origin"], store.layout.capacity), ENTRY)
+def held_episodes(store: Store) -> Iterator[tuple[NDArray[np.int64], bool]]:
+    """The ids of each run of linked steps, the oldest first, and whether it starts its episode."""
+    entries = np.empty(store.extent(), ENTRY)
     no_contents = np.zeros(0, np.int64), 1
     entries = entries[: store.ring.dump(*no_contents, entries, np.empty(len(entries), np.uint8), 0)]
     entries = entries[entries["kind"] == _core.STEP]
@@ -30,8 +29,8 @@ def held_episodes(store: Store) -> Iterator[NDArray[np.int64]]:
     while (first != (further := first[first])).any():  # each pass doubles the distance covered
         first = further
     order = np.argsort(first, kind="stable")
-    if len(ids):
-        yield from np.split(ids[order], np.flatnonzero(np.diff(first[order])) + 1)
+    for run in np.split(order, np.flatnonzero(np.diff(first[order])) + 1) if len(ids) else ():
+        yield ids[run], not entries["back"][run[0]]
 
 
 def export(store: Store, record: Recorder | _system.Path, progress: bool) -> int:
@@ -39,10 +38,11 @@ def export(store: Store, record: Recorder | _system.Path, progress: bool) -> int
     piece = max(1, _PIECE_BYTES // sum(leaf.nbytes for leaf in leaves))
     tap, total = RecorderTap(record, store.schema), 0
     with progress_bar(progress, "exporting", ring.held()) as advance:
-        for ids in held_episodes(store):
+        for ids, starts in held_episodes(store):
             for start in range(0, len(ids), piece):
                 columns, held = ring.read(ids[start : start + piece], 0, len(leaves))
-                tap.append([column[held] for column in columns], [0])
+                whole = starts and not start and held[0]  # how much is lost is not known
+                tap.append([column[held] for column in columns], [0], 0 if whole else 1)
                 total += int(held.sum())
                 advance(len(held))
             tap.cut(0)

@@ -61,6 +61,7 @@ class ParquetFiles:
                 file,
                 compression=self._codecs,
                 use_dictionary=["eps_id"],
+                write_page_checksum=True,
                 row_group_size=max(1, (64 << 20) * len(table) // rows.nbytes),
             )
 

@@ -36,8 +36,11 @@ class Pending:
     def closed_episodes(self) -> int:
         return self._episodes - self._episodes_written - len(self.open)
 
-    def append(self, columns: Columns, streams: Sequence[Hashable]) -> None:
-        """Take rows: all of one stream, or one of each."""
+    def append(self, columns: Columns, streams: Sequence[Hashable], start: int) -> None:
+        """Take rows: all of one stream, or one of each.
+
+        `start` is the first row's place in its episode, in case the rows before it never came.
+        """
         store, count, files = self._state
         total = count + len(columns[0])
         if total > len(store):
@@ -52,7 +55,7 @@ class Pending:
             stream = streams[row % len(streams)]
             episode, t, last = self.open.pop(stream, (0, 0, None))
             if last != raw[row, self._obs].tobytes():
-                episode, t = self._episodes, 0
+                episode, t = self._episodes, 0 if row else start
                 self._episodes += 1
             labels.append((episode, t))
             if not end:

@@ -111,7 +111,7 @@ class Recorder(Handle):
             columns, stream = self._schema.columns(step, len(episode)), (None, episode.id)
             if not episode.start:
                 self._cut([stream])
-            self._append(columns, [stream])
+            self._append(columns, [stream], episode.start)
 
     def end_episode(self) -> None:
         """Cut the open episode, as for a reset by hand."""
@@ -142,11 +142,11 @@ class Recorder(Handle):
         if self._stopped:
             raise ClosedError("this recorder has been stopped")
 
-    def _append(self, columns: Columns, streams: Sequence[Hashable]) -> None:
+    def _append(self, columns: Columns, streams: Sequence[Hashable], start: int = 0) -> None:
         with self._lock:
             self._check()
             assert self._pending
-            self._pending.append(columns, streams)
+            self._pending.append(columns, streams, start)
             self._write(everything=False)
 
     def _cut(self, streams: Sequence[Hashable]) -> None:
@@ -201,8 +201,8 @@ class RecorderTap:
     def check(self) -> None:
         self._recorder._check()
 
-    def append(self, columns: Columns, streams: Sequence[Hashable]) -> None:
-        self._recorder._append(columns, [(self._key, stream) for stream in streams])
+    def append(self, columns: Columns, streams: Sequence[Hashable], start: int = 0) -> None:
+        self._recorder._append(columns, [(self._key, stream) for stream in streams], start)
 
     def cut(self, stream: Hashable) -> None:
         self._recorder._cut([(self._key, stream)])

@@ -23,8 +23,8 @@ class Tap(Protocol):
     def check(self) -> None:
         """Raise if rows would be refused."""
 
-    def append(self, columns: Columns, streams: Sequence[Hashable]) -> None:
-        """Take rows: all of one stream, or one of each."""
+    def append(self, columns: Columns, streams: Sequence[Hashable], start: int = 0) -> None:
+        """Take rows: all of one stream from step `start` of an episode on, or one of each."""
 
     def cut(self, stream: Hashable) -> None: ...
     def close(self) -> None: ...

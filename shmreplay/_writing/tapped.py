@@ -18,6 +18,7 @@ from .writer import Writer
 class _Tapped(BaseWriter):
     _tap: Tap
     _stream_name: Hashable = 0  # for rows that all belong to one stream
+    _start = 0  # of the chunk that is being added
 
     def connect(self, open_tap: Callable[[], Tap]) -> None:
         try:
@@ -41,7 +42,8 @@ class _Tapped(BaseWriter):
                 kept = np.flatnonzero(self._streams[done] != _core.STREAM_START)  # not resets
                 self._tap.append([column[kept] for column in columns], done[kept].tolist())
             elif self._steps > before:
-                self._tap.append([c[: self._written] for c in columns], [self._stream_name])
+                written = [column[: self._written] for column in columns]
+                self._tap.append(written, [self._stream_name], self._start)
 
     def close(self) -> None:
         """Also flush the recording. If that fails, closing again tries again."""
@@ -68,16 +70,17 @@ class TappedWriter(_Tapped, Writer):
 
     def _add_chunk(self, episode: Episode, step: tuple[Any, ...], priority: Any) -> None:
         self._stream_name = ("episode", episode.id)
+        if self._streams[0] < 0:
+            self._tap.cut(self._stream_name)
         try:
-            if self._streams[1] < 0:
-                self._tap.cut(self._stream_name)
+            self._start = episode.start
             super()._add_chunk(episode, step, priority)
         finally:
-            self._stream_name = 0
+            self._start = 0
 
     def end_episode(self) -> None:
         super().end_episode()
-        self._tap.cut(0)
+        self._tap.cut(self._stream_name)
 
 
 class TappedVectorWriter(_Tapped, VectorWriter):

@@ -20,8 +20,7 @@ class Writer(BaseWriter):
     """One slot and one stream of steps. It belongs to one thread of one process."""
 
     def __init__(self, store: Store, timeout: float | None) -> None:
-        # Stream 1 is lent to each chunk that add_episode takes.
-        super().__init__(store, timeout, streams=2)
+        super().__init__(store, timeout)
         self._open_episodes: dict[Hashable, tuple[int, int]] = {}  # id: its stream, its length
 
     def add_transitions(
@@ -50,20 +49,22 @@ class Writer(BaseWriter):
         stream, length = self._open_episodes.get(episode.id, (_core.STREAM_CUT, -1))
         if length != episode.start:
             stream = _core.STREAM_CUT if episode.start else _core.STREAM_START
-        self._streams[1] = stream
+        before, self._streams[0] = int(self._streams[0]), stream
         try:
             self._add_chunk(episode, step, priority)
         finally:
-            if self._streams[1] != stream:
+            if self._streams[0] == stream:  # nothing was written
+                self._streams[0] = before
+            else:
                 self._open_episodes.pop(episode.id, None)
-                if self._streams[1] >= 0:
+                if self._streams[0] >= 0:
                     length = episode.start + self._written
-                    self._open_episodes[episode.id] = int(self._streams[1]), length
+                    self._open_episodes[episode.id] = int(self._streams[0]), length
         if len(self._open_episodes) > _MOST_OPEN_EPISODES:
             del self._open_episodes[next(iter(self._open_episodes))]
 
     def _add_chunk(self, episode: Episode, step: tuple[Any, ...], priority: Any) -> None:
-        self._add_rows(*step, priority, len(episode), np.ones(len(episode), np.int64))
+        self._add_rows(*step, priority, len(episode), None)
 
     def end_episode(self) -> None:
         """Cut the open episode, as for a reset by hand. No row is edited."""

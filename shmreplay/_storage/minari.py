@@ -1,0 +1,90 @@
+"""Minari datasets, in and out. Extras travel as infos."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._schema import Schema
+from .._store import Store
+from .._tree import tree_map, tree_take
+from ..errors import EmptyError, InputError, NameInUseError, NotFoundError
+from .held import held_episodes
+from .progress import progress_bar
+from .steps import Steps
+
+
+def open_dataset(dataset: Any) -> Any:
+    minari = _checks.require("minari", "minari")
+    if isinstance(dataset, minari.MinariDataset):
+        return dataset
+    if not isinstance(dataset, str):
+        raise InputError(f"dataset: expected a MinariDataset or its id, got {dataset!r}")
+    try:
+        return minari.load_dataset(dataset)
+    except FileNotFoundError as error:
+        raise NotFoundError(str(error)) from error
+
+
+def read_steps(dataset: Any, schema: Schema) -> Iterator[Steps]:
+    for episode in dataset.iterate_episodes():
+        rows, infos = len(episode.rewards), episode.infos or {}
+
+        def of_steps(values: Any, rows: int = rows) -> Any:
+            return values[1:] if len(values) == rows + 1 else values  # the first is the reset's
+
+        names = [name for name in schema.template.get("extras", ()) if name in infos]
+        step = (
+            tree_take(episode.observations, slice(-1)),
+            episode.actions,
+            episode.rewards,
+            tree_take(episode.observations, slice(1, None)),
+            episode.terminations,
+            episode.truncations,
+            {name: tree_map(of_steps, infos[name]) for name in names},
+        )
+        yield Steps(schema.columns(step, rows), [episode.id], np.zeros(rows, np.int64))
+
+
+def export(store: Store, dataset_id: str, progress: bool, metadata: dict[str, Any]) -> Any:
+    minari, schema = _checks.require("minari", "minari"), store.schema
+    episode_buffer = _checks.require("minari.data_collector", "minari").EpisodeBuffer
+    if _checks.require("minari.storage", "minari").get_dataset_path(dataset_id).exists():
+        raise NameInUseError(f"the Minari dataset {dataset_id} exists; choose another id")
+
+    def episodes(advance: Any) -> Iterator[Any]:
+        for ids, _ in held_episodes(store):
+            columns, held = store.ring.read(ids, 0, len(schema.leaves))
+            start = len(ids) - np.append(held[::-1], False).argmin()  # after the last lost row
+            advance(len(ids))
+            if start == len(ids):
+                continue
+            rows = schema.nest([column[start:] for column in columns])
+            rows["truncated"][-1] |= not rows["terminated"][-1]  # Minari has no open episodes
+            yield episode_buffer(
+                observations=tree_map(
+                    lambda a, b: np.concatenate([a, b[-1:]]), rows["obs"], rows["next_obs"]
+                ),
+                actions=rows["action"],
+                rewards=rows["reward"],
+                terminations=rows["terminated"],
+                truncations=rows["truncated"],
+                infos=tree_map(
+                    lambda a: np.concatenate([np.zeros_like(a[:1]), a]), rows.get("extras", {})
+                ),
+            )
+
+    if not store.ring.held():
+        raise EmptyError("the buffer is empty, so there is nothing to export")
+    with progress_bar(progress, "exporting", store.ring.held()) as advance:
+        return minari.create_dataset_from_buffers(
+            dataset_id,
+            episodes(advance),
+            observation_space=schema.observation_space,
+            action_space=schema.action_space,
+            jpeg_encoding=False,  # the default is lossy
+            **metadata,
+        )

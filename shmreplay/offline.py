@@ -1,0 +1,104 @@
+"""Offline datasets into a buffer, and a buffer's contents out to Minari.
+
+Each loader adds to the buffer `into`, or without one creates a buffer that holds the whole dataset;
+`options` are then those of ReplayBuffer. It checks all of the data before it adds any.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ._buffer import ReplayBuffer
+from ._schema import Schema
+from ._storage import d4rl, minari, parquet_reading
+from ._storage.steps import Steps, feed
+from .errors import InputError
+
+__all__ = ["export_minari", "load_arrays", "load_minari", "load_parquet"]
+
+
+def load_parquet(
+    source: Any, into: ReplayBuffer | None = None, *, progress: bool = False, **options: Any
+) -> ReplayBuffer:
+    """Load recordings, ours or RLlib's, from a file, a directory or a list of them."""
+    paths = parquet_reading.find_files(source)
+
+    def find_schema(extras: Any) -> Schema:
+        schema = parquet_reading.recorded_schema(paths[0])
+        spaces = schema.observation_space, schema.action_space
+        return schema if extras is None else Schema.from_spaces(*spaces, extras)
+
+    def read(schema: Schema) -> Iterator[Steps]:
+        return (steps for path in paths for steps in parquet_reading.read_steps(path, schema))
+
+    return _load(find_schema, read, into, progress, options)
+
+
+def load_minari(
+    dataset: Any, into: ReplayBuffer | None = None, *, progress: bool = False, **options: Any
+) -> ReplayBuffer:
+    """Load a MinariDataset, or a local one by its id. Declared extras come from its infos."""
+    dataset = minari.open_dataset(dataset)
+    schema = functools.partial(Schema.from_spaces, dataset.observation_space, dataset.action_space)
+    return _load(schema, functools.partial(minari.read_steps, dataset), into, progress, options)
+
+
+def load_arrays(
+    arrays: Any, into: ReplayBuffer | None = None, *, progress: bool = False, **options: Any
+) -> ReplayBuffer:
+    """Load a D4RL-style mapping of `observations`, `actions`, `rewards` and `terminals`.
+
+    `timeouts` and `next_observations` are optional. Declared extras come from keys of their names.
+    """
+    schema, read = (functools.partial(f, arrays) for f in (d4rl.infer_schema, d4rl.read_steps))
+    return _load(schema, read, into, progress, options)
+
+
+def export_minari(
+    buffer: ReplayBuffer, dataset_id: str, *, progress: bool = False, **metadata: Any
+) -> Any:
+    """Write the rows now held as a new MinariDataset. `metadata` goes to Minari (author, ...)."""
+    return minari.export(buffer._store, dataset_id, progress, metadata)
+
+
+def _load(
+    find_schema: Callable[[Any], Schema],
+    read: Callable[[Schema], Iterator[Steps]],
+    into: ReplayBuffer | None,
+    progress: bool,
+    options: dict[str, Any],
+) -> ReplayBuffer:
+    if into is not None and (options or not isinstance(into, ReplayBuffer)):
+        raise InputError("into: expected a ReplayBuffer, and then no options for creating one")
+    schema = find_schema(options.pop("extras", None)) if into is None else into._store.schema
+    rows = starts = 0
+    for steps in read(schema):
+        rows += len(steps.lanes)
+        ends = steps.columns[schema.terminated] | steps.columns[schema.truncated]
+        starts += len(steps.episodes) + int(ends.sum())
+    if into is not None:
+        feed(into._store, read(schema), rows, progress)
+        return into
+
+    if getattr(options.get("limiter"), "samples_per_insert", None):
+        raise InputError("limiter: loading would wait for learners, and a new buffer has none")
+    sized = "capacity" not in options
+    capacity = options.pop(
+        "capacity", max(1, rows + (starts + 2) * (options.get("frame_stack") or 0))
+    )
+    while True:
+        spaces = schema.observation_space, schema.action_space
+        buffer = ReplayBuffer(capacity, *spaces, extras=schema.extras, **options)
+        try:
+            feed(buffer._store, read(schema), rows, progress)
+            if not sized or not buffer._store.has_wrapped():
+                return buffer
+            capacity = buffer._ring.counters()["head"] + 1  # frames overlapped less than declared
+        except BaseException:
+            buffer.unlink()
+            buffer.close()
+            raise
+        buffer.unlink()
+        buffer.close()

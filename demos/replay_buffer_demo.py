@@ -11,6 +11,7 @@ for library in ("OMP", "OPENBLAS", "MKL"):  # matrices this small are slower wit
 import argparse
 import collections
 import contextlib
+import itertools
 import json
 import sys
 import time
@@ -46,24 +47,51 @@ def forward(net: Net, obs: np.ndarray) -> list[np.ndarray]:
     return [x, first, second, (second @ net["w2"] + net["b2"]) @ DUELING]
 
 
-class Learner:
-    """Double DQN with Adam. Each round starts from the newest weights and adds its change to the
-    newest again, so several learners train one network."""
+class DoubleDQN:
+    """Squared loss and Adam."""
+
+    def __init__(self, net: Net) -> None:
+        self.target, self.updates = net, 0
+        self.moments = {name: np.zeros((2, *w.shape), np.float32) for name, w in net.items()}
+
+    def update(self, net: Net, batch: dict) -> tuple[Net, np.ndarray]:
+        """The next weights, and the TD errors."""
+        rows = np.arange(BATCH)
+        best = forward(net, batch["next_obs"])[-1].argmax(1)
+        future = forward(self.target, batch["next_obs"])[-1][rows, best]
+        *inputs, q = forward(net, batch["obs"])
+        error = q[rows, batch["action"]] - (batch["reward"] + batch["discount"] * future)
+
+        slope = DUELING.T[batch["action"]] * (2 / BATCH * error * batch.get("weights", 1))[:, None]
+        gradients = {}
+        for layer in (2, 1, 0):
+            gradients[f"w{layer}"], gradients[f"b{layer}"] = inputs[layer].T @ slope, slope.sum(0)
+            slope = (slope @ net[f"w{layer}"].T) * (inputs[layer] > 0)
+
+        self.updates += 1
+        rate = LEARNING_RATE * (1 - 0.999**self.updates) ** 0.5 / (1 - 0.9**self.updates)
+        updated = {}
+        for name, gradient in gradients.items():
+            mean, square = self.moments[name]
+            mean += 0.1 * (gradient + 1e-12 - mean)  # the offset keeps it off slow subnormals
+            square += 0.001 * (gradient * gradient - square)
+            updated[name] = net[name] - rate * mean / (np.sqrt(square) + 1e-8)
+        return updated, error
+
+
+class Learner(DoubleDQN):
+    """Each round starts from the newest weights and adds its change to the newest again, so that
+    several learners train one network."""
 
     def __init__(self, buffer: sr.ReplayBuffer, weights: sr.SharedWeights, args) -> None:
-        self.buffer, self.weights, self.prioritized = buffer, weights, args.prioritized
-        self.target, self.target_version, self.updates = weights.pull(), 0, 0
-        self.moments = {
-            name: np.zeros((2, *w.shape), np.float32) for name, w in self.target.items()
-        }
+        super().__init__(weights.pull())
+        self.buffer, self.weights, self.target_version = buffer, weights, 0
         self.seconds: collections.Counter[str] = collections.Counter()
         options = {"n_step": args.n_step, "gamma": GAMMA}
-        if args.sample_parallelism:
-            self.batches = buffer.batches(
-                BATCH, sample_parallelism=args.sample_parallelism, **options
-            )
+        if threads := args.sample_parallelism:
+            self.batches = buffer.batches(BATCH, sample_parallelism=threads, **options)
         else:
-            self.batches = iter(lambda: buffer.sample(BATCH, **options), None)  # shared
+            self.batches = (buffer.sample(BATCH, **options) for _ in itertools.count())  # shared
 
     @contextlib.contextmanager
     def phase(self, name: str):
@@ -79,36 +107,12 @@ class Learner:
             with self.phase("sample_and_wait"):
                 batch = next(self.batches)
             with self.phase("learn"):
-                net = self.update(net, batch)
+                net, error = self.update(net, batch)
+                if "weights" in batch:
+                    self.buffer.update_priorities(batch["ids"], np.abs(error) + 1e-3)
         with self.phase("publish"):
             newest = self.weights.pull()
             self.weights.publish({k: newest[k] + (net[k] - start[k]) for k in net})  # shared
-
-    def update(self, net: Net, batch: dict) -> Net:
-        rows = np.arange(BATCH)
-        best = forward(net, batch["next_obs"])[-1].argmax(1)
-        future = forward(self.target, batch["next_obs"])[-1][rows, best]
-        *inputs, q = forward(net, batch["obs"])
-        error = q[rows, batch["action"]] - (batch["reward"] + batch["discount"] * future)
-        if self.prioritized:
-            self.buffer.update_priorities(batch["ids"], np.abs(error) + 1e-3)
-            error *= batch["weights"]
-
-        slope = DUELING.T[batch["action"]] * (2 / BATCH * error[:, None])
-        gradients = {}
-        for layer in (2, 1, 0):
-            gradients[f"w{layer}"], gradients[f"b{layer}"] = inputs[layer].T @ slope, slope.sum(0)
-            slope = (slope @ net[f"w{layer}"].T) * (inputs[layer] > 0)
-
-        self.updates += 1
-        rate = LEARNING_RATE * (1 - 0.999**self.updates) ** 0.5 / (1 - 0.9**self.updates)
-        updated = {}
-        for name, gradient in gradients.items():
-            mean, square = self.moments[name]
-            mean += 0.1 * (gradient + 1e-12 - mean)  # the offset keeps it off slow subnormals
-            square += 0.001 * (gradient * gradient - square)
-            updated[name] = net[name] - rate * mean / (np.sqrt(square) + 1e-8)
-        return updated
 
 
 def learn_until_closed(buffer: sr.ReplayBuffer, weights: sr.SharedWeights, args) -> None:

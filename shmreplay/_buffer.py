@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from . import _checks
+from . import _checks, _convert
 from ._episode import Episode
 from ._handle import Handle
 from ._layout import Layout
@@ -221,7 +221,11 @@ class ReplayBuffer(Handle):
     def update_priorities(self, ids: Any, priorities: Any) -> int:
         """Set the priorities of sampled rows, and return how many were still held."""
         applied = self._ring.update(ids, priorities)
-        return self._sampler.update_priorities(ids, priorities) if applied is None else applied
+        if applied is None:
+            applied = self._ring.update(
+                *_convert.updates(ids, priorities, self._store.layout.alpha)
+            )
+        return applied or 0
 
     def sample_sequences(
         self,

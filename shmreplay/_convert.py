@@ -112,3 +112,17 @@ def priorities(value: Any, rows: int) -> NDArray[np.float64]:
     """One priority for all rows, or one for each."""
     leaf, array = Leaf(("priority",), np.dtype(np.float64)), as_array(value, "priority")
     return np.full(rows, leaf.convert(array)) if array.ndim == 0 else leaf.convert(array, rows)
+
+
+def updates(ids: Any, values: Any, alpha: float | None) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The arguments of `update_priorities`, as int64 and float64 vectors of their own."""
+    if alpha is None:
+        raise InputError("this buffer has no priorities; create it with alpha=")
+    array = np.atleast_1d(as_array(ids, "ids"))
+    if array.size and (array.dtype.kind not in "iu" or array.dtype.itemsize != 8):
+        raise InputError(
+            f"ids: expected int64, got {array.dtype}, which cannot hold every id. Keep "
+            "batch['ids'] as a NumPy array (JAX cuts it to int32)"
+        )
+    array = Leaf(("ids",), np.dtype(np.int64)).convert(array, len(array))
+    return array.copy(), priorities(values, len(array)).copy()

@@ -68,10 +68,12 @@ class Layout:
             self.capacity, self.stride, self.slots, self.alpha is not None
         )
 
+    def settings(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self)[1:] if f.init}
+
     def describe(self) -> dict[str, Any]:
-        settings = {f.name: getattr(self, f.name) for f in fields(self) if f.init}
         limiter = self.limiter and asdict(self.limiter)
-        return settings | {"schema": self.schema.description, "limiter": limiter}
+        return {"schema": self.schema.description, **self.settings(), "limiter": limiter}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Layout:

@@ -83,9 +83,15 @@ def open_file(path: str, *, writable: bool = False) -> Descriptor:
             ) from None
 
 
-def is_in_use(file: Descriptor) -> bool:
-    """Whether any process owns the segment or is attached, apart from through `file`."""
-    return _system.is_locked(file.fd, _OWNER) or _system.is_locked(file.fd, _ATTACHED)
+def state_of(file: Descriptor, header: Header) -> str:
+    """What the locks say of a segment, apart from any held through `file`."""
+    if header.version != VERSION:
+        return f"format {header.version}"
+    if _system.is_locked(file.fd, _OWNER):
+        return "live, kept" if header.keep else "live"
+    if header.keep and os.pread(file.fd, 1, _STATE_AT) != bytes([_BUILDING]):
+        return "kept"
+    return "in use, owner gone" if _system.is_locked(file.fd, _ATTACHED) else "orphan"
 
 
 def remove(path: str, file: Descriptor) -> None:

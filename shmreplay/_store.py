@@ -154,6 +154,8 @@ class Store:
         with contextlib.suppress(OSError):
             seat = self.segment.seat()
             if seat.take(range(first, first + _core.READER_SLOTS)):
+                if self.ring.slot(seat.number - _SLOT_LOCK)[0]:  # it may have died in an update
+                    self.ring.resum()
                 return Slot(self.ring, seat)
         return None
 

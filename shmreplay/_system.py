@@ -97,7 +97,7 @@ def start_janitor(path: str, inode: int, pipe: int) -> int:
         ["sh", "-c", _JANITOR, "shmreplay-janitor", path, str(inode)],
         {"PATH": os.defpath + os.pathsep + os.environ.get("PATH", "")},
         file_actions=[(os.POSIX_SPAWN_DUP2, pipe, 0), *quiet],
-        setsigmask=[signal.SIGINT, signal.SIGTERM, signal.SIGHUP],
+        setpgroup=0,  # Ctrl-C, `timeout` and Ray signal whole process groups
     )
 
 

@@ -52,8 +52,8 @@ def load_arrays(
 
     `timeouts` and `next_observations` are optional. Declared extras come from keys of their names.
     """
-    schema, read = (functools.partial(f, arrays) for f in (d4rl.infer_schema, d4rl.read_steps))
-    return _load(schema, read, into, progress, options)
+    schema = functools.partial(d4rl.infer_schema, arrays)
+    return _load(schema, functools.partial(d4rl.read_steps, arrays), into, progress, options)
 
 
 def export_minari(

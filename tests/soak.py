@@ -1,4 +1,4 @@
-"""`python -m tests.soak`: memory and descriptors over a long run, and how soon Ctrl-C ends a wait."""
+"""`python -m tests.soak`: memory and descriptors over a long run, and how soon Ctrl-C works."""
 
 import argparse
 import os

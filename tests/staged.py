@@ -109,6 +109,12 @@ def recover(buffer, arm):
     buffer.writer()
 
 
+def entries_of(buffer):
+    """The id and the mass of every whole record."""
+    entries, nothing = np.empty(buffer.capacity, ENTRY), np.empty(buffer.capacity, np.uint8)
+    return entries[: buffer._ring.dump(np.zeros(0, np.int64), 1, entries, nothing, 0)]
+
+
 def check_at_rest(buffer, options, unsettled=0):
     """`unsettled` slots may be in the middle of a row."""
     held = contents(buffer, ids=True)
@@ -124,10 +130,7 @@ def check_at_rest(buffer, options, unsettled=0):
     expected = np.isin(batch["action"] + 1, held["action"])
     assert_same((rows.check(batch, 2, 1) == 2)[ours], expected[ours])
     if options:
-        entries = np.empty(CAPACITY, ENTRY)
-        entries = entries[
-            : buffer._ring.dump(np.zeros(0, np.int64), 1, entries, np.empty(CAPACITY, "u1"), 0)
-        ]
+        entries = entries_of(buffer)
         assert buffer._ring.masses()[0] == entries["mass"].sum(), "the tree's sums are wrong"
         assert (entries["id"][entries["mass"] == 0.25] < 70).all(), "a stale update landed"
     return held
@@ -210,6 +213,36 @@ def stage_lossless_reader(n, killed):
         return reached
 
 
+def stage_hidden_mass(n, killed):
+    """Rows that a killed call has left behind can be drawn, though no sum above them knows."""
+
+    def raise_one(arm):
+        arm()
+        buffer.update_priorities([200], [1])
+        buffer.writer().add_transitions(**rows.stream(VICTIM, 0, 2))
+
+    with sr.ReplayBuffer(300, rows.OBS, rows.ACTION, alpha=1, seed=0) as buffer:
+        writer = buffer.writer()
+        writer.add_transitions(**rows.stream(1, 0, 256), priority=0)
+        writer.add_transitions(**rows.stream(1, 256, 256 + killed))  # or all sums are zero
+        reached = (victim := Victim(raise_one, n)).stopped
+        victim.end(signal.SIGKILL)
+        if wanted := {int(entry["id"]) for entry in entries_of(buffer) if entry["mass"]}:
+            assert {i for _ in range(400) for i in buffer.sample(4)["ids"]} == wanted
+        return reached
+
+
+def stage_uncredited_rows(n, killed):
+    with sr.ReplayBuffer(
+        64, rows.OBS, rows.ACTION, limiter=sr.RateLimiter(1, min_size=7, tolerance=0)
+    ) as buffer:
+        reached = (victim := Victim(lambda arm: add(buffer, arm), n)).stopped
+        victim.end(signal.SIGKILL if killed else signal.SIGCONT)
+        if len(buffer) >= 7:
+            buffer.sample(1, timeout=0)
+        return reached
+
+
 def stage_weights(n, killed):
     def whole(handle):
         pulled = handle.pull()
@@ -239,7 +272,11 @@ STAGES = {
         lambda n, killed, op=operation, kind=kind: stage(op, kind, n, killed) for kind in KINDS
     ]
     for operation in (add, sample, trajectories, update, cursor, save, recover)
-} | {"lossless": [stage_lossless_writer, stage_lossless_reader], "weights": [stage_weights]}
+} | {
+    "lossless": [stage_lossless_writer, stage_lossless_reader],
+    "weights": [stage_weights],
+    "counts": [stage_hidden_mass, stage_uncredited_rows],
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", sr.errors.ShmReplayWarning)

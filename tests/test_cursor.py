@@ -1,4 +1,7 @@
+import contextlib
+import itertools
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -95,6 +98,46 @@ def test_a_dead_reader_releases_the_writers(make, children):
     children.kill(reader)
     children.join(writer)
     assert buffer.stats()["added"] == 100
+
+
+def test_an_interrupted_lossless_read_never_strands_a_row(make):
+    buffer = make(8)
+    cursor, writer = buffer.cursor(lossless=True), buffer.writer(timeout=0)
+
+    def interrupt_at(line):
+        lines = itertools.count()
+
+        def trace(frame, event, _):
+            if (
+                event == "line"
+                and frame.f_code.co_filename.endswith("cursor.py")
+                and next(lines) == line
+            ):
+                raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    for line in range(70):
+        writer.add_transitions(**rows.stream(line, 0, 8))
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(interrupt_at(line))
+            cursor.read()
+        sys.settrace(None)
+        cursor.read()
+    assert cursor.missed == 0
+
+
+def test_ids_that_a_writer_left_unused_go_to_the_next(make):
+    buffer = rows.fill(make(1024), 1024)
+    with (
+        buffer.cursor(lossless=True),
+        buffer.writer(timeout=0) as writer,
+        pytest.raises(TimeoutError),
+    ):
+        writer.add_transitions(**rows.stream(2, 0, 64))
+    held = rows.fill(buffer, 500, 3).cursor().read()["action"]
+    assert_same(held, np.concatenate([rows.codes(1, 500, 1024), rows.codes(3, 0, 500)]))
 
 
 def test_refusals(make):

@@ -5,7 +5,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shmreplay as sr
@@ -56,9 +56,10 @@ def test_stacks_come_back_exactly_and_cost_a_frame_a_step(make, frame_shape, sta
 
 
 @pytest.mark.filterwarnings("ignore:frame_stack")
+@settings(max_examples=400)
 @given(
     st.integers(1, 4),
-    st.integers(8, 40),
+    st.integers(8, 12) | st.integers(8, 40),
     st.lists(
         st.tuples(st.sampled_from(["slide"] * 3 + ["scramble", "jump"]), st.integers(0, 2**16)),
         max_size=40,
@@ -105,6 +106,7 @@ def test_images_inside_dicts(make, frame_leaves):
     assert frames * 900 < buffer.nbytes / 1000 < frames * 900 + 350
 
 
+@pytest.mark.filterwarnings("ignore:frame_stack")
 def test_a_slow_writers_rows_are_readable_however_long_it_slept(make):
     buffer = make(64, frame_stack=4)
     slow = buffer.writer()

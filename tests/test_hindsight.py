@@ -16,7 +16,7 @@ def gap(achieved, desired, extras):
 
 @pytest.fixture(params=[None, 1])
 def buffer(make, request):
-    """Two interleaved episodes: one walks from 100 to 105 and ends, one from 200 to 205 and goes on."""
+    """Episodes: one walks from 100 to 105 and ends, one from 200 to 205 and goes on."""
     buffer = make(64, GOALS, NUMBER, frame_stack=request.param)
     writers = {100: buffer.writer(), 200: buffer.writer()}
     for t in range(5):

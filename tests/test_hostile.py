@@ -121,6 +121,17 @@ def test_a_description_that_lies_with_a_good_checksum_is_refused(make, tmp_path,
         sr.ReplayBuffer.attach("it", directory=tmp_path)
 
 
+def test_misplaced_stamps_do_not_multiply_a_cursors_work(make, tmp_path):
+    buffer = rows.fill(make(1000, directory=tmp_path), 1000)
+    stride = buffer._store.layout.stride
+    records = np.memmap(tmp_path / buffer.name, np.int64, offset=buffer.nbytes - 1000 * stride)
+    records.reshape(1000, -1)[:, 0] = (np.arange(1000) * 1001 + 2) << 10 | 1
+    buffer._ring.begin_restore(0, 2 * 10**6)
+    cursor = buffer.cursor()
+    cursor.read(1)
+    assert len(cursor._queue) <= 1000
+
+
 def test_a_forged_link_is_not_followed(make, tmp_path):
     buffer = rows.fill(rows.fill(make(10, directory=tmp_path), 5), 5, 2)
     stride = buffer._store.layout.stride

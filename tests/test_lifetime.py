@@ -68,7 +68,7 @@ def test_a_forked_child_removes_nothing_and_cannot_use_the_parents_writer():
 
 
 @pytest.mark.parametrize("in_file", [False, True])
-@pytest.mark.parametrize("ending", ["exit", "exception", "SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("ending", ["exit", "exception", "SIGINT", "SIGTERM", "SIGKILL", "kill"])
 def test_nothing_is_left_however_the_creator_ends(children, tmp_path, ending, in_file):
     code = """
     buffer = sr.ReplayBuffer(8, rows.OBS, rows.ACTION, directory=sys.argv[1] or None)
@@ -78,7 +78,7 @@ def test_nothing_is_left_however_the_creator_ends(children, tmp_path, ending, in
     creator = children.launch(program(code, tmp_path if in_file else ""), start_new_session=True)
     path = (tmp_path if in_file else SHM) / creator.stdout.readline().strip()
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    if ending == "SIGKILL":
+    if ending == "kill":
         creator.kill()
     elif ending.startswith("SIG"):
         os.killpg(creator.pid, getattr(signal, ending))
@@ -89,7 +89,8 @@ def test_nothing_is_left_however_the_creator_ends(children, tmp_path, ending, in
 
 def test_a_kept_buffer_outlives_every_process(tmp_path):
     code = """
-    buffer = sr.ReplayBuffer(64, rows.OBS, rows.ACTION, name="kept", directory=sys.argv[1], keep=True)
+    place = {"name": "kept", "directory": sys.argv[1]}
+    buffer = sr.ReplayBuffer(64, rows.OBS, rows.ACTION, keep=True, **place)
     writer = buffer.writer()
     writer.add_transitions(**rows.stream(1, 0, 10))
     os.kill(os.getpid(), 9)

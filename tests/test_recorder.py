@@ -46,10 +46,16 @@ def test_each_step_is_written_once(tmp_path, limit, sizes, singly):
         np.concatenate([table["t"] for table in tables(tmp_path)]).tolist()
         == rows.time_of(batch["action"]).tolist()
     )
-    assert (
-        tables(tmp_path)[0].column_names
-        == "obs actions rewards new_obs terminateds truncateds eps_id t".split()
-    )
+    assert tables(tmp_path)[0].column_names == [
+        "obs",
+        "actions",
+        "rewards",
+        "new_obs",
+        "terminateds",
+        "truncateds",
+        "eps_id",
+        "t",
+    ]
     with pytest.raises(errors.ClosedError):
         recorder.add_transitions(**batch)
 
@@ -207,7 +213,8 @@ def test_a_full_disk_raises_and_keeps_the_rows(tmp_path):
             print(os.listdir(sys.argv[1]))
     os.unlink(ballast)
     recorder.stop()
-    print((sr.offline.load_parquet(sys.argv[1]).cursor().read()["action"] == rows.codes(1, 0, 100)).all())
+    held = sr.offline.load_parquet(sys.argv[1]).cursor().read()
+    print((held["action"] == rows.codes(1, 0, 100)).all())
     """
     printed = succeed(with_small_mount(tmp_path, "1m", program(code, tmp_path))).stdout
     assert printed.split() == ["['ballast']", "['ballast']", "True"]

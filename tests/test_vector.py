@@ -103,6 +103,18 @@ def test_ale_vector_env(options):
         )
 
 
+def test_a_reset_by_hand_loses_no_step_where_rewards_are_zero():
+    envs = gym.make_vec("FrozenLake-v1", 1, "sync", is_slippery=False)
+    with sr.ReplayBuffer.from_env(envs, 9) as buffer, buffer.vector_writer(envs) as writer:
+        for _ in range(3):
+            obs, _ = envs.reset()
+            for action in ([1], [2]):  # down, then right into a hole
+                step = envs.step(action)
+                writer.add_step(obs, action, step[1], step[0], *step[2:])
+                obs = step[0]
+        assert contents(buffer)["action"].tolist() == [1, 2] * 3
+
+
 def test_mismatches_are_refused():
     envs = gym.make_vec("CartPole-v1", 2, "sync", {"autoreset_mode": AutoresetMode.SAME_STEP})
     with sr.ReplayBuffer.from_env(envs, 9) as buffer:

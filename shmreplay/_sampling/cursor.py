@@ -64,15 +64,16 @@ class Cursor(Handle):
             self._drop_overwritten()
             ids = self._queue[:most]
             columns, held = self._ring.read(ids, 0, leaves)
-        self._queue = self._queue[len(ids) :]
-        if self._seat:
-            self._missed += int(len(ids) - held.sum())
-            self._ring.mark_seen(CURSOR_LOCKS.index(self._seat.number), ids)
         if not held.all():
             columns = [column[held] for column in columns]
             self._recounted_at = -1
         batch = self._store.schema.nest(columns) | {"ids": ids[held]}
-        self._accounted += len(batch["ids"])
+        accounted, rest = self._accounted + len(batch["ids"]), self._queue[len(ids) :]
+        # Rows leave the queue last: after Ctrl-C, none may be both forgotten and unmarked.
+        if self._seat:
+            self._missed += len(ids) - len(batch["ids"])
+            self._ring.mark_seen(CURSOR_LOCKS.index(self._seat.number), ids)
+        self._queue, self._accounted = rest, accounted
         return batch
 
     def wait(self, timeout: float | None = None) -> None:
@@ -88,7 +89,10 @@ class Cursor(Handle):
 
     @property
     def missed(self) -> int:
-        """How many rows were overwritten before they were read. Exact while no add is running."""
+        """How many rows were overwritten before they were read.
+
+        It is exact while no add is running, to within one for each writer that was killed.
+        """
         if self._seat or self._pid != os.getpid() or self._ring.closed:
             return self._missed
         counters = self._ring.counters()  # first: rows that come later can only lower the count
@@ -121,10 +125,10 @@ class Cursor(Handle):
             if not len(ids):
                 break
             found.append(ids)
-        self._holes, self._swept_to = bounds.copy(), head
-        if found:
-            self._queue = np.concatenate([self._queue, *found])
-            self._queue.sort(kind="stable")
+        queue = (
+            np.sort(np.concatenate([self._queue, *found]), kind="stable") if found else self._queue
+        )
+        self._holes, self._swept_to, self._queue = bounds.copy(), head, queue
 
     def _drop_overwritten(self) -> int:
         before = len(self._queue)

@@ -42,6 +42,8 @@ def make_plan(
     length: Any,
     burn_in: Any,
     replace: Any,
+    *,
+    capacity: int | None = None,
 ) -> Plan:
     """`length` is None for transitions."""
     rows = _checks.integer("batch_size", batch_size, 1, _checks.MAX_BATCH)
@@ -64,7 +66,7 @@ def make_plan(
             "replace=False is refused with priorities: rows would no longer be drawn in proportion "
             "to them, and the weights would be wrong"
         )
-    if not replace and rows > layout.capacity:
+    if not replace and rows > (capacity or layout.capacity):
         raise InputError(f"replace=False: batch_size {rows:,} exceeds the capacity")
     wanted = True, gamma is not None, layout.alpha is not None, length is not None
     first = len(layout.schema.leaves)

@@ -7,12 +7,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from .. import _convert, _core, _waiting
+from .. import _core, _waiting
 from .._schema import Batch
 from .._store import Slot, Store
-from ..errors import EmptyError, InputError, WaitTimeoutError
+from ..errors import EmptyError, WaitTimeoutError
 from .plan import Plan, make_plan, refuse_out
 
 Fill = Callable[[_core.Request], bool]
@@ -22,10 +20,10 @@ _GRACE_SECONDS = 0.5
 
 
 class Sampler:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, limited: bool = True) -> None:
         self.store, self._ring = store, store.ring
         self._counted = store.segment.writable
-        self._limited = self._counted and store.layout.limiter is not None
+        self.limited = limited and self._counted and store.layout.limiter is not None
         self._slot: Slot | None = None
         self._seated = False
         self._seating = threading.Lock()
@@ -53,7 +51,7 @@ class Sampler:
         if request is None:
             refuse_out(self.store.layout, plan, out)
         cost = rows * (length or 1)
-        if self._limited:
+        if self.limited:
             self.admit(cost, timeout)
         try:
             if not (fill(request) if fill else request.fill(0, rows)):
@@ -73,7 +71,7 @@ class Sampler:
 
         def attempt() -> bool:
             if reason := self._shortage(plan):
-                if not self._limited:
+                if not self.limited:
                     raise EmptyError(f"nothing to sample: {reason}")
                 if not plan.replace and not ring.may_add():
                     raise EmptyError(f"nothing to sample: {reason}. Raise the limiter's min_size")
@@ -93,14 +91,15 @@ class Sampler:
         if not plan.replace and held < plan.rows:
             return f"replace=False needs {plan.rows:,} rows and the buffer holds {held:,}"
         if self.store.layout.alpha is not None and not self._ring.masses()[0] > 0:
-            return "every priority is zero"
+            self._ring.resum()  # in case the only process that knew better was killed
+            return "" if self._ring.masses()[0] > 0 else "every priority is zero"
         return ""
 
     def retry(
         self, attempt: Callable[[], bool], why: Callable[[], str], timeout: float | None
     ) -> None:
         """Repeat an attempt: as a wait if there is a limiter, otherwise for a moment only."""
-        if self._limited:
+        if self.limited:
             self.store.wait(attempt, lambda: f"rows to sample: {why()}", timeout, self._own_slot())
             return
         try:
@@ -109,12 +108,8 @@ class Sampler:
         except WaitTimeoutError:
             raise EmptyError(f"nothing to sample: {why()}") from None
 
-    @property
-    def limited(self) -> bool:
-        return self._limited
-
     def admit(self, rows: int, timeout: float | None) -> None:
-        if self._limited and not self._ring.admit(rows):
+        if self.limited and not self._ring.admit(rows):
             self.store.wait(lambda: self._ring.admit(rows), self._why, timeout, self._own_slot())
 
     def _why(self) -> str:
@@ -124,7 +119,7 @@ class Sampler:
         return "writers to add: learners are ahead of the rate limiter"
 
     def refund(self, rows: int) -> None:
-        if self._limited and not self._ring.closed:
+        if self.limited and not self._ring.closed:
             self._ring.charge(-rows)
 
     def count(self, rows: int) -> None:
@@ -143,20 +138,6 @@ class Sampler:
             finally:
                 self._seating.release()
         return self._slot
-
-    def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """The path for arguments that need converting."""
-        if self.store.layout.alpha is None:
-            raise InputError("this buffer has no priorities; create it with alpha=")
-        array = np.atleast_1d(_convert.as_array(ids, "ids"))
-        if array.size and (array.dtype.kind not in "iu" or array.dtype.itemsize != 8):
-            raise InputError(
-                f"ids: expected int64, got {array.dtype}, which cannot hold every id. Keep "
-                "batch['ids'] as a NumPy array (JAX cuts it to int32)"
-            )
-        array = _convert.Leaf(("ids",), np.dtype(np.int64)).convert(array, len(array))
-        values = _convert.priorities(priorities, len(array))
-        return self._ring.update(array.copy(), values.copy()) or 0
 
     def close(self) -> None:
         if self._slot:

@@ -40,6 +40,6 @@ def feed(store: Store, pieces: Iterable[Steps], total: int | None, progress: boo
                 ]
                 writer._add_rows(*step_of(store.schema.nest(columns)), None, len(lanes), lanes)
             open_episodes |= {
-                episodes[lane]: streams[lane] for lane in np.flatnonzero(streams >= 0)
+                episodes[lane]: streams[lane] for lane in np.flatnonzero(streams >= 0).tolist()
             }
             advance(len(lanes))

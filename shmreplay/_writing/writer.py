@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
 from .. import _core
 from .._convert import count_rows
 from .._episode import Episode, episode_step

@@ -17,6 +17,13 @@ void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot) {
     *claimer = (sr_claimer){.ring = ring, .slot = &ring->slots[slot]};
     uint32_t used = atomic_load(&ring->control->slots_used);
     while (used <= slot && !sr_swap(&ring->control->slots_used, &used, (uint32_t)slot + 1)) {}
+    /* Go on with the last holder's ids if they are still the newest; claims skip the used ones. */
+    int64_t start = sr_load(&claimer->slot->run_start, relaxed), head = sr_head(ring);
+    if (head == sr_load(&claimer->slot->run_end, relaxed) && start >= 0 && start < head &&
+        head - start <= LONGEST_RUN) {
+        claimer->next = start;
+        claimer->end = head;
+    }
 }
 
 /* Takes the ids that the call needs. A writer that has just collided with another on the head
@@ -35,6 +42,8 @@ static void reserve(sr_claimer *claimer) {
     if (first != seen) claimer->crowded = CROWDED_RESERVATIONS;
     claimer->next = first;
     claimer->end = first + count;
+    sr_store(&claimer->slot->run_start, first, release);
+    sr_store(&claimer->slot->run_end, first + count, release);
     SR_PAUSE("add.reserved");
 }
 

@@ -38,8 +38,11 @@ void sr_credit(const sr_ring *ring, int64_t rows) {
 
 bool sr_admit(const sr_ring *ring, int64_t rows) {
     int64_t inserted = sr_load(&ring->control->inserted, acquire);
-    /* A writer that was killed inside a call has committed rows that it never credited. */
-    if (inserted < ring->min_size && sr_counts(ring).held < ring->min_size) return false;
+    while (inserted < ring->min_size) {
+        if (sr_counts(ring).held < ring->min_size) return false;
+        /* A writer that is killed inside a call never credits the rows that it has committed. */
+        if (sr_swap(&ring->control->inserted, &inserted, ring->min_size)) inserted = ring->min_size;
+    }
     if (ring->ratio == 0) return true;
     int64_t charged = sr_load(&ring->control->charged, relaxed);
     do {

@@ -6,11 +6,13 @@ size_t sr_sweep(const sr_ring *ring, int64_t head, int64_t *bounds, size_t *boun
     for (size_t i = 0; i < *bound_count; i++) {
         if (i + 16 < *bound_count) __builtin_prefetch(sr_row_of(ring, bounds[i + 16]));
         int64_t bound = bounds[i];
-        uint64_t stamp = atomic_load(&sr_row_of(ring, bound)->stamp);
+        const sr_row *row = sr_row_of(ring, bound);
+        uint64_t stamp = atomic_load(&row->stamp);
         int64_t id = sr_id(stamp);
         SR_PAUSE("cursor.swept");
         if (id >= head) continue; /* a later sweep starts at the head */
         if (id >= bound && sr_state(stamp) != SR_BUSY) {
+            if (id != bound && sr_row_of(ring, id) != row) continue; /* a damaged stamp */
             if (sr_state(stamp) == SR_STEP) found[count++] = id;
             bound = id + ring->capacity;
         }

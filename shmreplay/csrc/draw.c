@@ -64,15 +64,21 @@ static void draw(sampler *self, size_t *positions, uint64_t *leaves, size_t coun
     for (size_t i = 0; i < count; i++) positions[i] = sr_below(&self->random, extent), leaves[i] = 0;
 }
 
+/* Whether the leaf's row is gone for good: a newer one is being written over it, perhaps by a
+ * stopped process, or it has lost a frame. */
+static bool is_gone(const sr_ring *ring, const sr_pick *pick, uint64_t leaf) {
+    if (sr_leaf_is_for(ring, leaf, pick->id))
+        return ring->stack && sr_is_step(pick->row, pick->id) &&
+               !sr_frames_held(ring, pick->row, pick->id);
+    return sr_leaf_is_for(ring, leaf, pick->id - ring->capacity);
+}
+
 static bool read_one(sampler *self, size_t position, uint64_t leaf, size_t index) {
     const sr_ring *ring = self->ring;
     sr_pick pick = pick_at(self, position, leaf, index);
-    if (!pick.ok) return false;
-    sr_gather(ring, &self->request->reading, &pick, 1);
-    /* A step that has lost a frame is gone for good: stop drawing it. */
-    if (!pick.ok && ring->stack && ring->prioritized && ring->writable &&
-        !sr_frames_held(ring, pick.row, pick.id))
-        sr_tree_update(ring, &pick.id, &(float){0}, 1);
+    if (pick.ok) sr_gather(ring, &self->request->reading, &pick, 1);
+    if (!pick.ok && sr_mass_in(leaf) > 0 && ring->writable && is_gone(ring, &pick, leaf))
+        sr_tree_silence(ring, position, leaf);
     return pick.ok;
 }
 
@@ -158,6 +164,9 @@ sr_status sr_fill(const sr_ring *ring, const sr_request *request, size_t start, 
                   uint64_t seed) {
     sampler self = {ring, request, seed, 256 + REDRAWS_PER_ROW * (stop - start), NULL, 0};
     if (!sr_extent(ring) || (ring->prioritized && !(sr_total_mass(ring) > 0))) return SR_EMPTY;
+    /* No draw enters a sum that a killed process left at zero, so each batch checks one path. */
+    if (ring->prioritized && ring->writable)
+        sr_tree_refresh(ring, &(size_t){sr_below(&self.random, sr_extent(ring))}, 1);
     sr_status status = SR_OK;
     for (; start < stop && status == SR_OK; start += ROUND)
         status = fill_round(&self, start, stop - start < ROUND ? stop - start : ROUND);

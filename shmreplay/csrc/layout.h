@@ -41,6 +41,7 @@ typedef struct {
     _Atomic int64_t count, evicted; /* steps committed and overwritten, by all holders so far */
     _Atomic int64_t noted, claimed; /* 1 + the id being written, before and after its claim */
     _Atomic int64_t count_after, evicted_after;
+    _Atomic int64_t run_start, run_end; /* the ids reserved last */
 } sr_slot;
 
 typedef struct {

@@ -80,6 +80,11 @@ void sr_tree_rebuild(const sr_ring *ring) {
             recompute(ring, level, index);
 }
 
+void sr_tree_silence(const sr_ring *ring, size_t position, uint64_t leaf) {
+    if (sr_swap(&ring->levels[0][position], &leaf, leaf >> 32 << 32))
+        sr_tree_refresh(ring, &position, 1);
+}
+
 static bool set_leaf(const sr_ring *ring, size_t position, int64_t id, float mass) {
     if (!sr_is_step(sr_row_at(ring, position), id)) return false;
     SR_PAUSE("update.checked");

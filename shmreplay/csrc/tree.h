@@ -42,6 +42,8 @@ double sr_total_mass(const sr_ring *ring);
 /* Recomputes the ancestors of the given leaves. Overwrites `nodes`. */
 void sr_tree_refresh(const sr_ring *ring, size_t *nodes, size_t count);
 void sr_tree_rebuild(const sr_ring *ring);
+/* Takes the mass off a leaf that draws keep landing on in vain, unless it has changed since. */
+void sr_tree_silence(const sr_ring *ring, size_t position, uint64_t leaf);
 /* Returns how many of the rows were still held. */
 size_t sr_tree_update(const sr_ring *ring, const int64_t *ids, const float *masses, size_t count);
 /* Draws positions and reports their leaves; a leaf of 0 is a draw that failed. */

@@ -95,7 +95,8 @@ static comparison compare(const sr_writer *writer, const sr_row *row, int64_t id
 static sr_status place_frames(sr_writer *writer, int64_t *frames, bool continues) {
     const sr_ring *ring = writer->claimer.ring;
     size_t stack = ring->stack;
-    int64_t oldest_safe = sr_head(ring) + 1 - (ring->capacity - ring->capacity / 4);
+    int64_t margin = ring->capacity / 4 > (int64_t)stack ? ring->capacity / 4 : (int64_t)stack;
+    int64_t oldest_safe = sr_head(ring) - ring->capacity + margin;
     for (size_t j = 0; j < stack && continues; j++) continues = frames[j] >= oldest_safe;
 
     for (size_t j = continues ? stack : 0; j < 2 * stack - 1; j++) {
@@ -161,15 +162,16 @@ sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_
     return SR_OK;
 }
 
-/* After a reset by hand the env skips its own, and the row is a real step. That shows when the row
- * neither starts from the final observation nor has a reset's zero reward and clear flags. */
+/* After a reset by hand the env skips its own, and the row is a real step: it does not start from
+ * the final observation. Some callers never pass obs back unchanged, though. If the last episode
+ * did not link up either, the row must also lack a reset's zero reward and clear flags. */
 bool sr_is_reset(sr_writer *writer, char *const *columns, size_t index, int64_t stream) {
-    if (stream > SR_STREAM_ENDED(0)) return false;
     const sr_ring *ring = writer->claimer.ring;
     int64_t frames[SR_MAX_STACK], id = SR_STREAM_ENDED(stream);
+    const sr_row *last = sr_row_of(ring, id);
     float reward;
     select_row(writer, columns, index);
+    if (compare(writer, last, id, frames) != DIFFERENT) return true;
     memcpy(&reward, writer->values[ring->next_obs - 1], sizeof reward);
-    if (reward == 0 && !ends_episode(writer)) return true;
-    return compare(writer, sr_row_of(ring, id), id, frames) != DIFFERENT;
+    return reward == 0 && !ends_episode(writer) && !(last->back && sr_unchanged(last, id));
 }

@@ -23,7 +23,7 @@ void sr_writer_free(sr_writer *writer);
 sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_t *stream,
                    float mass);
 
-/* Whether the row is the reset that follows an episode's end in next-step autoreset mode. */
+/* For a stream whose episode has ended, in next-step autoreset mode: is this row the reset? */
 bool sr_is_reset(sr_writer *writer, char *const *columns, size_t index, int64_t stream);
 
 #endif

@@ -194,6 +194,12 @@ static PyObject *ring_recover(Ring *self, PyObject *index) {
     Py_RETURN_NONE;
 }
 
+static PyObject *ring_resum(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    if (self->view.writable) WITH_RING(self, true, sr_tree_rebuild(&self->view));
+    Py_RETURN_NONE;
+}
+
 static PyObject *ring_activate_seat(Ring *self, PyObject *args) {
     unsigned seat;
     if (!PyArg_ParseTuple(args, "I", &seat) || !ring_is_writable(self)) return NULL;
@@ -231,7 +237,8 @@ static PyMethodDef methods[] = {
     RING_METHOD(later, METH_VARARGS),          RING_METHOD(sweep, METH_VARARGS),
     RING_METHOD(mark_seen, METH_VARARGS),      RING_METHOD(dump, METH_VARARGS),
     RING_METHOD(begin_restore, METH_VARARGS),  RING_METHOD(restore, METH_VARARGS),
-    RING_METHOD(finish_restore, METH_VARARGS), {0}};
+    RING_METHOD(finish_restore, METH_VARARGS), RING_METHOD(resum, METH_NOARGS),
+    {0}};
 static PyGetSetDef properties[] = {{"closed", (getter)ring_closed, NULL, NULL, NULL}, {0}};
 
 PyTypeObject RingType = {

@@ -1,0 +1,71 @@
+"""`top`."""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+import sys
+import time
+from typing import Any
+
+from .. import _checks
+from .._buffer import ReplayBuffer
+from . import _text
+
+_BAR = 30
+_CLEAR = "\x1b[H\x1b[J"
+
+
+def watch(buffer: ReplayBuffer, interval: float, count: int | None) -> None:
+    interval = _checks.number("--interval", interval, 86_400)
+    screens = itertools.count() if count is None else range(_checks.integer("--count", count))
+    before, then = buffer.stats(), time.monotonic()
+    for _ in screens:
+        time.sleep(interval)
+        stats, now = buffer.stats(), time.monotonic()
+        lines = render(buffer, before, stats, now - then).splitlines()
+        if sys.stdout.isatty():
+            room = max(shutil.get_terminal_size().lines - 2, 6)
+            if len(lines) > room + 1:
+                lines[room:] = [f"and {len(lines) - room} more"]
+            print(_CLEAR + "\n".join(lines), flush=True)
+        else:
+            print(*lines, "", sep="\n", flush=True)
+        buffer._store.segment.check_owner()
+        before, then = stats, now
+
+
+def render(
+    buffer: ReplayBuffer, before: dict[str, Any], stats: dict[str, Any], seconds: float
+) -> str:
+    fill = stats["size"] / stats["capacity"]
+    added, sampled = (stats[key] - before[key] for key in ("added", "sampled"))
+    earlier = {slot["slot"]: slot for slot in before["slots"]}
+    rows: list[tuple[object, ...]] = [("PID", "ROLE", "SLOT", "ROWS/S", "STATE")]
+    for slot in sorted(stats["slots"], key=lambda slot: slot["alive"]):
+        rate = (slot["rows"] - earlier.get(slot["slot"], slot)["rows"]) / seconds
+        state = "running" if rate else "idle"
+        if slot["waiting_for"]:
+            state = f"waiting for {slot['waiting_for']}"
+        rows.append(
+            (
+                slot["pid"],
+                slot["role"],
+                slot["slot"],
+                f"{rate:,.0f}",
+                state if slot["alive"] else "DEAD",
+            )
+        )
+    return (
+        f"{buffer.name}  {_text.size(buffer.nbytes)}\n"
+        f"[{'#' * round(fill * _BAR):.<{_BAR}}] {stats['size']:,} of {stats['capacity']:,} rows "
+        f"({fill:.0%})\n"
+        f"added {added / seconds:,.0f}/s  sampled {sampled / seconds:,.0f}/s  replay ratio "
+        f"{_ratio(sampled, added)} now, {_ratio(stats['sampled'], stats['added'])} overall\n"
+        f"writers {stats['writers']}  dead slots {stats['dead_writers']}  "
+        f"lossless cursors {stats['lossless_cursors']}\n\n{_text.table(rows)}"
+    )
+
+
+def _ratio(sampled: int, added: int) -> str:
+    return f"{sampled / added:,.1f}" if added else "-"

@@ -1,0 +1,5 @@
+"""Ray: one shared-memory shard on each node of a cluster."""
+
+from ._sharded import ShardedBuffer
+
+__all__ = ["ShardedBuffer"]

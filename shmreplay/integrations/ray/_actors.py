@@ -1,0 +1,175 @@
+"""The two actors: a Shard owns one node's segments, and the Registry knows every shard."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ... import _checks
+from ..._buffer import ReplayBuffer
+from ..._layout import Layout
+from ..._sampling.hindsight import Hindsight, relabel
+from ..._sampling.sampler import Sampler
+from ..._schema import Batch
+from ..._weights import SharedWeights
+from ...errors import EmptyError, InputError, NoSlotError, ShmReplayError
+
+ray: Any = _checks.require("ray", "ray")
+ID_BITS = 50  # a row's id within its shard; the shard's number lies above
+
+
+class Member(NamedTuple):
+    number: int
+    node: str
+    actor: Any
+
+
+class Load(NamedTuple):
+    size: int
+    mass: float
+    admits: bool  # its limiter, if any, lets learners go on
+
+
+def on_node(remote: Any, node: str) -> Any:
+    strategy = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+    return remote.options(scheduling_strategy=strategy, num_cpus=0)
+
+
+def get(reference: Any) -> Any:
+    """`ray.get`, with our errors raised as themselves."""
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, ShmReplayError):
+            raise error.cause from None
+        raise
+
+
+def gather(references: Iterable[Any]) -> list[Any]:
+    """Wait for calls that run in parallel. One whose shard or node is lost gives None."""
+    lost = ray.exceptions.RayActorError, ray.exceptions.ObjectLostError
+    results: list[Any] = []
+    for reference in list(references):
+        try:
+            results.append(get(reference))
+        except (*lost, ray.exceptions.ActorUnschedulableError):
+            results.append(None)
+    return results
+
+
+class Shard:
+    _weights: SharedWeights | None = None
+
+    def open(self, arguments: tuple[Any, ...], options: dict[str, Any], path: str | None) -> None:
+        self._buffer = (
+            ReplayBuffer.load(path, **options) if path else ReplayBuffer(*arguments, **options)
+        )
+        # Learners wait for the cluster as a whole, never inside one shard.
+        self._sampler = Sampler(self._buffer._store, limited=False)
+
+    def names(self) -> tuple[str, str, str | None]:
+        segment = self._buffer._store.segment
+        return segment.name, segment.directory, self._weights.name if self._weights else None
+
+    def describe(self) -> dict[str, Any]:
+        return self._buffer._store.layout.describe()
+
+    def load(self) -> Load:
+        ring = self._buffer._ring
+        return Load(ring.held(), ring.masses()[0], ring.admit(0))
+
+    def draw(self, options: tuple[Any, ...], hindsight: Hindsight | None) -> Batch | None:
+        """A batch with masses for weights, or None if the rows have gone since `load`."""
+        plan = self._sampler.plan(*options)
+        with contextlib.suppress(EmptyError):
+            batch = self._sampler.draw(plan, None)
+            self._buffer._ring.charge(plan.cost)
+            if hindsight:
+                relabel(hindsight, self._buffer._store, plan, batch)
+            return batch
+        return None
+
+    def update(self, ids: Any, priorities: Any) -> int:
+        return self._buffer.update_priorities(ids, priorities)
+
+    def stats(self) -> dict[str, Any]:
+        return self._buffer.stats()
+
+    def publish(self, arrays: dict[str, Any]) -> None:
+        if self._weights:
+            self._weights.publish(arrays)
+        else:
+            self._weights = SharedWeights(arrays, max_publishers=1)
+
+    def close(self) -> None:
+        self._buffer.close()
+        if self._weights:
+            self._weights.close()
+
+
+class Registry:
+    """Starts a shard on each node that asks for one. No row passes through it."""
+
+    def __init__(self) -> None:
+        self._members: dict[str, Member] = {}
+        self._numbers = iter(range(1 << (63 - ID_BITS)))  # never reused, like ids
+        self._weights: Any = None
+
+    def start(
+        self, arguments: tuple[Any, ...], options: dict[str, Any], paths: list[str]
+    ) -> dict[str, Any]:
+        """Give every live node a shard, from a checkpoint if there is one. Returns the layout."""
+        nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+        if len(paths) > len(nodes):
+            raise InputError(
+                f"the checkpoint has {len(paths)} shards and the cluster {len(nodes)} nodes. Add "
+                "nodes, or open the shards' files with ReplayBuffer.load"
+            )
+        self._arguments, self._options = arguments, options
+        for node, path in zip(nodes, paths, strict=False):
+            self._add(node, path)
+        if paths:
+            layout = Layout.from_description(get(self._members[nodes[0]].actor.describe.remote()))
+            schema, saved = layout.schema, layout.settings()
+            self._arguments = saved.pop("capacity"), schema.observation_space, schema.action_space
+            self._options = options | saved | {"extras": schema.extras}
+            self._options.pop("capacity", None)
+        for node in nodes[len(paths) :]:
+            self._add(node, None)
+        description: dict[str, Any] = get(self._members[nodes[0]].actor.describe.remote())
+        return description
+
+    def _add(self, node: str, path: str | None) -> None:
+        if (number := next(self._numbers, None)) is None:
+            raise NoSlotError(
+                f"a sharded buffer can start {1 << (63 - ID_BITS)} shards in its life"
+            )
+        actor = on_node(ray.remote(Shard), node).remote()
+        seed = self._options.get("seed")
+        options = self._options | {"seed": None if seed is None else seed + number}
+        get(actor.open.remote(self._arguments, options, path))
+        if self._weights:
+            get(actor.publish.remote(self._weights))
+        self._members[node] = Member(number, node, actor)
+
+    def join(self, node: str) -> Member:
+        """The node's shard; a new one if the node is new or its shard has died."""
+        member = self._members.get(node)
+        if not member or gather([member.actor.names.remote()]) == [None]:
+            self._add(node, None)
+        return self._members[node]
+
+    def members(self, lost: Iterable[int] = ()) -> list[Member]:
+        self._members = {node: m for node, m in self._members.items() if m.number not in lost}
+        return list(self._members.values())
+
+    def publish(self, arrays: dict[str, Any]) -> None:
+        stored = ray.put(arrays)  # Ray copies an object to each node once
+        gather(member.actor.publish.remote(stored) for member in self.members())
+        self._weights = stored
+
+    def close(self) -> None:
+        gather(member.actor.close.remote() for member in self.members())
+        for member in self.members():
+            ray.kill(member.actor)

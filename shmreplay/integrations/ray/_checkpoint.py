@@ -1,0 +1,61 @@
+"""A sharded checkpoint: one ordinary checkpoint for each shard, and a manifest that lists them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import secrets
+from pathlib import Path
+
+from ... import _system
+from ..._buffer import ReplayBuffer
+from ..._segment import described_by
+from ...errors import FormatError, ShmReplayError
+from ._actors import Member, gather, get, on_node, ray
+
+VERSION = 1
+_MANIFEST = "shards.json"
+
+
+def _save_shard(name: str, directory: str, path: str) -> None:
+    with ReplayBuffer.attach(name, directory=directory, readonly=True) as buffer:
+        buffer.save(path)
+
+
+def save(members: list[Member], directory: _system.Path) -> None:
+    """The manifest changes last, so the previous checkpoint stays whole until this one is."""
+    root, token, older = Path(directory).absolute(), secrets.token_hex(4), []
+    with _system.storage_errors(f"create the directory {root}"):
+        root.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(ShmReplayError):
+        older = shard_files(root)
+    saving = {}
+    for member, names in zip(members, gather(m.actor.names.remote() for m in members), strict=True):
+        if names:  # in a task of its own, so that the shard goes on serving batches
+            path = root / f"shard-{token}-{member.number}.ckpt"
+            saving[path] = on_node(ray.remote(_save_shard), member.node).remote(
+                *names[:2], str(path)
+            )
+    ray.wait(list(saving.values()), num_returns=len(saving))
+    try:
+        for path, reference in saving.items():
+            get(reference)
+            with _system.storage_errors(f"see {path}; all nodes must share its directory"):
+                path.stat()
+    except BaseException:
+        for path in saving:
+            path.unlink(missing_ok=True)
+        raise
+    with _system.whole_file(root / _MANIFEST) as file:
+        file.write(json.dumps({"version": VERSION, "shards": [p.name for p in saving]}).encode())
+    for old in older:
+        Path(old).unlink(missing_ok=True)
+
+
+def shard_files(directory: _system.Path) -> list[str]:
+    path = Path(directory).absolute() / _MANIFEST
+    with _system.storage_errors(f"read {path}"), described_by(str(path)):
+        manifest = json.loads(path.read_bytes())
+        if (version := manifest["version"]) == VERSION and manifest["shards"]:
+            return [str(path.with_name(name)) for name in manifest["shards"]]
+    raise FormatError(f"{path} has format {version}, or no shard; this shmreplay reads {VERSION}")

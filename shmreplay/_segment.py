@@ -303,7 +303,8 @@ def _hire_janitor(path: str, inode: int, dismissal: contextlib.ExitStack) -> Non
 
     lifeline = PrivateDescriptor(make_pipe)
     dismissal.callback(lifeline.close)
-    dismissal.callback(_system.stop_janitor, _system.start_janitor(path, inode, reading.fd))
+    janitor = _system.start_janitor(path, inode, reading.fd)
+    dismissal.callback(_system.stop_janitor, janitor, lifeline.fd)
     reading.close()
 
 

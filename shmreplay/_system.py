@@ -85,8 +85,9 @@ def reserve(fd: int, size: int, *, huge: bool) -> _core.Mapping:
     return mapping
 
 
-_JANITOR = """trap '' INT TERM HUP QUIT; read -r _; file=$1 inode=$2
-set -- $(ls -di -- "$file"); [ "$1" = "$inode" ] && rm -f -- "$file" """
+# The work is done in a subshell, because Ray kills a worker's direct children as the worker exits.
+_JANITOR = """trap '' INT TERM HUP QUIT; file=$1 inode=$2
+(read -r _ || { set -- $(ls -di -- "$file"); [ "$1" = "$inode" ] && rm -f -- "$file"; }); :"""
 
 
 def start_janitor(path: str, inode: int, pipe: int) -> int:
@@ -101,10 +102,13 @@ def start_janitor(path: str, inode: int, pipe: int) -> int:
     )
 
 
-def stop_janitor(pid: int) -> None:
-    with contextlib.suppress(ChildProcessError):
+def stop_janitor(pid: int, pipe: int) -> None:
+    """A line on the pipe sends it away with nothing done."""
+    with contextlib.suppress(BrokenPipeError):
+        os.write(pipe, b"\n")
+    with contextlib.suppress(ChildProcessError, ProcessLookupError):
         if os.waitpid(pid, os.WNOHANG)[0] == 0:
-            os.kill(pid, signal.SIGKILL)
+            os.killpg(pid, signal.SIGCONT)
             os.waitpid(pid, 0)
 
 

@@ -33,7 +33,7 @@ def kill_the_tree(children, name, directory):
     janitor = int(Path(f"/proc/{creator.pid}/task/{creator.pid}/children").read_text())
 
     def kill():
-        os.kill(janitor, signal.SIGKILL)
+        os.killpg(janitor, signal.SIGKILL)
         until(lambda: not is_running(janitor))
         creator.kill()
         creator.wait()

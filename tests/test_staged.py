@@ -65,7 +65,7 @@ BREAKAGES = {
         "pvalue",
     ),
     "fair prioritized draws": (
-        ("csrc/tree.c", "sr_unit(random) * total", "sr_unit(random) * total * 0.98"),
+        ("csrc/tree.c", "sr_unit(random) *", "sr_unit(random) * 0.98 *"),
         [*PYTEST, "tests/test_priorities.py", "-k", "follow_priority"],
         "pvalue",
     ),

@@ -5,11 +5,12 @@
 #include <stddef.h>
 #include <string.h>
 
+#define SR_INLINE inline __attribute__((always_inline))
 #define SR_COPY_ENDS(width)                                                                        \
     (memcpy(to, from, width), memcpy(to + size - (width), from + size - (width), width))
 
 /* Two overlapping fixed-size moves cost less than a call. */
-static inline __attribute__((always_inline)) void sr_copy(char *to, const char *from, size_t size) {
+static SR_INLINE void sr_copy(char *to, const char *from, size_t size) {
     if (size < 16) {
         if (size >= 8) SR_COPY_ENDS(8);
         else if (size >= 4) SR_COPY_ENDS(4);

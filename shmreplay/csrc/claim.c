@@ -14,7 +14,7 @@ static int64_t clamp(int64_t value, int64_t most) {
 }
 
 void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot) {
-    *claimer = (sr_claimer){.ring = ring, .slot = &ring->slots[slot]};
+    *claimer = (sr_claimer){.ring = ring, .slot = &ring->slots[slot], .lap_start = ring->origin};
     uint32_t used = atomic_load(&ring->control->slots_used);
     while (used <= slot && !sr_swap(&ring->control->slots_used, &used, (uint32_t)slot + 1)) {}
     /* Go on with the last holder's ids if they are still the newest; claims skip the used ones. */
@@ -92,7 +92,11 @@ sr_status sr_claim(sr_claimer *claimer, unsigned state) {
         if (claimer->next == claimer->end) reserve(claimer);
         int64_t id = claimer->next;
         if (id > SR_MAX_ID) break;
-        size_t position = sr_position(ring, id);
+        size_t position = (uint64_t)id - (uint64_t)claimer->lap_start;
+        if (position >= (size_t)ring->capacity) { /* a division, once a lap */
+            position = sr_position(ring, id);
+            claimer->lap_start = id - (int64_t)position;
+        }
         sr_row *row = sr_row_at(ring, position);
         if (position + 8 < (size_t)ring->capacity && ring->stride <= 512)
             sr_prefetch(sr_row_at(ring, position + 8), ring->stride);

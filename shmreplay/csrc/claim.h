@@ -11,6 +11,7 @@ typedef struct {
     const sr_ring *ring;
     sr_slot *slot;
     int64_t next, end; /* ids reserved and not yet used */
+    int64_t lap_start; /* an id at position 0 */
     size_t wanted;     /* steps left in this call */
     unsigned crowded;  /* reservations for which to go on taking runs */
     size_t unsummed;   /* 1 + a leaf whose ancestors are out of date, or 0 */

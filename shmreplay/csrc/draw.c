@@ -125,8 +125,8 @@ static bool read_candidate(sampler *self, size_t index) {
 
 static sr_status redraw(sampler *self, size_t index) {
     while (self->redraws) {
-        size_t position;
-        uint64_t leaf;
+        size_t position = 0;
+        uint64_t leaf = 0;
         self->redraws--;
         draw(self, &position, &leaf, 1);
         if (read_one(self, position, leaf, index)) return SR_OK;
@@ -141,7 +141,8 @@ static sr_status redraw(sampler *self, size_t index) {
 
 static sr_status fill_round(sampler *self, size_t start, size_t count) {
     const sr_ring *ring = self->ring;
-    size_t positions[ROUND], fetched = 0;
+    size_t positions[ROUND], fetched = 0, followed = 0;
+    const sr_reading *reading = &self->request->reading;
     uint64_t leaves[ROUND];
     draw(self, positions, leaves, count);
     for (size_t block = 0; block < count; block += SR_BLOCK) {
@@ -149,9 +150,11 @@ static sr_status fill_round(sampler *self, size_t start, size_t count) {
         size_t size = count - block < SR_BLOCK ? count - block : SR_BLOCK;
         for (; fetched < count && fetched < block + size + AHEAD; fetched++)
             sr_prefetch(sr_row_at(ring, positions[fetched]), ring->stride);
+        for (; reading->n_step > 1 && followed < count && followed < block + 2 * size; followed++)
+            sr_anticipate(ring, reading, sr_row_at(ring, positions[followed]));
         for (size_t i = 0; i < size; i++)
             picks[i] = pick_at(self, positions[block + i], leaves[block + i], start + block + i);
-        sr_gather(ring, &self->request->reading, picks, size);
+        sr_gather(ring, reading, picks, size);
         for (size_t i = 0; i < size; i++) {
             sr_status status = picks[i].ok ? SR_OK : redraw(self, picks[i].index);
             if (status != SR_OK) return status;

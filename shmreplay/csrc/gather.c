@@ -3,8 +3,24 @@
 #include "bytes.h"
 #include "links.h"
 
-static inline __attribute__((always_inline)) void
-copy_field(char *column, const sr_field *field, size_t size, const sr_pick *picks, size_t count) {
+#define FORESIGHT 32 /* steps fetched ahead along a stream */
+
+/* Streams mostly advance by the same distance each step, so one link foretells the next few. */
+void sr_anticipate(const sr_ring *ring, const sr_reading *reading, const sr_row *row) {
+    int64_t next = sr_load(&row->next, relaxed), back = row->back;
+    int64_t gap = next < 0 ? 0 : sr_distance(next, sr_id(sr_load(&row->stamp, relaxed)));
+    size_t ahead = reading->length ? reading->length : reading->n_step;
+    const sr_row *later = row, *earlier = row;
+    for (size_t step = 1; step < ahead && step <= FORESIGHT && gap; step++) {
+        later = sr_row_from(ring, later, gap);
+        sr_prefetch(later, reading->length || step + 1 == ahead ? ring->stride : 64);
+    }
+    for (size_t step = 1; step <= reading->burn_in && step <= FORESIGHT && back; step++)
+        sr_prefetch(earlier = sr_row_from(ring, earlier, -back), ring->stride);
+}
+
+static SR_INLINE void copy_field(char *column, const sr_field *field, size_t size,
+                                 const sr_pick *picks, size_t count) {
     size_t offset = field->offset;
     bool late = field->late;
     for (const sr_pick *pick = picks; pick < picks + count; pick++)
@@ -65,10 +81,6 @@ static void gather_returns(const sr_ring *ring, const sr_reading *reading, sr_pi
         going[active++] = i;
     }
     for (size_t taken = 1; taken < reading->n_step && active; taken++) {
-        for (size_t a = 0; a < active; a++)
-            if (steps[going[a]].next >= 0)
-                sr_prefetch(sr_row_of(ring, steps[going[a]].next),
-                            taken + 1 == reading->n_step ? ring->stride : 64);
         size_t kept = 0;
         for (size_t a = 0; a < active; a++) {
             size_t i = going[a];
@@ -101,10 +113,11 @@ static size_t copy_run(const sr_ring *ring, char *const *columns, sr_step step, 
         while (count < SR_BLOCK && done + count < most) {
             int64_t from = step.id;
             if (!(forward ? sr_forward(ring, &step) : sr_backward(ring, &step))) break;
-            /* Streams mostly advance by the same distance each step. */
-            sr_prefetch(sr_row_of(ring, step.id + 8 * (step.id - from)), ring->stride);
+            if (done + count + FORESIGHT < most)
+                sr_prefetch(sr_row_from(ring, step.row, FORESIGHT * (step.id - from)), ring->stride);
             size_t away = done + count + 1;
-            picks[count++] = sr_pick_step(step.row, step.id, forward ? index + away : index - away);
+            size_t place = forward ? index + away : index - away;
+            picks[count++] = (sr_pick){step.row, step.row, step.id, step.id, place, true};
         }
         sr_copy_picks(ring, columns, picks, count);
         for (size_t i = 0; i < count; i++, done++)
@@ -140,8 +153,11 @@ static bool gather_sequence(const sr_ring *ring, const sr_reading *reading, sr_p
 
 void sr_gather(const sr_ring *ring, const sr_reading *reading, sr_pick *picks, size_t count) {
     if (reading->length) {
-        for (size_t i = 0; i < count; i++)
+        sr_anticipate(ring, reading, picks[0].row);
+        for (size_t i = 0; i < count; i++) {
+            if (i + 1 < count) sr_anticipate(ring, reading, picks[i + 1].row);
             picks[i].ok = picks[i].ok && gather_sequence(ring, reading, picks[i]);
+        }
     } else if (reading->discount) gather_returns(ring, reading, picks, count);
     else sr_copy_picks(ring, reading->columns, picks, count);
 }

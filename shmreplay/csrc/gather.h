@@ -28,6 +28,9 @@ static inline sr_pick sr_pick_step(const sr_row *row, int64_t id, size_t index) 
     return (sr_pick){row, row, id, id, index, sr_is_step(row, id)};
 }
 
+/* Prefetches the other steps that reading this row will need. */
+void sr_anticipate(const sr_ring *ring, const sr_reading *reading, const sr_row *row);
+
 /* Both clear `ok` on the picks that were overwritten meanwhile. */
 void sr_copy_picks(const sr_ring *ring, char *const *columns, sr_pick *picks, size_t count);
 void sr_gather(const sr_ring *ring, const sr_reading *reading, sr_pick *picks, size_t count);

@@ -95,4 +95,12 @@ static inline sr_row *sr_row_of(const sr_ring *ring, int64_t id) {
     return sr_row_at(ring, sr_position(ring, id));
 }
 
+/* The row of the id that is `ahead` of this row's own, mostly without a division. */
+static inline sr_row *sr_row_from(const sr_ring *ring, const sr_row *row, int64_t ahead) {
+    if (ahead >= ring->capacity || ahead <= -ring->capacity) ahead %= ring->capacity;
+    int64_t size = ring->capacity * (int64_t)ring->stride;
+    int64_t at = ((const char *)row - ring->rows) + ahead * (int64_t)ring->stride;
+    return (sr_row *)(ring->rows + (at >= size ? at - size : at < 0 ? at + size : at));
+}
+
 #endif

@@ -2,6 +2,7 @@
 #ifndef SR_LINKS_H
 #define SR_LINKS_H
 
+#include "bytes.h"
 #include "frames.h"
 
 /* The header of a step, as it was at one moment. */
@@ -14,7 +15,7 @@ typedef struct {
 } sr_step;
 
 /* False unless step `id` and its frames are held. */
-static inline bool sr_visit(const sr_ring *ring, const sr_row *row, int64_t id, sr_step *step) {
+static SR_INLINE bool sr_visit(const sr_ring *ring, const sr_row *row, int64_t id, sr_step *step) {
     if (!sr_is_step(row, id)) return false;
     SR_PAUSE("link.visiting");
     *step = (sr_step){row,         id, sr_load(&row->next, acquire), /* L1 */ row->back,
@@ -22,11 +23,12 @@ static inline bool sr_visit(const sr_ring *ring, const sr_row *row, int64_t id, 
     return (!ring->stack || sr_frames_held(ring, row, id)) && sr_unchanged(row, id);
 }
 
-static inline bool sr_forward(const sr_ring *ring, sr_step *step) {
+static SR_INLINE bool sr_forward(const sr_ring *ring, sr_step *step) {
     sr_step target;
     if (step->next <= step->id || step->next > SR_MAX_ID) return false;
     SR_PAUSE("link.following");
-    if (!sr_visit(ring, sr_row_of(ring, step->next), step->next, &target)) return false;
+    const sr_row *row = sr_row_from(ring, step->row, step->next - step->id);
+    if (!sr_visit(ring, row, step->next, &target)) return false;
     if (target.back != step->next - step->id) return false; /* L2 */
     *step = target;
     return true;
@@ -35,8 +37,8 @@ static inline bool sr_forward(const sr_ring *ring, sr_step *step) {
 static inline bool sr_backward(const sr_ring *ring, sr_step *step) {
     sr_step target;
     int64_t id = step->id - step->back;
-    if (!step->back || step->back == SR_FAR || !sr_visit(ring, sr_row_of(ring, id), id, &target))
-        return false;
+    if (!step->back || step->back == SR_FAR) return false;
+    if (!sr_visit(ring, sr_row_from(ring, step->row, id - step->id), id, &target)) return false;
     *step = target;
     return true;
 }

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "bytes.h"
 #include "random.h"
 
 #define GROUP 256        /* updates that climb the tree together */
@@ -120,38 +121,59 @@ size_t sr_tree_update(const sr_ring *ring, const int64_t *ids, const float *mass
     return applied;
 }
 
-/* Moves one draw down from a node to a child, in proportion to the children's masses. */
-static inline void descend(const sr_ring *ring, size_t level, uint64_t *random, size_t *index,
-                           uint64_t *word) {
-    size_t first = *index * SR_FANOUT, chosen = 0;
+/* A node's children, as they were at one moment. */
+typedef struct {
     uint64_t words[SR_FANOUT];
-    double running[SR_FANOUT], total = 0;
+    double running[SR_FANOUT];
+} family;
+
+static SR_INLINE void read_family(const _Atomic uint64_t *children, family *into) {
+    double total = 0;
+#pragma GCC unroll 16
     for (int c = 0; c < SR_FANOUT; c++) {
-        words[c] = sr_load(&ring->levels[level][first + c], relaxed);
-        running[c] = total += sr_mass_in(words[c]);
+        into->words[c] = sr_load(&children[c], relaxed);
+        into->running[c] = total += sr_mass_in(into->words[c]);
     }
-    if (level + 1 < ring->level_count && (float)total != sr_mass_in(*word) && ring->writable) {
-        size_t leaf = first; /* a change is on its way up, or its author died: finish it */
-        for (size_t below = 0; below < level; below++) leaf *= SR_FANOUT;
-        sr_tree_refresh(ring, &leaf, 1);
-    }
-    double target = sr_unit(random) * total;
-    for (size_t step = SR_FANOUT / 2; step; step /= 2)
-        chosen += running[chosen + step - 1] <= target ? step : 0;
-    *index = first + chosen;
-    size_t real = level ? ring->level_size[level - 1] / SR_FANOUT : (size_t)ring->capacity;
-    *word = sr_mass_in(words[chosen]) > 0 && *index < real ? words[chosen] : 0;
+}
+
+/* In proportion to mass. It counts rather than searches, since no branch here is predictable. */
+static SR_INLINE size_t choose_child(const family *children, uint64_t *random) {
+    double target = sr_unit(random) * children->running[SR_FANOUT - 1];
+    size_t four = 0, one = 0;
+    for (int c = 3; c < SR_FANOUT - 1; c += 4) four += children->running[c] <= target;
+    for (int c = 0; c < 3; c++) one += children->running[4 * four + c] <= target;
+    return 4 * four + one;
+}
+
+/* A change is on its way up to this node, or its author died: finish it. */
+static void repair(const sr_ring *ring, size_t level, size_t index) {
+    for (; level; level--) index *= SR_FANOUT;
+    if (ring->writable) sr_tree_refresh(ring, &index, 1);
 }
 
 void sr_tree_draw(const sr_ring *ring, uint64_t *random, size_t *positions, uint64_t *leaves,
                   size_t count) {
-    for (size_t i = 0; i < count; i++) positions[i] = 0, leaves[i] = 1;
+    uint64_t state = *random;
+    family children;
+    read_family(ring->levels[ring->level_count - 1], &children);
     for (size_t level = ring->level_count; level--;) {
+        bool top = level + 1 == ring->level_count;
+        size_t real = level ? ring->level_size[level - 1] / SR_FANOUT : (size_t)ring->capacity;
         for (size_t i = 0; i < count; i++) {
-            if (leaves[i]) descend(ring, level, random, &positions[i], &leaves[i]);
-            if (!leaves[i]) positions[i] = 0;
-            else if (level) prefetch_children(&ring->levels[level - 1][positions[i] * SR_FANOUT]);
+            if (!top && !leaves[i]) continue;
+            size_t first = top ? 0 : positions[i] * SR_FANOUT;
+            if (!top) {
+                read_family(&ring->levels[level][first], &children);
+                if ((float)children.running[SR_FANOUT - 1] != sr_mass_in(leaves[i]))
+                    repair(ring, level + 1, positions[i]);
+            }
+            size_t chosen = choose_child(&children, &state);
+            bool found = sr_mass_in(children.words[chosen]) > 0 && first + chosen < real;
+            positions[i] = found ? first + chosen : 0;
+            leaves[i] = found ? children.words[chosen] : 0;
+            if (level) prefetch_children(&ring->levels[level - 1][positions[i] * SR_FANOUT]);
         }
         SR_PAUSE("draw.descended");
     }
+    *random = state;
 }

@@ -11,26 +11,32 @@ sr_status sr_writer_open(sr_writer *writer, const sr_ring *ring, size_t slot) {
     size_t room = 1;
     for (size_t f = 0; f < ring->field_count; f++)
         if (ring->fields[f].outer > 1) room += ring->fields[f].size;
-    *writer = (sr_writer){.values = malloc(ring->field_count * sizeof(char *)),
+    *writer = (sr_writer){.stacks = malloc(ring->field_count * sizeof(char *)),
                           .scratch = malloc(room)};
     sr_claimer_open(&writer->claimer, ring, slot);
-    return writer->values && writer->scratch ? SR_OK : SR_NO_MEMORY;
+    return writer->stacks && writer->scratch ? SR_OK : SR_NO_MEMORY;
 }
 
 void sr_writer_free(sr_writer *writer) {
-    free(writer->values);
+    free(writer->stacks);
     free(writer->scratch);
 }
 
-static void select_row(sr_writer *writer, char *const *columns, size_t index) {
+static inline const char *value_of(const sr_writer *writer, size_t field) {
+    return writer->columns[field] + writer->index * writer->claimer.ring->fields[field].size;
+}
+
+static inline void select_row(sr_writer *writer, char *const *columns, size_t index) {
     const sr_ring *ring = writer->claimer.ring;
     char *room = writer->scratch;
-    for (size_t f = 0; f < ring->field_count; f++) {
+    writer->columns = columns;
+    writer->index = index;
+    for (size_t f = 0; ring->stack && f < ring->field_count; f++) {
         const sr_field *field = &ring->fields[f];
-        writer->values[f] = columns[f] + index * field->size;
+        writer->stacks[f] = value_of(writer, f);
         if (field->outer > 1) {
-            sr_split_stack(field, ring->stack, writer->values[f], room);
-            writer->values[f] = room;
+            sr_split_stack(field, ring->stack, writer->stacks[f], room);
+            writer->stacks[f] = room;
             room += field->size;
         }
     }
@@ -41,8 +47,8 @@ static const char *frame_of(const sr_writer *writer, size_t leaf, size_t frame) 
     const sr_ring *ring = writer->claimer.ring;
     size_t size = ring->fields[leaf].outer * ring->fields[leaf].inner;
     return frame < ring->stack
-               ? writer->values[leaf] + frame * size
-               : writer->values[ring->next_obs + leaf] + (frame - ring->stack) * size;
+               ? writer->stacks[leaf] + frame * size
+               : writer->stacks[ring->next_obs + leaf] + (frame - ring->stack) * size;
 }
 
 /* Compares a frame of the step with a stored record, or without one with its frame `other`. */
@@ -70,7 +76,8 @@ static void store_frame(const sr_writer *writer, size_t frame) {
 }
 
 /* Compares the step's obs with the next_obs of step `id`, and lists the latter's frames. */
-static comparison compare(const sr_writer *writer, const sr_row *row, int64_t id, int64_t *frames) {
+static SR_INLINE comparison compare(const sr_writer *writer, const sr_row *row, int64_t id,
+                                    int64_t *frames) {
     const sr_ring *ring = writer->claimer.ring;
     if (!sr_is_step(row, id)) return OVERWRITTEN;
     SR_PAUSE("add.comparing");
@@ -78,7 +85,7 @@ static comparison compare(const sr_writer *writer, const sr_row *row, int64_t id
     for (size_t leaf = 0; leaf < ring->obs_count && same; leaf++) {
         const sr_field *field = &ring->fields[ring->next_obs + leaf];
         same = field->outer ||
-               !memcmp(writer->values[leaf], (const char *)row + field->offset, field->size);
+               !memcmp(value_of(writer, leaf), (const char *)row + field->offset, field->size);
     }
     for (size_t j = 0; j < ring->stack && same; j++) {
         frames[j] = sr_frame_id(row, id, ring->stack + j);
@@ -118,8 +125,19 @@ static sr_status place_frames(sr_writer *writer, int64_t *frames, bool continues
 
 static bool ends_episode(const sr_writer *writer) {
     const sr_ring *ring = writer->claimer.ring;
-    const char *const *flags = &writer->values[ring->next_obs + ring->obs_count];
-    return *flags[0] || *flags[1];
+    char *const *flags = &writer->columns[ring->next_obs + ring->obs_count];
+    return flags[0][writer->index] | flags[1][writer->index];
+}
+
+static inline void store_fields(const sr_ring *ring, char *row, char *const *columns, size_t index) {
+    const sr_field *field = ring->fields, *end = field + ring->field_count;
+    for (; field < end; field++, columns++) {
+        size_t size = field->size;
+        if (field->outer) continue;
+        if (size == 1) row[field->offset] = (*columns)[index];
+        else sr_copy(row + field->offset, *columns + index * size, size);
+        SR_PAUSE("add.copying");
+    }
 }
 
 sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_t *stream,
@@ -139,11 +157,7 @@ sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_
     sr_row *row = claimer->row;
     int64_t id = claimer->id;
     row->back = found == SAME ? sr_distance(id, last) : found == OVERWRITTEN ? SR_FAR : 0;
-    for (size_t f = 0; f < ring->field_count; f++) {
-        const sr_field *field = &ring->fields[f];
-        if (!field->outer) sr_copy((char *)row + field->offset, writer->values[f], field->size);
-        if (f == 0) SR_PAUSE("add.copying");
-    }
+    store_fields(ring, (char *)row, columns, index);
     if (ring->stack) {
         frames[2 * ring->stack - 1] = id;
         for (size_t j = 0; j < 2 * ring->stack; j++) sr_set_frame_id(row, id, j, frames[j]);
@@ -172,6 +186,6 @@ bool sr_is_reset(sr_writer *writer, char *const *columns, size_t index, int64_t 
     float reward;
     select_row(writer, columns, index);
     if (compare(writer, last, id, frames) != DIFFERENT) return true;
-    memcpy(&reward, writer->values[ring->next_obs - 1], sizeof reward);
+    memcpy(&reward, value_of(writer, ring->next_obs - 1), sizeof reward);
     return reward == 0 && !ends_episode(writer) && !(last->back && sr_unchanged(last, id));
 }

@@ -11,7 +11,9 @@
 
 typedef struct {
     sr_claimer claimer;
-    const char **values; /* per field: the step being written, stacks split into frames */
+    char *const *columns; /* with `index`, the step being written */
+    size_t index;
+    const char **stacks; /* per stacked field: its frames, one after the other */
     char *scratch;       /* room for the stacks that need splitting */
     int64_t steps, records;
 } sr_writer;

@@ -8,17 +8,17 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from . import _checks, _convert
+from . import _checks, _convert, _core
 from ._episode import Episode
 from ._handle import Handle
 from ._layout import Layout
 from ._limiter import RateLimiter
-from ._sampling.batches import Batches, split
+from ._sampling.batches import Batches, Steps, split
 from ._sampling.cursor import Cursor
 from ._sampling.episodes import sample_episodes
 from ._sampling.hindsight import Hindsight, check_hindsight, relabel
 from ._sampling.plan import DEFAULT_BETA, check_beta
-from ._sampling.sampler import Fill, Sampler
+from ._sampling.sampler import Sampler
 from ._schema import Batch, Schema
 from ._segment import body_offset
 from ._spaces import spaces_of
@@ -282,16 +282,19 @@ class ReplayBuffer(Handle):
         if hindsight is not None:
             check_hindsight(hindsight, store.schema, plan)
 
-        def draw(fill: Fill) -> Batch:
+        def finish(request: _core.Request, filled: bool) -> Batch:
             exponent = check_beta(store.layout, beta() if callable(beta) else beta)
-            batch = sampler.draw(plan, exponent, None, timeout, fill)
+            batch = sampler.finish(plan, request, filled, exponent, timeout)
             if hindsight is not None:
                 relabel(hindsight, store, plan, batch)
             return batch
 
         return Batches(
-            draw,
-            lambda unused: sampler.refund(unused * plan.cost),
+            Steps(
+                lambda: sampler.begin(plan, None, timeout),
+                finish,
+                lambda unused: sampler.refund(unused * plan.cost),
+            ),
             split(plan.rows, parts),
             _checks.integer("prefetch", prefetch, 0, 1024),
             None if count is None else _checks.integer("count", count, 0),

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import queue
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from .. import _core, _waiting
 from .._handle import Handle
 from .._schema import Batch
 from ..errors import ClosedError
-from .sampler import Fill
 
-Draw = Callable[[Fill], Batch]
+_Job = tuple[_core.Request, list[bool]]  # and how each range has fared so far
 
 
 def split(rows: int, parts: int) -> list[tuple[int, int]]:
@@ -25,70 +26,81 @@ def split(rows: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
 
 
-class _Samplers:
-    """One thread for each range. The first also starts each batch and hands it over."""
+class Steps(NamedTuple):
+    """How to make a batch, apart from filling it."""
 
-    def __init__(self, draw: Draw, ranges: list[tuple[int, int]]) -> None:
-        self._draw, self._first = draw, ranges[0]
+    begin: Callable[[], _core.Request]
+    finish: Callable[[_core.Request, bool], Batch]
+    refund: Callable[[int], None]  # for batches that were made and never taken
+
+
+class _Samplers:
+    """One thread for each range of rows.
+
+    The first also begins each batch, and whichever fills its range last finishes it. So none waits
+    for another while there is a batch to prefetch.
+    """
+
+    def __init__(self, steps: Steps, ranges: list[tuple[int, int]]) -> None:
+        self._steps, self._ranges = steps, ranges
         self.pid = os.getpid()
         self.ordered = 0
         self.orders: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self.results: queue.SimpleQueue[Batch | BaseException] = queue.SimpleQueue()
-        self._stopping = threading.Event()
-        self._parts = [queue.SimpleQueue[_core.Request | None]() for _ in ranges[1:]]
-        self._filled: queue.SimpleQueue[bool | Exception] = queue.SimpleQueue()
-        helpers = zip(self._parts, ranges[1:], strict=True)
-        self._threads = [threading.Thread(target=self._lead)]
-        self._threads += [threading.Thread(target=self._help, args=pair) for pair in helpers]
-        for number, thread in enumerate(self._threads):
-            thread.name, thread.daemon = f"shmreplay-sampler-{number}", True
+        self._stopping, self._counting = threading.Event(), threading.Lock()
+        self._parts = [queue.SimpleQueue[_Job | None]() for _ in ranges[1:]]
+        self._threads = [
+            threading.Thread(
+                target=self._run, args=(n,), name=f"shmreplay-sampler-{n}", daemon=True
+            )
+            for n in range(len(ranges))
+        ]
+        for thread in self._threads:
             thread.start()
 
-    def _lead(self) -> None:
+    def _run(self, number: int) -> None:
         _waiting.cancellation.set(self._stopping)
-        try:
-            while self.orders.get() and not self._stopping.is_set():
-                self.results.put(self._draw(self._fill))
-        except _waiting.Cancelled:
-            pass
-        except BaseException as error:
-            self.results.put(error)
-        finally:
-            self.results.put(ClosedError("these batches were closed"))
-            for part in self._parts:
-                part.put(None)
-
-    def _fill(self, request: _core.Request) -> bool:
-        for part in self._parts:
-            part.put(request)
-        outcomes = [request.fill(*self._first), *(self._filled.get() for _ in self._parts)]
-        for outcome in outcomes:
-            if isinstance(outcome, Exception):
-                raise outcome
-        return all(outcomes)
-
-    def _help(self, part: queue.SimpleQueue[_core.Request | None], rows: tuple[int, int]) -> None:
-        while request := part.get():
-            outcome: bool | Exception
+        take = self._parts[number - 1].get if number else self._begin
+        while True:
             try:
-                outcome = request.fill(*rows)
-            except Exception as error:
-                outcome = error
-            del request  # so that its memory can be reused
-            self._filled.put(outcome)
+                if not self._work(take(), *self._ranges[number]):
+                    return
+            except _waiting.Cancelled:
+                pass
+            except BaseException as error:
+                self.results.put(error)
 
-    def stop(self) -> int:
-        """Return how many finished batches nobody took."""
+    def _begin(self) -> _Job | None:
+        wanted = self.orders.get() and not self._stopping.is_set()
+        job = (self._steps.begin(), list[bool]()) if wanted else None
+        for part in self._parts:
+            part.put(job)
+        return job
+
+    def _work(self, job: _Job | None, start: int, stop: int) -> bool:
+        if job:
+            request, outcomes = job
+            outcome = request.fill(start, stop)
+            with self._counting:
+                outcomes.append(outcome)
+                last = len(outcomes) == len(self._ranges)
+            if last:
+                self.results.put(self._steps.finish(request, all(outcomes)))
+        return job is not None
+
+    def stop(self) -> None:
         self._stopping.set()
         self.orders.put(False)
         if threading.current_thread() in self._threads:  # by the garbage collector
-            return 0
+            return
         for thread in self._threads:
             thread.join()
         unused = 0
-        while self.results.qsize() > 1:  # the last wakes a thread that still waits for a batch
-            unused += isinstance(self.results.get(), dict)
-        return unused
+        with contextlib.suppress(queue.Empty):
+            while True:
+                unused += isinstance(self.results.get_nowait(), dict)
+        self.results.put(ClosedError("these batches were closed"))  # for a thread that still waits
+        self._steps.refund(unused)
 
 
 class Batches(Handle):
@@ -97,14 +109,9 @@ class Batches(Handle):
     _samplers: _Samplers | None = None
 
     def __init__(
-        self,
-        draw: Draw,
-        refund: Callable[[int], None],
-        ranges: list[tuple[int, int]],
-        prefetch: int,
-        count: int | None,
+        self, steps: Steps, ranges: list[tuple[int, int]], prefetch: int, count: int | None
     ) -> None:
-        self._draw, self._refund, self._ranges = draw, refund, ranges
+        self._steps, self._ranges = steps, ranges
         self._prefetch, self._left = prefetch, float("inf") if count is None else count
 
     def __iter__(self) -> Iterator[Batch]:
@@ -118,7 +125,7 @@ class Batches(Handle):
         if not self._left:
             raise StopIteration
         if not self._samplers or self._samplers.pid != os.getpid():
-            self._samplers = _Samplers(self._draw, self._ranges)
+            self._samplers = _Samplers(self._steps, self._ranges)
         samplers = self._samplers
         while samplers.ordered < min(1 + self._prefetch, self._left):
             samplers.ordered += 1
@@ -136,7 +143,7 @@ class Batches(Handle):
     def _stop(self) -> None:
         samplers, self._samplers = self._samplers, None
         if samplers and samplers.pid == os.getpid():
-            self._refund(samplers.stop())
+            samplers.stop()
 
     def close(self) -> None:
         """Stop the samplers for good. The rate limiter is paid back for unused batches."""

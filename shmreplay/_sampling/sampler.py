@@ -13,8 +13,6 @@ from .._store import Slot, Store
 from ..errors import EmptyError, WaitTimeoutError
 from .plan import Plan, make_plan, refuse_out
 
-Fill = Callable[[_core.Request], bool]
-
 # On a tiny ring, every row can be in the middle of a write for a moment.
 _GRACE_SECONDS = 0.5
 
@@ -38,35 +36,44 @@ class Sampler:
             return make_plan(self.store.layout, *options)
 
     def draw(
-        self,
-        plan: Plan,
-        beta: float | None,
-        out: Any = None,
-        timeout: float | None = None,
-        fill: Fill | None = None,
+        self, plan: Plan, beta: float | None, out: Any = None, timeout: float | None = None
     ) -> Batch:
-        """With a `beta` of None, the weights are left as masses: priority ** alpha."""
+        return self.finish(plan, self.begin(plan, out, timeout), None, beta, timeout)
+
+    def begin(self, plan: Plan, out: Any, timeout: float | None) -> _core.Request:
+        """An unfilled batch that the limiter has admitted."""
         template, rows, n_step, gamma, length, burn_in, replace = plan
         request = self._ring.request(template, out, rows, n_step, gamma, length, burn_in, replace)
         if request is None:
             refuse_out(self.store.layout, plan, out)
-        cost = rows * (length or 1)
         if self.limited:
-            self.admit(cost, timeout)
+            self.admit(plan.cost, timeout)
+        return request
+
+    def finish(
+        self,
+        plan: Plan,
+        request: _core.Request,
+        filled: bool | None,
+        beta: float | None,
+        timeout: float | None,
+    ) -> Batch:
+        """`filled` is how others fared in filling the request, or None to fill it here.
+
+        With a `beta` of None, the weights are left as masses: priority ** alpha.
+        """
         try:
-            if not (fill(request) if fill else request.fill(0, rows)):
-                request = self._draw_again(plan, out, timeout, fill)
+            if not (request.fill(0, plan.rows) if filled is None else filled):
+                request = self._draw_again(plan, request.batch, timeout)
         except BaseException:
-            self.refund(cost)
+            self.refund(plan.cost)
             raise
         if beta is not None:
             request.weigh(beta)
-        self.count(cost)
+        self.count(plan.rows * (plan.length or 1))
         return request.batch
 
-    def _draw_again(
-        self, plan: Plan, out: Any, timeout: float | None, fill: Fill | None
-    ) -> _core.Request:
+    def _draw_again(self, plan: Plan, out: Batch, timeout: float | None) -> _core.Request:
         ring, filled = self._ring, []
 
         def attempt() -> bool:
@@ -77,7 +84,7 @@ class Sampler:
                     raise EmptyError(f"nothing to sample: {reason}. Raise the limiter's min_size")
                 return False
             request = ring.request(plan.template, out, *plan[1:])
-            if request and (fill(request) if fill else request.fill(0, plan.rows)):
+            if request and request.fill(0, plan.rows):
                 filled.append(request)
             return bool(filled)
 

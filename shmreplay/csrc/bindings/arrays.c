@@ -31,6 +31,7 @@ static PyObject *new_block(size_t size) {
         if (*spares[i] >= size && *spares[i] - size <= size / 4) block = remove_spare(i);
     if (!block) {
         if (posix_memalign(&block, BLOCK_HEADER, size + BLOCK_HEADER)) return PyErr_NoMemory();
+        prefer_huge_pages(block, size);
         *(size_t *)block = size;
     }
     PyObject *capsule = PyCapsule_New(block, NULL, release_capsule);

@@ -50,6 +50,9 @@ extern PyTypeObject MappingType, RingType, WriterType, RequestType;
 extern PyObject *ClosedError, *FormatError, *InputError;
 extern unsigned fork_count;
 
+/* mapping.c */
+void prefer_huge_pages(void *memory, size_t size);
+
 /* ring.c */
 bool ring_is_open(Ring *ring);
 bool ring_is_writable(Ring *ring);

@@ -27,6 +27,16 @@ static char *map_aligned(int fd, size_t size, int protection) {
     return base;
 }
 
+/* For private memory, as NumPy does for its own large arrays. */
+void prefer_huge_pages(void *memory, size_t size) {
+    size_t before = -(uintptr_t)memory % HUGE_PAGE;
+#ifdef MADV_HUGEPAGE
+    if (size >= before + HUGE_PAGE) madvise((char *)memory + before, size - before, MADV_HUGEPAGE);
+#else
+    (void)before, (void)size;
+#endif
+}
+
 static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     int fd, writable;
     Py_ssize_t size;

@@ -1,0 +1,122 @@
+"""Results as JSON, Markdown tables and charts."""
+
+import json
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from .timing import Results
+
+US, MP = "shmreplay", "cpprb multi-process"
+# The row, a contender, another, and how many times as fast the first should be.
+TARGETS = [
+    ("vector add", US, "NumPy", 4),
+    ("vector add", US, MP, 80),
+    ("vector sample", US, "NumPy", 3),
+    ("vector sample", US, MP, 8),
+    ("add_step, 64 envs", US, MP, 10),
+    ("n-step sample", "3 steps", "1 step", 1 / 2.5),
+    ("prioritized sample + update", US, "cpprb", 8),
+    ("prioritized sample + update", US, MP, 60),
+    ("pixel add", US, "NumPy", 1),
+    ("pixel sample", US, "NumPy", 1),
+    ("pixel sample", US, "bare copy", 1 / 1.2),
+    ("pixel sample", "shmreplay frame_stack", "NumPy", 1.2),
+    ("writers, shmreplay", "2 writing", "1 writing", 1.8),
+    ("learners, shmreplay", "2 sampling", "1 sampling", 1.8),
+    ("writers, shmreplay", "1 beside a learner", "1 writing", 0.8),
+    ("CartPole step", US, "storing nothing", 0.9),
+    ("64 sequences of 80", US, "TorchRL", 10),
+    ("64 sequences of 80", US, "TorchRL cache_values", 10),
+    ("256 pixel rows", "2 sampling", "1 sampling", 1.4),
+    ("save 1 GB", US, "plain", 0.5),
+    ("load 1 GB from disk", US, "plain", 0.5),
+    ("load 1 GB from the page cache", US, "plain", 0.5),
+    ("Ray add", "shard", "without Ray", 0.9),
+]
+
+
+def machine() -> str:
+    cpu = Path("/proc/cpuinfo")
+    names = [
+        line
+        for line in (cpu.read_text() if cpu.exists() else "").splitlines()
+        if "model name" in line
+    ]
+    packages = ", ".join(
+        f"{name} {version(name)}"
+        for name in ("numpy", "cpprb", "stable-baselines3", "torchrl", "ray")
+    )
+    name = names[0].partition(": ")[2] if names else platform.machine()
+    system = f"{platform.system()}, Python {platform.python_version()}"
+    return f"{os.cpu_count()} cores of {name}, {system}, {packages}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def tables(results: Results) -> str:
+    lines = ["# Benchmark results", "", f"Written by `make bench` on {machine()}."]
+    lines += ["[Benchmarks](../benchmarks.md) gives the method.", "", "## Targets", ""]
+    lines += ["| Workload | Speed of | Over that of | Ratio | Target | Met |", "|---" * 6 + "|"]
+    for row, ours, theirs, target in TARGETS:
+        if {ours, theirs} <= results.rows.get(row, {}).keys():
+            ratio = results.ratio(row, ours, theirs)
+            met = "yes" if ratio >= target else "**no**"
+            lines.append(f"| {row} | {ours} | {theirs} | {_figure(ratio)} | {target:.2g} | {met} |")
+    lines += ["", *(f"- {note}: {_figure(value)}" for note, value in results.notes.items())]
+    lines += ["", "## Microseconds per operation", ""]
+    lines += ["| Workload | Contender | Median | Quartiles |", "|---|---|--:|--:|"]
+    for row, contenders in results.rows.items():
+        for number, (name, time) in enumerate(contenders.items()):
+            spread = f"{_figure(time['low'])} to {_figure(time['high'])}"
+            lines.append(
+                f"| {'' if number else row} | {name} | {_figure(time['median'])} | {spread} |"
+            )
+    return "\n".join(lines) + "\n"
+
+
+def chart(results: Results, rows: dict[str, str], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    if not rows.keys() <= results.rows.keys():
+        return
+    figure = Figure(figsize=(4 * len(rows), 3), layout="constrained")
+    for axes, (row, title) in zip(figure.subplots(1, len(rows)), rows.items(), strict=True):
+        times = {name: time["median"] for name, time in results.rows[row].items()}
+        colours = ["#1f6feb" if US in name or US in row else "#9aa4af" for name in times]
+        bars = axes.barh(list(times), list(times.values()), color=colours)
+        axes.bar_label(bars, list(map(_figure, times.values())), padding=3)
+        axes.set(title=title, xlabel="microseconds (shorter is faster)", xticks=[])
+        axes.set_xlim(0, 1.25 * max(times.values()))
+        axes.invert_yaxis()
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=100)
+
+
+def write(results: Results, directory: Path) -> None:
+    directory.mkdir(parents=True, exist_ok=True)
+    rows = {
+        row: {
+            name: {k: v for k, v in time.items() if k != "samples"} for name, time in each.items()
+        }
+        for row, each in results.rows.items()
+    }
+    data = {"machine": machine(), "microseconds": rows, "notes": results.notes}
+    (directory / "results.json").write_text(json.dumps(data, indent=1) + "\n")
+    (directory / "results.md").write_text(tables(results))
+    titles = ["Add one step", "Sample 256 of 1M rows", "Prioritized sample + update"]
+    keys = ["vector add", "vector sample", "prioritized sample + update"]
+    chart(results, dict(zip(keys, titles, strict=True)), directory / "vector.png")
+    chart(
+        results,
+        {"pixel add": "Add one Atari step", "pixel sample": "Sample 32"},
+        directory / "pixels.png",
+    )
+    scaling = {
+        "writers, shmreplay": "Per add, all writers",
+        "learners, shmreplay": "Per batch, all learners",
+    }
+    chart(results, scaling, directory / "scaling.png")

@@ -1,0 +1,74 @@
+"""The rows that are written. They form true trajectories, so that linking them is paid for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+KEYS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+
+
+@dataclass
+class Workload:
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    capacity: int
+    batch: int
+    steps: list[tuple]  # one episode, as an env would return it
+
+    def columns(self) -> dict[str, np.ndarray]:
+        columns = dict(zip(KEYS, map(np.array, zip(*self.steps, strict=True)), strict=True))
+        return columns | {"reward": columns["reward"].astype(np.float32)}
+
+
+def _episode(observations, action_space: spaces.Space) -> list[tuple]:
+    action_space.seed(0)
+    last = len(observations) - 2
+    return [
+        (observations[t], action_space.sample(), 0.5, observations[t + 1], t == last, False)
+        for t in range(last + 1)
+    ]
+
+
+def vector(capacity: int, steps: int = 1000) -> Workload:
+    observation_space = spaces.Box(-np.inf, np.inf, (17,), np.float32, seed=0)
+    action_space = spaces.Box(-1, 1, (6,), np.float32)
+    observations = [observation_space.sample() for _ in range(steps + 1)]
+    return Workload(
+        observation_space, action_space, capacity, 256, _episode(observations, action_space)
+    )
+
+
+def pixels(capacity: int, steps: int = 200) -> Workload:
+    frames = np.random.default_rng(0).integers(0, 256, (steps + 4, 84, 84), np.uint8)
+    stacks = [frames[t : t + 4].copy() for t in range(steps + 1)]
+    observation_space, action_space = spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(6)
+    return Workload(observation_space, action_space, capacity, 32, _episode(stacks, action_space))
+
+
+def nested(capacity: int) -> Workload:
+    """The vector row, split into four leaves two levels deep."""
+
+    def box(size: int) -> spaces.Box:
+        return spaces.Box(-np.inf, np.inf, (size,), np.float32)
+
+    arm = spaces.Dict(position=box(4), velocity=box(4))
+    space = spaces.Dict({"arm": arm, "goal": box(3), "touch": box(6)}, seed=0)
+    action_space = spaces.Box(-1, 1, (6,), np.float32)
+    observations = [space.sample() for _ in range(1001)]
+    return Workload(space, action_space, capacity, 256, _episode(observations, action_space))
+
+
+def pong(capacity: int) -> Workload:
+    """One real game, played at random."""
+    from demos.atari_demo import make_env
+
+    env = make_env()
+    env.action_space.seed(0)
+    obs, steps = env.reset(seed=0)[0], []
+    while not steps or not (steps[-1][4] or steps[-1][5]):
+        action = env.action_space.sample()
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+        steps.append((obs, action, reward, next_obs, terminated, truncated))
+        obs = next_obs
+    return Workload(env.observation_space, env.action_space, capacity, 32, steps)

@@ -94,14 +94,15 @@ def _restore(
     adapt: Callable[[NDArray[Any], NDArray[np.uint8]], None],
     advance: Callable[[int], object],
 ) -> None:
-    """Reading, checksums and copying all run without the GIL, so threads share the chunks."""
-    threads = max(1, min(os.cpu_count() or 1, 4, reader.chunk_count))
+    """Reading, checksums and copying all run without the GIL, so threads split the file."""
+    threads = max(1, min(4, reader.chunk_count))
     packing, failed = reader.packing, threading.Event()
 
-    def work(first: int) -> None:
+    def work(part: int) -> None:
+        start, stop = (reader.chunk_count * n // threads for n in (part, part + 1))
         entries, records = packing.new_chunk(min(reader.chunk_records, reader.trailer.records))
         try:
-            for chunk in range(first, reader.chunk_count, threads):
+            for chunk in range(start, stop):
                 if failed.is_set():
                     return
                 count = reader.read(chunk, entries, records)
@@ -113,7 +114,7 @@ def _restore(
             raise
 
     with ThreadPoolExecutor(threads) as pool:
-        others = [pool.submit(work, first) for first in range(1, threads)]
+        others = [pool.submit(work, part) for part in range(1, threads)]
         work(0)
         for other in others:
             other.result()

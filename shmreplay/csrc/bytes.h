@@ -2,7 +2,9 @@
 #ifndef SR_BYTES_H
 #define SR_BYTES_H
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <string.h>
 
 #define SR_INLINE inline __attribute__((always_inline))
@@ -20,6 +22,20 @@ static SR_INLINE void sr_copy(char *to, const char *from, size_t size) {
     else if (size <= 64) SR_COPY_ENDS(32);
     else if (size <= 128) SR_COPY_ENDS(64);
     else memcpy(to, from, size);
+}
+
+static SR_INLINE uint64_t sr_word_at(const char *bytes) {
+    uint64_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}
+
+static SR_INLINE bool sr_same(const char *one, const char *other, size_t size) {
+    if (size < 8 || size > 128) return !memcmp(one, other, size);
+    uint64_t differences = sr_word_at(one + size - 8) ^ sr_word_at(other + size - 8);
+    for (size_t at = 0; at + 8 < size; at += 8)
+        differences |= sr_word_at(one + at) ^ sr_word_at(other + at);
+    return !differences;
 }
 
 /* The first few lines of a row; the hardware follows a longer copy by itself. */

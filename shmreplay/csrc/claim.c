@@ -92,14 +92,11 @@ sr_status sr_claim(sr_claimer *claimer, unsigned state) {
         if (claimer->next == claimer->end) reserve(claimer);
         int64_t id = claimer->next;
         if (id > SR_MAX_ID) break;
-        size_t position = (uint64_t)id - (uint64_t)claimer->lap_start;
-        if (position >= (size_t)ring->capacity) { /* a division, once a lap */
-            position = sr_position(ring, id);
-            claimer->lap_start = id - (int64_t)position;
-        }
+        size_t position = sr_near_position(claimer, id);
+        claimer->lap_start = id - (int64_t)position;
         sr_row *row = sr_row_at(ring, position);
-        if (position + 8 < (size_t)ring->capacity && ring->stride <= 512)
-            sr_prefetch(sr_row_at(ring, position + 8), ring->stride);
+        if (position + 16 < (size_t)ring->capacity && ring->stride <= 512)
+            sr_prefetch(sr_row_at(ring, position + 16), ring->stride);
         /* Sums are put off within one group of leaves only, which recovery finds by the note. */
         if (claimer->unsummed && (claimer->unsummed - 1) / SR_FANOUT != position / SR_FANOUT)
             sr_end(claimer);

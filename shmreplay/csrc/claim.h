@@ -19,6 +19,12 @@ typedef struct {
     sr_row *row;
 } sr_claimer;
 
+/* sr_position, without its division for ids of the lap that the writer is on. */
+static inline size_t sr_near_position(const sr_claimer *claimer, int64_t id) {
+    size_t position = (uint64_t)id - (uint64_t)claimer->lap_start;
+    return position < (size_t)claimer->ring->capacity ? position : sr_position(claimer->ring, id);
+}
+
 /* Takes over a slot, whose lock the caller holds. */
 void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot);
 /* Every call that adds rows lies between these two. */

@@ -85,7 +85,7 @@ static SR_INLINE comparison compare(const sr_writer *writer, const sr_row *row, 
     for (size_t leaf = 0; leaf < ring->obs_count && same; leaf++) {
         const sr_field *field = &ring->fields[ring->next_obs + leaf];
         same = field->outer ||
-               !memcmp(value_of(writer, leaf), (const char *)row + field->offset, field->size);
+               sr_same(value_of(writer, leaf), (const char *)row + field->offset, field->size);
     }
     for (size_t j = 0; j < ring->stack && same; j++) {
         frames[j] = sr_frame_id(row, id, ring->stack + j);
@@ -146,7 +146,7 @@ sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_
     const sr_ring *ring = claimer->ring;
     int64_t frames[2 * SR_MAX_STACK], last = *stream;
     select_row(writer, columns, index);
-    sr_row *previous = last >= 0 ? sr_row_of(ring, last) : NULL;
+    sr_row *previous = last >= 0 ? sr_row_at(ring, sr_near_position(claimer, last)) : NULL;
     comparison found = previous               ? compare(writer, previous, last, frames)
                        : last == SR_STREAM_CUT ? OVERWRITTEN
                                                : DIFFERENT;

@@ -170,7 +170,8 @@ static bool find_resets(Writer *self, call *work) {
     return true;
 }
 
-static sr_status write_stretch(Writer *self, call *work, size_t stop) {
+/* Flattened, so that link-time optimization makes one loop of the whole protocol. */
+__attribute__((flatten)) static sr_status write_stretch(Writer *self, call *work, size_t stop) {
     sr_claimer *claimer = &self->writer.claimer;
     int64_t *streams = DATA(self->streams), before = self->writer.steps;
     sr_status status = SR_OK;

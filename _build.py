@@ -1,10 +1,24 @@
-"""The build step that the extension needs beyond pyproject.toml: finding NumPy's headers."""
+"""What the extension needs beyond pyproject.toml: NumPy's headers, and link-time optimization."""
+
+import copy
 
 import numpy
+from setuptools import Extension
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
 
 
 class BuildWithNumPy(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.include_dirs.append(numpy.get_include())
+        self.force = True  # it does not know which sources include which headers
+
+    def build_extension(self, ext: Extension) -> None:
+        optimized = copy.copy(ext)
+        optimized.extra_compile_args = [*ext.extra_compile_args, "-flto"]
+        optimized.extra_link_args = [*ext.extra_link_args, "-O3", "-flto"]
+        try:
+            super().build_extension(optimized)
+        except (CompileError, LinkError):  # some toolchains lack the linker's plugin
+            super().build_extension(ext)

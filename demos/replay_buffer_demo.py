@@ -160,7 +160,7 @@ def train(learner: Learner, pool: sr.RolloutPool, args) -> dict:
         with learner.phase("evaluate"):
             reward = evaluate(learner.weights.pull(), args.seed + steps)
         recent.extend(episode.total_reward for episode in pool.episodes())
-        history.append({"env_steps": steps, "reward": reward})
+        history.append({"env_steps": steps, "reward": reward, "workers_reward": np.mean(recent)})
         print(
             f"{time.perf_counter() - start:5.1f} s  {steps:7,} steps  "
             f"workers' return {np.mean(recent):5.1f}  greedy return {reward:5.1f}",

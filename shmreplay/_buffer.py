@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import json
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -109,6 +110,7 @@ class ReplayBuffer(Handle):
         **options: Any,
     ) -> int:
         """The `nbytes` of a buffer with these arguments, without creating it."""
+        inspect.signature(ReplayBuffer).bind(capacity, None, None, **options)
         for placement in ("name", "directory", "keep", "seed"):
             options.pop(placement, None)
         schema = Schema.from_spaces(observation_space, action_space, extras)
@@ -140,6 +142,18 @@ class ReplayBuffer(Handle):
     def extras(self) -> dict[str, Any]:
         return self._store.schema.extras
 
+    @property
+    def alpha(self) -> float | None:
+        return self._store.layout.alpha
+
+    @property
+    def frame_stack(self) -> int | None:
+        return self._store.layout.frame_stack
+
+    @property
+    def limiter(self) -> RateLimiter | None:
+        return self._store.layout.limiter
+
     def __len__(self) -> int:
         return self._ring.held()
 
@@ -152,12 +166,11 @@ class ReplayBuffer(Handle):
         size = _checks.integer("size", size, 0, self.capacity)
 
         def reached() -> bool:
-            return len(self) >= size or (
-                bool(self._store.layout.frame_stack) and self._ring.counters()["evicted"] > 0
-            )
+            return len(self) >= size or self._store.is_full_of_frames()
 
         def why() -> str:
-            return f"{size:,} rows; the buffer holds {len(self):,}"
+            held_back = "" if self._ring.may_add() else ", and writers wait for the rate limiter"
+            return f"{size:,} rows; the buffer holds {len(self):,}{held_back}"
 
         self._store.wait(reached, why, _checks.seconds(timeout))
 
@@ -270,15 +283,14 @@ class ReplayBuffer(Handle):
         """Iterate over `count` batches, or without end; with `length`, over sequences.
 
         `sample_parallelism` threads share each batch, and keep `prefetch` batches ready.
-        `beta` may be a function, which is asked before each batch.
+        `beta` may be a function of no arguments, which is asked before each batch.
         """
         store, sampler = self._store, self._sampler
         len(self)  # raises if closed
         plan = sampler.plan(batch_size, n_step, gamma, length, burn_in, replace)
         parts = _checks.integer("sample_parallelism", sample_parallelism, 1, 1024)
         timeout = _checks.seconds(timeout)
-        if not callable(beta):
-            check_beta(store.layout, beta)
+        check_beta(store.layout, 1 if callable(beta) else beta)
         if hindsight is not None:
             check_hindsight(hindsight, store.schema, plan)
 
@@ -293,7 +305,7 @@ class ReplayBuffer(Handle):
             Steps(
                 lambda: sampler.begin(plan, None, timeout),
                 finish,
-                lambda unused: sampler.refund(unused * plan.cost),
+                lambda unused: sampler.charge(-unused * plan.cost),
             ),
             split(plan.rows, parts),
             _checks.integer("prefetch", prefetch, 0, 1024),
@@ -308,12 +320,12 @@ class ReplayBuffer(Handle):
         """Write a checkpoint, while writers and learners go on. It replaces `path` atomically."""
         checkpoint.save(self._store, path, progress)
 
-    def export(self, record: Recorder | Path, *, progress: bool = False) -> int:
+    def export(self, target: Recorder | Path, *, progress: bool = False) -> int:
         """Write the rows now held to Parquet, through a Recorder or into a directory.
 
         Writers and learners go on meanwhile. Returns the number of rows.
         """
-        return export(self._store, record, progress)
+        return export(self._store, target, progress)
 
     def unlink(self) -> None:
         """Remove the name now: the way to delete a kept buffer. Open handles can still read."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import numbers
+import os
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,12 @@ def flag(name: str, value: Any) -> bool:
 
 def seconds(timeout: Any) -> float | None:
     return None if timeout is None or timeout == math.inf else number("timeout", timeout)
+
+
+def path(name: str, value: Any) -> str:
+    if not isinstance(value, (str, os.PathLike)):
+        raise InputError(f"{name}: expected a path, got {value!r}")
+    return os.fsdecode(value)
 
 
 def require(module: str, extra: str) -> Any:

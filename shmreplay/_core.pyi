@@ -16,6 +16,7 @@ STEP: int
 FRAME: int
 STREAM_START: int
 STREAM_CUT: int
+STREAM_DOUBT: int
 
 def ring_size(capacity: int, stride: int, slots: int, prioritized: bool, /) -> int: ...
 

@@ -117,7 +117,9 @@ class Episode:
         """A step as a dict, or a slice as a chunk, with the end flags only if it has the end."""
         take = tree_take if self.is_numpy else operator.getitem
         if not isinstance(index, slice):
-            t = range(len(self))[index]
+            if not -len(self) <= index < len(self):
+                raise IndexError(f"no step {index} in an episode of {len(self)}")
+            t = index % len(self)
             last = t == len(self) - 1
             step = {
                 "obs": take(self.observations, t),

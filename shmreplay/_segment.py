@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from . import _core, _system
+from . import _checks, _core, _system
 from ._descriptors import Descriptor, PrivateDescriptor, Seat
 from .errors import (
     ClosedError,
@@ -64,9 +64,7 @@ def locate(name: Any, directory: _system.Path | None) -> str:
     plain = isinstance(name, str) and name.isprintable() and "/" not in name
     if not plain or name in ("", ".", "..") or len(name.encode()) > 200:
         raise InputError(f"name: expected 1 to 200 characters without '/', got {name!r}")
-    if not isinstance(directory, (str, os.PathLike, type(None))):
-        raise InputError(f"directory: expected a path, got {directory!r}")
-    root = _system.memory_directory() if directory is None else directory
+    root = _system.memory_directory() if directory is None else _checks.path("directory", directory)
     return os.path.join(os.path.abspath(root), name)
 
 

@@ -7,6 +7,7 @@ import enum
 import os
 import secrets
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -52,6 +53,8 @@ class Store:
         self.segment, self.layout, self.schema = segment, layout, layout.schema
         #: Called while this process waits; one that raises ends the wait.
         self.watchers: list[Callable[[], None]] = []
+        #: For each vector env, the streams of its latest writer.
+        self.vector_streams: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         limiter = layout.limiter
         self.ring = _core.Ring(
             mapping=segment.mapping,
@@ -123,6 +126,10 @@ class Store:
     def has_wrapped(self) -> bool:
         counters = self.ring.counters()
         return counters["head"] - counters["origin"] > self.layout.capacity
+
+    def is_full_of_frames(self) -> bool:
+        """Frames take some of the capacity, so such a buffer may never hold more rows than now."""
+        return bool(self.layout.frame_stack) and self.ring.counters()["evicted"] > 0
 
     def generator(self) -> np.random.Generator:
         """Randomness for one call, from the handle's own stream."""

@@ -2,6 +2,7 @@
 
 Each loader adds to the buffer `into`, or without one creates a buffer that holds the whole dataset;
 `options` are then those of ReplayBuffer. It checks all of the data before it adds any.
+The option `timeout` bounds each wait for a lossless cursor.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from . import _checks
 from ._buffer import ReplayBuffer
 from ._schema import Schema
 from ._storage import d4rl, minari, parquet_reading
@@ -70,6 +72,9 @@ def _load(
     progress: bool,
     options: dict[str, Any],
 ) -> ReplayBuffer:
+    timeout = _checks.seconds(options.pop("timeout", None))
+    if options.keys() & {"observation_space", "action_space"}:
+        raise InputError("to choose the spaces, create a buffer with them and pass it as into=")
     if into is not None and (options or not isinstance(into, ReplayBuffer)):
         raise InputError("into: expected a ReplayBuffer, and then no options for creating one")
     schema = find_schema(options.pop("extras", None)) if into is None else into._store.schema
@@ -79,20 +84,22 @@ def _load(
         ends = steps.columns[schema.terminated] | steps.columns[schema.truncated]
         starts += len(steps.episodes) + int(ends.sum())
     if into is not None:
-        feed(into._store, read(schema), rows, progress)
+        feed(into._store, read(schema), rows, progress, timeout)
         return into
 
-    if getattr(options.get("limiter"), "samples_per_insert", None):
-        raise InputError("limiter: loading would wait for learners, and a new buffer has none")
     sized = "capacity" not in options
     capacity = options.pop(
-        "capacity", max(1, rows + (starts + 2) * (options.get("frame_stack") or 0))
+        "capacity",
+        max(
+            getattr(options.get("limiter"), "min_size", 1),
+            rows + (starts + 2) * (options.get("frame_stack") or 0),
+        ),
     )
     while True:
         spaces = schema.observation_space, schema.action_space
         buffer = ReplayBuffer(capacity, *spaces, extras=schema.extras, **options)
         try:
-            feed(buffer._store, read(schema), rows, progress)
+            feed(buffer._store, read(schema), rows, progress, timeout)
             if not sized or not buffer._store.has_wrapped():
                 return buffer
             capacity = buffer._ring.counters()["head"] + 1  # frames overlapped less than declared

@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .support import ROOT, succeed
@@ -75,13 +76,18 @@ def install_and_run(python, form, requirements, tests=()):
         return demo.stdout.splitlines()[-1]
 
 
+def check(versions, form):
+    version, *requirements = versions
+    verdict = install_and_run(
+        f"python{version}", form, requirements, CORE_TESTS * (form == "wheel")
+    )
+    print(f"{' '.join(versions)} {form}: {verdict}", flush=True)
+
+
 if __name__ == "__main__":
-    for (version, *requirements), form in itertools.product(VERSIONS, ["wheel", "sdist", "git"]):
-        tests = CORE_TESTS if form == "wheel" else ()
-        print(
-            version,
-            *requirements,
-            form,
-            install_and_run(f"python{version}", form, requirements, tests),
-            flush=True,
-        )
+    with ThreadPoolExecutor(2) as pool:
+        for job in [
+            pool.submit(check, *case)
+            for case in itertools.product(VERSIONS, ["wheel", "sdist", "git"])
+        ]:
+            job.result()

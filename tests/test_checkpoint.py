@@ -56,7 +56,11 @@ def test_everything_comes_back(make, path, steps, frame_stack):
         assert len(loaded) == len(held["ids"])
         for counter in ("added", "sampled", "priority_updates", "capacity"):
             assert loaded.stats()[counter] == buffer.stats()[counter]
-        assert loaded.nbytes == buffer.nbytes
+        assert (loaded.alpha, loaded.frame_stack, loaded.limiter) == (
+            0.5,
+            frame_stack,
+            buffer.limiter,
+        )
         if steps:
             assert_same(lengths_around(loaded), lengths_around(buffer))
             assert_frequencies(loaded.sample(50_000)["ids"], held["ids"], priorities**0.5)

@@ -73,6 +73,7 @@ def test_inspect_and_save_change_nothing(make, shmreplay, tmp_path):
     assert facts["fields"][0] == {"path": "obs", "dtype": "int64", "shape": [4, 6]}
     assert "(4, 6)" in shmreplay("inspect", "it")
     shmreplay("save", "it", tmp_path / "file")
+    assert "own segment" in shmreplay("save", "it", tmp_path / "it", code=1)
     shmreplay("top", "it", "--count", 1, "--interval", 0)
     assert_same(contents(sr.ReplayBuffer.load(tmp_path / "file")), contents(buffer))
     assert (tmp_path / "it").read_bytes() == before

@@ -16,7 +16,7 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.stem)
 def test_a_pages_examples_run_as_one_script(page, tmp_path):
     for module in NEEDS.get(page.stem, ()):
         need(module)

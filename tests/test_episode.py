@@ -119,7 +119,7 @@ def test_collect():
     env = gym.make("CartPole-v1")
     whole = sr.collect(env, lambda obs: 0, episodes=3, seed=0, to_numpy=True)
     assert [episode.terminated and episode.is_numpy for episode in whole] == [True] * 3
-    (first,) = sr.collect(env, lambda obs: 0, steps=4, seed=0)
+    (first,) = sr.collect(env, lambda obs: obs.fill(9) or 0, steps=4, seed=0)
     rest = sr.collect(env, lambda obs: 0, steps=20, resume=first)
     assert sum(map(len, rest)) == 20 and not first.is_numpy
     assert_same((first + rest[0]).transitions(), whole[0].transitions())

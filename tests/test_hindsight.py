@@ -57,7 +57,7 @@ def test_refusals(buffer, make):
         buffer.sample(1, n_step=2, gamma=1, hindsight=sr.Hindsight(gap))
     with pytest.raises(ValueError, match="achieved_goal"):
         make().sample(1, hindsight=sr.Hindsight(gap))
-    with pytest.raises(ValueError, match="reward: expected shape"):
+    with pytest.raises(ValueError, match="reward_fn's result: expected shape"):
         buffer.sample(9, hindsight=sr.Hindsight(lambda *_: 0.0, probability=1))
     with pytest.raises(ValueError, match="strategy"):
         sr.Hindsight(gap, strategy="episode")

@@ -79,6 +79,11 @@ def test_a_wait_that_the_limiter_itself_makes_hopeless_is_an_error(make):
             draw()
 
 
+def test_more_distinct_rows_than_a_full_buffer_holds_is_an_error(make):
+    with pytest.raises(errors.EmptyError, match="is full"):
+        rows.fill(make(frame_stack=4, limiter=sr.RateLimiter()), 100).sample(64, replace=False)
+
+
 def test_waiting_uses_next_to_no_processor_time(make):
     start = time.thread_time()
     with pytest.raises(TimeoutError):

@@ -158,6 +158,9 @@ def test_minari_reads_what_we_export(make, minari):
     with buffer.writer() as writer:
         for t in range(7):
             writer.add_transition(seen[t], t, t, seen[t + 1], t == 3, False, extras={"x": t})
+    for name, metadata in (("no version", {}), ("test/ours-v0", {"author": 3})):
+        with pytest.raises(errors.InputError):
+            offline.export_minari(buffer, name, **metadata)
     offline.export_minari(buffer, "test/ours-v0", progress=True)
     dataset = minari.load_dataset("test/ours-v0")
     assert [(len(episode), episode.truncations[-1]) for episode in dataset] == [
@@ -190,6 +193,32 @@ def test_we_read_what_minari_writes(minari):
     (loaded,) = offline.load_minari(dataset).sample_episodes(1)
     assert_same(loaded.observations, episode.observations)
     assert loaded.terminated
+
+
+def test_loaded_rows_are_free_of_the_limiter(make, tmp_path):
+    rows.fill(make(), 60).export(sr.Recorder(tmp_path, max_rows_per_file=20))
+    limiter = sr.RateLimiter(8, min_size=10, tolerance=0)
+    for buffer in (
+        offline.load_parquet(tmp_path, make(limiter=limiter), timeout=0),
+        offline.load_parquet(tmp_path, limiter=limiter),
+    ):
+        assert len(buffer) == 60
+        buffer.sample(1, timeout=0)
+        buffer.writer(timeout=0).add_transitions(**rows.stream(2, 0, 1))
+
+
+@pytest.mark.parametrize(
+    ("load", "message"),
+    [
+        (lambda: offline.load_parquet([]), "source"),
+        (lambda: offline.load_arrays("data.npz"), "mapping"),
+        (lambda: offline.load_arrays(D4RL | {"next_obs": 0}), "name it 'next_observations'"),
+        (lambda: offline.load_arrays(D4RL, action_space=NUMBER), "into="),
+    ],
+)
+def test_common_mistakes(load, message):
+    with pytest.raises(errors.InputError, match=message):
+        load()
 
 
 def test_a_tail_of_an_episode_is_not_taken_for_a_whole_one(make, tmp_path):

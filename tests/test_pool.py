@@ -42,6 +42,7 @@ def test_workers_seeds_threads_resets_and_reports(envs):
 
         def __call__(self, obs):
             self.age += 1
+            obs.fill(9)  # which must not reach the buffer
             values = [np.full(self.shape, fact) for fact in (*self.facts, self.age)]
             return self.random.integers(2, size=self.shape), dict(zip(extras, values, strict=True))
 
@@ -148,5 +149,5 @@ def test_bad_arguments_start_nothing(buffer):
     for options in ({"workers": 0}, {"workers": 257}, {"envs_per_worker": 0}, {"blas_threads": 0}):
         with pytest.raises(ValueError, match=next(iter(options))):
             sr.RolloutPool(buffer, cartpole, at_random, **options)
-    with pytest.raises(ValueError, match="env factory"):
+    with pytest.raises(ValueError, match="make_env: expected a function"):
         sr.RolloutPool(buffer, cartpole(), at_random)

@@ -201,6 +201,12 @@ def test_every_way_out_flushes(children, tmp_path, block, ending):
     assert recorded(tmp_path) == rows.codes(1, 0, 9).tolist()
 
 
+def test_a_forked_child_flushes_as_it_ends(children, tmp_path):
+    recorder = recorder_in(tmp_path)
+    children.join(children.start(lambda: recorder.add_transitions(**rows.stream(1, 0, 9))))
+    assert recorded(tmp_path) == rows.codes(1, 0, 9).tolist()
+
+
 def test_a_full_disk_raises_and_keeps_the_rows(tmp_path):
     code = """
     ballast = sys.argv[1] + "/ballast"

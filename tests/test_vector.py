@@ -115,6 +115,23 @@ def test_a_reset_by_hand_loses_no_step_where_rewards_are_zero():
         assert contents(buffer)["action"].tolist() == [1, 2] * 3
 
 
+@pytest.mark.parametrize("habit", ["end_episode", "reopen"])
+def test_a_reset_row_is_never_stored(habit):
+    log = []
+    envs = SyncVectorEnv([lambda: Witness(cartpole(False), log)] * 2)
+    with sr.ReplayBuffer.from_env(envs, 500) as buffer:
+        (obs, _), writer = envs.reset(seed=0), buffer.vector_writer(envs)
+        for _ in range(50):
+            next_obs, rewards, terminated, truncated, infos = envs.step([0, 1])
+            writer.add_step(obs, [0, 1], rewards, next_obs, terminated, truncated, infos)
+            obs = next_obs
+            if habit == "reopen":
+                writer = buffer.vector_writer(envs)
+            else:
+                writer.end_episode(terminated | truncated)
+        assert len(buffer) == len(log) < 100
+
+
 def test_mismatches_are_refused():
     envs = gym.make_vec("CartPole-v1", 2, "sync", {"autoreset_mode": AutoresetMode.SAME_STEP})
     with sr.ReplayBuffer.from_env(envs, 9) as buffer:

@@ -6,8 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _checks
-from .._episode import Episode
+from .._episode import Episode, owned
 from ..errors import InputError
+
+
+def act(policy: Callable[[Any], Any], obs: Any, extras: bool) -> tuple[Any, Any]:
+    chosen = policy(obs)
+    if not extras:
+        return chosen, None
+    if not isinstance(chosen, tuple) or len(chosen) != 2:
+        raise InputError("there are extras, so the policy must return (action, extras)")
+    return chosen
 
 
 def collect(
@@ -31,6 +40,8 @@ def collect(
         raise InputError("collect takes either steps or episodes")
     if hasattr(env, "num_envs"):
         raise InputError("env: collect takes one Env; for a VectorEnv use buffer.vector_writer")
+    if not isinstance(resume, (Episode, type(None))):
+        raise InputError(f"resume: expected the last Episode, got a {type(resume).__name__}")
     if resume is not None and seed is not None:
         raise InputError("seed would reset the env, and resume must not")
     left = _checks.integer("steps or episodes", episodes if steps is None else steps, 0)
@@ -43,8 +54,7 @@ def collect(
             seed = None
             if hasattr(policy, "reset"):
                 policy.reset()
-        chosen = policy(episode.observations[-1])
-        action, values = chosen if extras else (chosen, None)
+        action, values = act(policy, owned(episode.observations[-1]), extras)
         next_obs, reward, terminated, truncated, _ = env.step(action)
         episode.add_step(action, reward, next_obs, terminated, truncated, extras=values)
         left -= steps is not None or episode.done

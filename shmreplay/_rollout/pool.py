@@ -60,12 +60,11 @@ class RolloutPool(Handle):
         blas_threads: int | None = 1,
         record: Recorder | _system.Path | None = None,
     ) -> None:
-        if (
-            not isinstance(buffer, ReplayBuffer)
-            or not callable(make_env)
-            or not callable(make_policy)
-        ):
-            raise InputError("expected a ReplayBuffer, an env factory and a policy factory")
+        if not isinstance(buffer, ReplayBuffer):
+            raise InputError(f"buffer: expected a ReplayBuffer, got {buffer!r}")
+        for name, factory in (("make_env", make_env), ("make_policy", make_policy)):
+            if not callable(factory):
+                raise InputError(f"{name}: expected a function that makes one, got {factory!r}")
         self._store = buffer._store
         count = _checks.integer("workers", workers, 1, self._store.layout.slots)
         envs_per_worker = _checks.integer("envs_per_worker", envs_per_worker, 1, 2**16)

@@ -26,6 +26,7 @@ from .._spaces import spaces_of
 from .._storage.recorder import Recorder
 from .._writing.vector import autoreset_mode
 from ..errors import InputError
+from .collect import act
 
 EPISODE, FAILURE = b"e", b"f"  # the first byte of a message to the parent
 REPORT = struct.Struct("<dq")  # return, length
@@ -95,8 +96,8 @@ def _watch(
     stopping.set()
     threading.Event().wait(_STUCK_SECONDS)
     try:
-        for act in last_acts:
-            act()
+        for last_act in last_acts:
+            last_act()
     except Exception:
         traceback.print_exc()
     os._exit(1)
@@ -121,6 +122,11 @@ class _Rollout:
             self._policy = job.make_policy(
                 WorkerInfo(index, seed, count, observation_space, action_space)
             )
+            if not callable(self._policy):
+                raise InputError(
+                    "make_policy: expected a factory that returns a policy, such as "
+                    f"lambda info: lambda obs: action; it returned {self._policy!r}"
+                )
             self._reset_policy = getattr(self._policy, "reset", lambda *mask: None)
             (self._run_many if isinstance(env, VectorEnv) else self._run_one)(env, seed)
 
@@ -137,12 +143,7 @@ class _Rollout:
         return SyncVectorEnv([single] * job.envs_per_worker, autoreset_mode=AutoresetMode.SAME_STEP)
 
     def _act(self, obs: Any) -> tuple[Any, Any]:
-        chosen = self._policy(obs)
-        if not self._has_extras:
-            return chosen, None
-        if not isinstance(chosen, tuple) or len(chosen) != 2:
-            raise InputError("the buffer has extras, so the policy must return (action, extras)")
-        return chosen
+        return act(self._policy, obs, self._has_extras)
 
     def _report(self, total: float, length: int) -> None:
         try:
@@ -156,8 +157,8 @@ class _Rollout:
             while not self._stopping.is_set():
                 if not length:
                     self._reset_policy()
-                obs = owned(obs)  # the env may reuse its array
-                action, extras = self._act(obs)
+                seen, obs = obs, owned(obs)  # the policy may edit its array, and the env reuse it
+                action, extras = self._act(seen)
                 next_obs, reward, terminated, truncated, _ = env.step(action)
                 writer.add_transition(
                     obs, action, reward, next_obs, terminated, truncated, extras=extras
@@ -175,8 +176,8 @@ class _Rollout:
             while not self._stopping.is_set():
                 if (starting := stepping & (lengths == 0)).any():
                     self._reset_policy(starting)
-                obs = owned(obs)
-                actions, extras = self._act(obs)
+                seen, obs = obs, owned(obs)
+                actions, extras = self._act(seen)
                 next_obs, rewards, terminated, truncated, infos = envs.step(actions)
                 writer.add_step(
                     obs, actions, rewards, next_obs, terminated, truncated, infos, extras=extras

@@ -18,20 +18,20 @@ def sample_episodes(sampler: Sampler, count: int, timeout: float | None) -> list
     store, episodes = sampler.store, list[Episode]()
 
     def attempt() -> bool:
-        found = _draw(store, count - len(episodes), episodes)
-        if not found and not sampler.limited and not store.stats()["writers"]:
-            raise EmptyError(f"nothing to sample: {_NONE_HELD}")
-        if not found and sampler.limited and not store.ring.may_add():
-            raise EmptyError(f"nothing to sample: {_NONE_HELD}. Raise the limiter's min_size")
+        head = store.ring.counters()["head"]
+        if not _draw(store, count - len(episodes), episodes):
+            if sampler.limited and not store.ring.may_add():
+                raise EmptyError(f"nothing to sample: {_NONE_HELD}. Raise the limiter's min_size")
+            overwriting = store.has_wrapped() and head != store.ring.counters()["head"]
+            if not sampler.limited and not overwriting:
+                raise EmptyError(f"nothing to sample: {_NONE_HELD}")
         return len(episodes) == count
 
-    sampler.admit(0, timeout)
+    sampler.admit(0, timeout)  # the cost is known only afterwards
     if not attempt():
-        if not episodes and not sampler.limited and not store.ring.counters()["evicted"]:
-            raise EmptyError(f"nothing to sample: {_NONE_HELD}")
         sampler.retry(attempt, lambda: _NONE_HELD, timeout)
     rows = sum(map(len, episodes))
-    sampler.refund(-rows)
+    sampler.charge(rows)
     sampler.count(rows)
     return episodes
 

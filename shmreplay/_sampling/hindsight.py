@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
+from .._convert import Leaf
 from .._schema import Batch, Schema
 from .._store import Store
 from .._tree import nest, tree_leaves, tree_map, tree_take
@@ -16,6 +17,8 @@ from ..errors import InputError
 from .plan import Plan
 
 GoalFunction = Callable[[Any, Any, Any], Any]
+_REWARDS = Leaf(("reward_fn's result",), np.dtype(np.float32))
+_ENDS = Leaf(("terminated_fn's result",), np.dtype(bool))
 
 
 @dataclass(frozen=True)
@@ -81,9 +84,9 @@ def relabel(hindsight: Hindsight, store: Store, plan: Plan, batch: Batch) -> Non
     reached = tree_take(batch["next_obs"][achieved], rows)
     extras = tree_take(batch.get("extras", {}), rows)
     rewards = hindsight.reward_fn(reached, goals, extras)
-    batch["reward"][rows] = schema.leaves[schema.reward].convert(rewards, len(rows))
+    batch["reward"][rows] = _REWARDS.convert(rewards, len(rows))
     if hindsight.terminated_fn:
         ends = hindsight.terminated_fn(reached, goals, extras)
-        batch["terminated"][rows] = schema.leaves[schema.terminated].convert(ends, len(rows))
+        batch["terminated"][rows] = _ENDS.convert(ends, len(rows))
         if plan.gamma is not None:
             batch["discount"][:] = np.where(batch["terminated"], 0, plan.gamma)

@@ -66,11 +66,11 @@ class Sampler:
             if not (request.fill(0, plan.rows) if filled is None else filled):
                 request = self._draw_again(plan, request.batch, timeout)
         except BaseException:
-            self.refund(plan.cost)
+            self.charge(-plan.cost)
             raise
         if beta is not None:
             request.weigh(beta)
-        self.count(plan.rows * (plan.length or 1))
+        self.count(plan.cost)
         return request.batch
 
     def _draw_again(self, plan: Plan, out: Batch, timeout: float | None) -> _core.Request:
@@ -82,6 +82,8 @@ class Sampler:
                     raise EmptyError(f"nothing to sample: {reason}")
                 if not plan.replace and not ring.may_add():
                     raise EmptyError(f"nothing to sample: {reason}. Raise the limiter's min_size")
+                if not plan.replace and self.store.is_full_of_frames():
+                    raise EmptyError(f"nothing to sample: {reason}, and is full")
                 return False
             request = ring.request(plan.template, out, *plan[1:])
             if request and request.fill(0, plan.rows):
@@ -125,9 +127,10 @@ class Sampler:
             return f"the limiter's min_size of {limiter.min_size:,} rows; the buffer holds {held:,}"
         return "writers to add: learners are ahead of the rate limiter"
 
-    def refund(self, rows: int) -> None:
+    def charge(self, rows: int) -> None:
+        """Count rows against the limiter without asking it; a negative number pays it back."""
         if self.limited and not self._ring.closed:
-            self._ring.charge(-rows)
+            self._ring.charge(rows)
 
     def count(self, rows: int) -> None:
         if self._counted:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core, _system
+from .. import _checks, _core, _system
 from .._descriptors import Descriptor
 from .._store import Store
 from ..errors import InputError
@@ -26,7 +26,9 @@ _MAX_MASS = 1e28
 
 def save(store: Store, path: _system.Path, progress: bool) -> None:
     """Visit each position once. Whatever is whole there at that moment is saved."""
-    ring, extent = store.ring, store.extent()
+    ring, extent, path = store.ring, store.extent(), _checks.path("path", path)
+    if os.path.realpath(path) == os.path.realpath(store.segment.path):
+        raise InputError(f"path: {path} is the buffer's own segment")
     with _system.whole_file(path) as file, progress_bar(progress, "saving", extent) as advance:
         writer = CheckpointWriter(file, store.layout)
         packing, room = writer.packing, writer.chunk_records
@@ -48,15 +50,16 @@ def save(store: Store, path: _system.Path, progress: bool) -> None:
 
 
 def load(path: _system.Path, *, progress: bool = False, **options: Any) -> Store:
+    path = _checks.path("path", path)
     for option in options:
         if option not in _SETTINGS + _PLACEMENT:
             raise InputError(
                 f"load cannot take {option}: it takes {', '.join(_SETTINGS + _PLACEMENT)} and "
                 "progress, and the rest is fixed by the checkpoint"
             )
-    with _system.storage_errors(f"read {os.fspath(path)}"):
+    with _system.storage_errors(f"read {path}"):
         file = Descriptor(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-        reader = CheckpointReader(file.fd, os.fspath(path))
+        reader = CheckpointReader(file.fd, path)
         saved, trailer = reader.layout, reader.trailer
         layout = dataclasses.replace(
             saved, **{k: options.pop(k) for k in _SETTINGS if k in options}

@@ -15,9 +15,19 @@ from ..errors import InputError
 from .steps import Steps
 
 _PIECE_BYTES = 32 << 20
+_OPTIONAL = {  # and other libraries' names for them
+    "timeouts": ("truncations", "truncated", "truncateds"),
+    "next_observations": ("next_obs", "new_obs"),
+}
 
 
 def _require(arrays: Any, *keys: str) -> None:
+    if not hasattr(arrays, "keys"):
+        raise InputError(f"arrays: expected a mapping, such as np.load gives, got {arrays!r}")
+    for key, lookalikes in _OPTIONAL.items():
+        for other in lookalikes:
+            if other in arrays and key not in arrays:
+                raise InputError(f"arrays: {other!r} would be ignored; name it {key!r}")
     for key in keys:
         if key not in arrays:
             raise InputError(f"arrays: {key!r} is missing; got {list(arrays)}")
@@ -51,7 +61,7 @@ def read_steps(arrays: Any, schema: Schema) -> Iterator[Steps]:
     """
     extras = list(schema.template.get("extras", ()))
     _require(arrays, "observations", "actions", "rewards", "terminals", *extras)
-    optional = [key for key in ("timeouts", "next_observations") if key in arrays]
+    optional = [key for key in _OPTIONAL if key in arrays]
     data = {key: arrays[key] for key in ("observations", "actions", "rewards", *extras, *optional)}
     rows = count_rows(data["rewards"], "rewards")
     for key, values in data.items():

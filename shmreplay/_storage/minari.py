@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,7 +28,7 @@ def open_dataset(dataset: Any) -> Any:
     try:
         return minari.load_dataset(dataset)
     except FileNotFoundError as error:
-        raise NotFoundError(str(error)) from error
+        raise NotFoundError(f"Minari has no local dataset {dataset}; download it first") from error
 
 
 def read_steps(dataset: Any, schema: Schema) -> Iterator[Steps]:
@@ -52,7 +54,10 @@ def read_steps(dataset: Any, schema: Schema) -> Iterator[Steps]:
 def export(store: Store, dataset_id: str, progress: bool, metadata: dict[str, Any]) -> Any:
     minari, schema = _checks.require("minari", "minari"), store.schema
     episode_buffer = _checks.require("minari.data_collector", "minari").EpisodeBuffer
-    if _checks.require("minari.storage", "minari").get_dataset_path(dataset_id).exists():
+    if not isinstance(dataset_id, str) or not re.fullmatch(r"([-\w]{2,}/)*[-\w]+-v\d+", dataset_id):
+        raise InputError(f"dataset_id: expected one like 'group/name-v0', got {dataset_id!r}")
+    directory = _checks.require("minari.storage", "minari").get_dataset_path(dataset_id)
+    if directory.exists():
         raise NameInUseError(f"the Minari dataset {dataset_id} exists; choose another id")
 
     def episodes(advance: Any) -> Iterator[Any]:
@@ -79,12 +84,18 @@ def export(store: Store, dataset_id: str, progress: bool, metadata: dict[str, An
 
     if not store.ring.held():
         raise EmptyError("the buffer is empty, so there is nothing to export")
-    with progress_bar(progress, "exporting", store.ring.held()) as advance:
-        return minari.create_dataset_from_buffers(
-            dataset_id,
-            episodes(advance),
-            observation_space=schema.observation_space,
-            action_space=schema.action_space,
-            jpeg_encoding=False,  # the default is lossy
-            **metadata,
-        )
+    try:
+        with progress_bar(progress, "exporting", store.ring.held()) as advance:
+            return minari.create_dataset_from_buffers(
+                dataset_id,
+                episodes(advance),
+                observation_space=schema.observation_space,
+                action_space=schema.action_space,
+                jpeg_encoding=False,  # the default is lossy
+                **metadata,
+            )
+    except BaseException as error:
+        shutil.rmtree(directory, ignore_errors=True)  # half a dataset would block its id
+        if isinstance(error, (AssertionError, TypeError)):
+            raise InputError(f"Minari refused the metadata {metadata}: {error!r}") from error
+        raise

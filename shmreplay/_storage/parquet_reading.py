@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import _system
+from .. import _checks, _system
 from .._schema import Schema
 from .._segment import described_by
 from .._tree import tree_leaves
@@ -24,11 +23,9 @@ _PIECE_BYTES = 32 << 20
 
 def find_files(source: Any) -> list[Path]:
     """A file, the files below a directory in the order of their names, or a list of either."""
-    if isinstance(source, (list, tuple)):
+    if isinstance(source, (list, tuple)) and source:
         return [path for each in source for path in find_files(each)]
-    if not isinstance(source, (str, os.PathLike)):
-        raise InputError(f"source: expected a path or a list of paths, got {source!r}")
-    path = Path(source)
+    path = Path(_checks.path("source", source))
     found = sorted(f for f in path.rglob("*.parquet") if f.is_file()) if path.is_dir() else [path]
     if not found or not path.exists():
         raise NotFoundError(f"there is no Parquet file at {path}")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import secrets
+import sys
 import threading
 import time
 import weakref
@@ -46,17 +48,17 @@ class Recorder(Handle):
         max_rows_per_file: int | None = None,
         compress_columns: Sequence[str] | Mapping[str, str] = (),
     ) -> None:
-        if not isinstance(directory, (str, os.PathLike)):
-            raise InputError(f"expected a directory or a Recorder, got {directory!r}")
         _checks.require("pyarrow.parquet", "parquet")
         if max_rows_per_file is not None:
             max_rows_per_file = _checks.integer("max_rows_per_file", max_rows_per_file)
-        self.directory = os.path.abspath(directory)
+        self.directory = os.path.abspath(_checks.path("directory", directory))
         self._episodes, self._limit = _checks.flag("episodes", episodes), max_rows_per_file
         self._codecs = choose_codecs(compress_columns)
         self._files: ParquetFiles | None = None
         self._begin()
         if any(given is not None for given in (observation_space, action_space, extras)):
+            if observation_space is None or action_space is None:
+                raise InputError("give a Recorder both spaces, or neither and no extras")
             self._bind(Schema.from_spaces(observation_space, action_space, extras))
         with _system.storage_errors(f"create the directory {self.directory}"):
             os.makedirs(self.directory, exist_ok=True)
@@ -146,6 +148,7 @@ class Recorder(Handle):
         with self._lock:
             self._check()
             assert self._pending
+            _stop_all_at_exit_of(os.getpid())
             self._pending.append(columns, streams, start)
             self._write(everything=False)
 
@@ -223,6 +226,14 @@ def _stop_all() -> None:
     with contextlib.ExitStack() as stopping:
         for recorder in list(_running):
             stopping.callback(recorder.stop)
+
+
+@functools.cache
+def _stop_all_at_exit_of(pid: int) -> None:
+    """Forked children of the multiprocessing libraries skip atexit, but run finalizers."""
+    for library in ("multiprocessing", "multiprocess"):
+        if util := sys.modules.get(f"{library}.util"):
+            util.Finalize(None, _stop_all, exitpriority=0)
 
 
 def _begin_all() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -24,13 +25,17 @@ class Steps(NamedTuple):
     times: NDArray[Any] | None = None  # for each row, its place in its episode, if known
 
 
-def feed(store: Store, pieces: Iterable[Steps], total: int | None, progress: bool) -> None:
+def feed(
+    store: Store, pieces: Iterable[Steps], total: int, progress: bool, timeout: float | None
+) -> None:
+    """The rate limiter is left out: there may be no learner yet, and none owes for these rows."""
+    store = Store(store.segment, dataclasses.replace(store.layout, limiter=None), None)
     open_episodes: dict[Hashable, int] = {}
     with progress_bar(progress, "loading", total) as advance:
         for columns, episodes, lanes, times in pieces:
             if not len(lanes):
                 continue
-            with BaseWriter(store, None, len(episodes)) as writer:
+            with BaseWriter(store, timeout, len(episodes)) as writer:
                 streams = writer._streams
                 if times is not None:
                     found, first = np.unique(lanes, return_index=True)

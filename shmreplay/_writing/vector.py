@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,6 +43,11 @@ class VectorWriter(BaseWriter):
             1, envs.num_envs
         )
         super().__init__(store, timeout, envs.num_envs, mode is AutoresetMode.NEXT_STEP)
+        with contextlib.suppress(TypeError):  # not every object can be a weak key
+            # An earlier writer may have left off between an episode's end and its reset row.
+            self._streams[:] = store.vector_streams.get(envs, self._streams)
+            self._cut(self._all)
+            store.vector_streams[envs] = self._streams
 
     def add_step(
         self,
@@ -71,6 +77,17 @@ class VectorWriter(BaseWriter):
     def end_episode(self, mask: Any = None) -> None:
         """After `envs.reset()` by hand: cut the open episodes, or those where `mask` is true."""
         self._check()
+        self._cut(self._chosen(mask))
+
+    def _cut(self, lanes: NDArray[np.int64]) -> None:
+        """Where an episode has just ended, the env's own reset row may or may not still come."""
+        ended_at = _core.STREAM_CUT - 1 - self._streams[lanes]  # see SR_STREAM_ENDED
+        doubtful = _core.STREAM_CUT - 1 - (ended_at | _core.STREAM_DOUBT)
+        self._streams[lanes] = np.where(ended_at >= 0, doubtful, _core.STREAM_START)
+
+    def _after_reset(self, mask: Any) -> None:
+        """For a caller that knows that the env has been reset."""
+        self.end_episode(mask)
         self._streams[self._chosen(mask)] = _core.STREAM_START
 
     def _chosen(self, mask: Any) -> NDArray[np.int64]:

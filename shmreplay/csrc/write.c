@@ -176,16 +176,19 @@ sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_
     return SR_OK;
 }
 
-/* After a reset by hand the env skips its own, and the row is a real step: it does not start from
- * the final observation. Some callers never pass obs back unchanged, though. If the last episode
- * did not link up either, the row must also lack a reset's zero reward and clear flags. */
+/* A reset row starts from the final observation, with no reward and no flag. After a reset by hand
+ * the env skips its own, and the row is a real step. Given a hint of that, the row must look like a
+ * reset in every way. Otherwise it must start elsewhere to count as real; and since some callers
+ * never pass obs back unchanged, that alone is enough only if the last episode linked up. */
 bool sr_is_reset(sr_writer *writer, char *const *columns, size_t index, int64_t stream) {
     const sr_ring *ring = writer->claimer.ring;
-    int64_t frames[SR_MAX_STACK], id = SR_STREAM_ENDED(stream);
+    int64_t frames[SR_MAX_STACK], id = SR_STREAM_ENDED(stream) & ~SR_STREAM_DOUBT;
     const sr_row *last = sr_row_of(ring, id);
     float reward;
     select_row(writer, columns, index);
-    if (compare(writer, last, id, frames) != DIFFERENT) return true;
     memcpy(&reward, value_of(writer, ring->next_obs - 1), sizeof reward);
-    return reward == 0 && !ends_episode(writer) && !(last->back && sr_unchanged(last, id));
+    bool uneventful = reward == 0 && !ends_episode(writer);
+    comparison start = compare(writer, last, id, frames);
+    if (SR_STREAM_ENDED(stream) & SR_STREAM_DOUBT) return uneventful && start == SAME;
+    return start != DIFFERENT || (uneventful && !(last->back && sr_unchanged(last, id)));
 }

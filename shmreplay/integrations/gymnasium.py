@@ -87,7 +87,7 @@ class VectorWriteToBuffer(gym.vector.VectorWrapper, _Feeding):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         self._writer = self._writer or self._buffer.vector_writer(self.env, **self._options)
-        self._writer.end_episode((options or {}).get("reset_mask"))
+        self._writer._after_reset((options or {}).get("reset_mask"))
         obs, infos = self.env.reset(seed=seed, options=options)
         self._obs = owned(obs)
         return obs, infos

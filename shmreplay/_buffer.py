@@ -195,7 +195,7 @@ class ReplayBuffer(Handle):
         return self._tapped(TappedVectorWriter(self._store, envs, timeout), record)
 
     def _tapped(self, writer: _Tapped, record: Recorder | Path) -> _Tapped:
-        writer.connect(lambda: RecorderTap(record, self._store.schema))
+        writer._connect(lambda: RecorderTap(record, self._store.schema))
         return self._adopt(writer)
 
     def _adopt(self, child: _Child) -> _Child:

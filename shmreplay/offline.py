@@ -2,7 +2,7 @@
 
 Each loader adds to the buffer `into`, or without one creates a buffer that holds the whole dataset;
 `options` are then those of ReplayBuffer. It checks all of the data before it adds any.
-The option `timeout` bounds each wait for a lossless cursor.
+`timeout` bounds each wait for a lossless cursor.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import _checks
 from ._buffer import ReplayBuffer
 from ._schema import Schema
 from ._storage import d4rl, minari, parquet_reading
@@ -22,7 +21,12 @@ __all__ = ["export_minari", "load_arrays", "load_minari", "load_parquet"]
 
 
 def load_parquet(
-    source: Any, into: ReplayBuffer | None = None, *, progress: bool = False, **options: Any
+    source: Any,
+    into: ReplayBuffer | None = None,
+    *,
+    progress: bool = False,
+    timeout: float | None = None,
+    **options: Any,
 ) -> ReplayBuffer:
     """Load recordings, ours or RLlib's, from a file, a directory or a list of them."""
     paths = parquet_reading.find_files(source)
@@ -35,27 +39,41 @@ def load_parquet(
     def read(schema: Schema) -> Iterator[Steps]:
         return (steps for path in paths for steps in parquet_reading.read_steps(path, schema))
 
-    return _load(find_schema, read, into, progress, options)
+    return _load(find_schema, read, into, progress, timeout, options)
 
 
 def load_minari(
-    dataset: Any, into: ReplayBuffer | None = None, *, progress: bool = False, **options: Any
+    dataset: Any,
+    into: ReplayBuffer | None = None,
+    *,
+    progress: bool = False,
+    timeout: float | None = None,
+    **options: Any,
 ) -> ReplayBuffer:
     """Load a MinariDataset, or a local one by its id. Declared extras come from its infos."""
     dataset = minari.open_dataset(dataset)
     schema = functools.partial(Schema.from_spaces, dataset.observation_space, dataset.action_space)
-    return _load(schema, functools.partial(minari.read_steps, dataset), into, progress, options)
+    return _load(
+        schema, functools.partial(minari.read_steps, dataset), into, progress, timeout, options
+    )
 
 
 def load_arrays(
-    arrays: Any, into: ReplayBuffer | None = None, *, progress: bool = False, **options: Any
+    arrays: Any,
+    into: ReplayBuffer | None = None,
+    *,
+    progress: bool = False,
+    timeout: float | None = None,
+    **options: Any,
 ) -> ReplayBuffer:
     """Load a D4RL-style mapping of `observations`, `actions`, `rewards` and `terminals`.
 
     `timeouts` and `next_observations` are optional. Declared extras come from keys of their names.
     """
     schema = functools.partial(d4rl.infer_schema, arrays)
-    return _load(schema, functools.partial(d4rl.read_steps, arrays), into, progress, options)
+    return _load(
+        schema, functools.partial(d4rl.read_steps, arrays), into, progress, timeout, options
+    )
 
 
 def export_minari(
@@ -70,9 +88,9 @@ def _load(
     read: Callable[[Schema], Iterator[Steps]],
     into: ReplayBuffer | None,
     progress: bool,
+    timeout: float | None,
     options: dict[str, Any],
 ) -> ReplayBuffer:
-    timeout = _checks.seconds(options.pop("timeout", None))
     if options.keys() & {"observation_space", "action_space"}:
         raise InputError("to choose the spaces, create a buffer with them and pass it as into=")
     if into is not None and (options or not isinstance(into, ReplayBuffer)):
@@ -88,13 +106,8 @@ def _load(
         return into
 
     sized = "capacity" not in options
-    capacity = options.pop(
-        "capacity",
-        max(
-            getattr(options.get("limiter"), "min_size", 1),
-            rows + (starts + 2) * (options.get("frame_stack") or 0),
-        ),
-    )
+    records = rows + (starts + 2) * (options.get("frame_stack") or 0)
+    capacity = options.pop("capacity", max(records, getattr(options.get("limiter"), "min_size", 1)))
     while True:
         spaces = schema.observation_space, schema.action_space
         buffer = ReplayBuffer(capacity, *spaces, extras=schema.extras, **options)

@@ -251,8 +251,8 @@ def stage_weights(n, killed):
 
     def publish_and_pull(arm):
         arm()
-        weights.publish({"a": [1, 1], "b": 1})
-        whole(weights)
+        version = weights.publish({"a": [1, 1], "b": 1})
+        assert (whole(weights) == 1) == (weights.pulled_version == version), "another's weights"
 
     with sr.SharedWeights({"a": [0, 0], "b": 0}) as weights:
         reached = (victim := Victim(publish_and_pull, n)).stopped

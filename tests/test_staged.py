@@ -52,8 +52,8 @@ BREAKAGES = {
     ),
     "weights stamp": (
         ("_weights.py", "mapping.load(self._stamp_of(copy)) == word", "True"),
-        [*PYTEST, "tests/test_weights.py"],
-        "test_racing_and_dying",
+        [*STAGE, "weights"],
+        "another's weights",
     ),
     "fair uniform draws": (
         (

@@ -20,7 +20,7 @@ class _Tapped(BaseWriter):
     _stream_name: Hashable = 0  # for rows that all belong to one stream
     _start = 0  # of the chunk that is being added
 
-    def connect(self, open_tap: Callable[[], Tap]) -> None:
+    def _connect(self, open_tap: Callable[[], Tap]) -> None:
         try:
             self._tap = open_tap()
         except BaseException:

@@ -79,7 +79,9 @@ static PyObject *mapping_load(Mapping *self, PyObject *offset) {
     if (!at) return NULL;
     SR_PAUSE("word.loading");
     atomic_thread_fence(memory_order_acquire);
-    return PyLong_FromLongLong(atomic_load(at));
+    int64_t value = atomic_load(at);
+    SR_PAUSE("word.loaded");
+    return PyLong_FromLongLong(value);
 }
 
 static PyObject *mapping_store(Mapping *self, PyObject *args) {

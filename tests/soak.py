@@ -1,6 +1,7 @@
 """`python -m tests.soak`: memory and descriptors over a long run, and how soon Ctrl-C works."""
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
@@ -42,13 +43,17 @@ def soak(seconds):
         start, readings = time.monotonic(), []
         for tenth in range(1, 11):
             while time.monotonic() < start + seconds * tenth / 10:
-                with sr.ReplayBuffer.attach(buffer.name) as handle, handle.writer() as writer:
+                with (
+                    sr.ReplayBuffer.attach(buffer.name) as handle,
+                    handle.writer(timeout=0) as writer,
+                ):
                     for batch in handle.batches(
                         2048, sample_parallelism=2, n_step=3, gamma=0.9, count=9
                     ):
                         handle.update_priorities(batch["ids"], batch["reward"])
                     handle.sample_sequences(32, 20), handle.cursor().read(), pool.episodes()
-                    writer.add_episode(handle.sample_episodes(1)[0])
+                    with contextlib.suppress(TimeoutError):  # this thread must not wait for itself
+                        writer.add_episode(handle.sample_episodes(1)[0])
                     weights.publish({"w": np.full(10_000, tenth)})
             buffer.save(f"{directory}/file")
             sr.ReplayBuffer.load(f"{directory}/file").close()

@@ -74,6 +74,8 @@ def scaling(results: Results) -> None:
         write, sample = _writing(peer), _sampling(peer)
         counts = (1, 2, 4, 8, 16) if peer is ours else (1, 2)
         teams = {f"{n} writing": ([write] * n, []) for n in counts}
+        if peer is ours:  # what the machine gives two writers that share nothing
+            teams["2 writing, a buffer each"] = [write, _writing(ShmReplay(workload).filled())], []
         _race(results, f"writers, {name}", teams | {"1 beside a learner": ([write], [sample])})
         _race(
             results, f"learners, {name}", {f"{n} sampling": ([sample] * n, []) for n in counts[:3]}

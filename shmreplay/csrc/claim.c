@@ -4,6 +4,7 @@
 #include "tree.h"
 
 #define LONGEST_RUN 64
+#define AHEAD 16 /* rows prefetched; among other writers, only within one's own run */
 #define RUN_BYTES 16384
 #define CROWDED_RESERVATIONS 256
 #define MOST_SKIPS (1 << 24) /* far more than all writers together can keep busy */
@@ -11,6 +12,11 @@
 static int64_t clamp(int64_t value, int64_t most) {
     value = value > most ? most : value;
     return value < 1 ? 1 : value;
+}
+
+static void prefetch(const sr_ring *ring, size_t position) {
+    if (position < (size_t)ring->capacity && ring->stride <= 512)
+        sr_prefetch(sr_row_at(ring, position), ring->stride);
 }
 
 void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot) {
@@ -44,6 +50,8 @@ static void reserve(sr_claimer *claimer) {
     claimer->end = first + count;
     sr_store(&claimer->slot->run_start, first, release);
     sr_store(&claimer->slot->run_end, first + count, release);
+    for (int64_t row = 0; claimer->crowded && row < count && row < AHEAD; row++)
+        prefetch(ring, sr_near_position(claimer, first + row));
     SR_PAUSE("add.reserved");
 }
 
@@ -95,8 +103,7 @@ sr_status sr_claim(sr_claimer *claimer, unsigned state) {
         size_t position = sr_near_position(claimer, id);
         claimer->lap_start = id - (int64_t)position;
         sr_row *row = sr_row_at(ring, position);
-        if (position + 16 < (size_t)ring->capacity && ring->stride <= 512)
-            sr_prefetch(sr_row_at(ring, position + 16), ring->stride);
+        if (!claimer->crowded || id + AHEAD < claimer->end) prefetch(ring, position + AHEAD);
         /* Sums are put off within one group of leaves only, which recovery finds by the note. */
         if (claimer->unsummed && (claimer->unsummed - 1) / SR_FANOUT != position / SR_FANOUT)
             sr_end(claimer);

@@ -39,7 +39,8 @@ static void reserve(sr_claimer *claimer) {
     const sr_ring *ring = claimer->ring;
     int64_t seen = sr_head(ring);
     int64_t count = clamp((int64_t)claimer->wanted, clamp(ring->capacity / 16, LONGEST_RUN));
-    if (claimer->crowded) claimer->crowded -= seen == claimer->end && claimer->crowded > 16 ? 16 : 1;
+    if (claimer->crowded)
+        claimer->crowded -= seen == claimer->end && claimer->crowded > 16 ? 16 : 1;
     if (claimer->crowded && (uint64_t)seen - (uint64_t)ring->origin >= (uint64_t)ring->capacity) {
         int64_t run = clamp(ring->capacity / 256, clamp(RUN_BYTES / ring->stride, LONGEST_RUN));
         if (run > count) count = run;
@@ -142,7 +143,8 @@ void sr_commit(sr_claimer *claimer, unsigned state, float mass) {
     const sr_ring *ring = claimer->ring;
     SR_PAUSE("add.copied");
     if (ring->prioritized) {
-        sr_store(&ring->levels[0][claimer->unsummed - 1], sr_leaf(ring, claimer->id, mass), release);
+        sr_store(&ring->levels[0][claimer->unsummed - 1], sr_leaf(ring, claimer->id, mass),
+                 release);
         SR_PAUSE("add.prioritized");
     }
     sr_store(&claimer->row->stamp, sr_stamp(claimer->id, state), release); /* W5 */

@@ -61,7 +61,8 @@ static void draw(sampler *self, size_t *positions, uint64_t *leaves, size_t coun
         return;
     }
     size_t extent = sr_extent(self->ring);
-    for (size_t i = 0; i < count; i++) positions[i] = sr_below(&self->random, extent), leaves[i] = 0;
+    for (size_t i = 0; i < count; i++)
+        positions[i] = sr_below(&self->random, extent), leaves[i] = 0;
 }
 
 /* Whether the leaf's row is gone for good: a newer one is being written over it, perhaps by a

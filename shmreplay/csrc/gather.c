@@ -114,7 +114,8 @@ static size_t copy_run(const sr_ring *ring, char *const *columns, sr_step step, 
             int64_t from = step.id;
             if (!(forward ? sr_forward(ring, &step) : sr_backward(ring, &step))) break;
             if (done + count + FORESIGHT < most)
-                sr_prefetch(sr_row_from(ring, step.row, FORESIGHT * (step.id - from)), ring->stride);
+                sr_prefetch(sr_row_from(ring, step.row, FORESIGHT * (step.id - from)),
+                            ring->stride);
             size_t away = done + count + 1;
             size_t place = forward ? index + away : index - away;
             picks[count++] = (sr_pick){step.row, step.row, step.id, step.id, place, true};

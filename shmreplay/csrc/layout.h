@@ -52,7 +52,8 @@ typedef struct {
     uint8_t terminated, truncated;
 } sr_row;
 
-#define SR_ROW_HEADER 26 /* fields follow unaligned; with frames, 2k uint32 distances come first */
+#define SR_ROW_HEADER 26 /* fields follow unaligned; with frames, 2k uint32 distances come first   \
+                          */
 
 /* One leaf of the schema. A stacked leaf is `outer` runs of k pieces of `inner` bytes, and its
  * offset is that of the one frame which a record holds. */

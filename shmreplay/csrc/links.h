@@ -18,8 +18,13 @@ typedef struct {
 static SR_INLINE bool sr_visit(const sr_ring *ring, const sr_row *row, int64_t id, sr_step *step) {
     if (!sr_is_step(row, id)) return false;
     SR_PAUSE("link.visiting");
-    *step = (sr_step){row,         id, sr_load(&row->next, acquire), /* L1 */ row->back,
-                      row->reward, row->terminated, row->truncated};
+    *step = (sr_step){row,
+                      id,
+                      sr_load(&row->next, acquire),
+                      /* L1 */ row->back,
+                      row->reward,
+                      row->terminated,
+                      row->truncated};
     return (!ring->stack || sr_frames_held(ring, row, id)) && sr_unchanged(row, id);
 }
 
@@ -55,7 +60,8 @@ size_t sr_episode_ends(const sr_ring *ring, uint64_t *random, size_t tries, int6
 /* The length of the episode that ends at `last`, or 0 unless it is held whole. Its ids, if there is
  * room for them, end at ids[room - 1]. */
 size_t sr_trace_episode(const sr_ring *ring, int64_t last, int64_t *ids, size_t room);
-/* The last held step of the episode from `id` on, or with `random` any of them; -1 if it is gone. */
+/* The last held step of the episode from `id` on, or with `random` any of them; -1 if it is gone.
+ */
 int64_t sr_later_step(const sr_ring *ring, int64_t id, uint64_t *random);
 
 #endif

@@ -6,7 +6,7 @@
 #include "bytes.h"
 #include "random.h"
 
-#define GROUP 256        /* updates that climb the tree together */
+#define GROUP 256         /* updates that climb the tree together */
 #define NARROW_LEVEL 4096 /* in a level this small, a group's paths mostly coincide */
 
 bool sr_mass_of(const sr_ring *ring, double priority, float *mass) {

@@ -11,8 +11,8 @@ sr_status sr_writer_open(sr_writer *writer, const sr_ring *ring, size_t slot) {
     size_t room = 1;
     for (size_t f = 0; f < ring->field_count; f++)
         if (ring->fields[f].outer > 1) room += ring->fields[f].size;
-    *writer = (sr_writer){.stacks = malloc(ring->field_count * sizeof(char *)),
-                          .scratch = malloc(room)};
+    *writer =
+        (sr_writer){.stacks = malloc(ring->field_count * sizeof(char *)), .scratch = malloc(room)};
     sr_claimer_open(&writer->claimer, ring, slot);
     return writer->stacks && writer->scratch ? SR_OK : SR_NO_MEMORY;
 }
@@ -129,7 +129,8 @@ static bool ends_episode(const sr_writer *writer) {
     return flags[0][writer->index] | flags[1][writer->index];
 }
 
-static inline void store_fields(const sr_ring *ring, char *row, char *const *columns, size_t index) {
+static inline void store_fields(const sr_ring *ring, char *row, char *const *columns,
+                                size_t index) {
     const sr_field *field = ring->fields, *end = field + ring->field_count;
     for (; field < end; field++, columns++) {
         size_t size = field->size;
@@ -147,7 +148,7 @@ sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_
     int64_t frames[2 * SR_MAX_STACK], last = *stream;
     select_row(writer, columns, index);
     sr_row *previous = last >= 0 ? sr_row_at(ring, sr_near_position(claimer, last)) : NULL;
-    comparison found = previous               ? compare(writer, previous, last, frames)
+    comparison found = previous                ? compare(writer, previous, last, frames)
                        : last == SR_STREAM_CUT ? OVERWRITTEN
                                                : DIFFERENT;
 

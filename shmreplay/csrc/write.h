@@ -5,10 +5,11 @@
 #include "claim.h"
 
 /* A stream is one word: the id of its last step while an episode is open, or one of these. */
-#define SR_STREAM_START (-1)            /* the next step starts an episode */
-#define SR_STREAM_CUT (-2)              /* it continues one whose earlier steps are not here */
-#define SR_STREAM_ENDED(id) (-3 - (id)) /* step `id` ended an episode; its own inverse */
-#define SR_STREAM_DOUBT (INT64_C(1) << 60) /* added to that id: the env may have been reset since */
+#define SR_STREAM_START (-1)               /* the next step starts an episode */
+#define SR_STREAM_CUT (-2)                 /* it continues one whose earlier steps are not here */
+#define SR_STREAM_ENDED(id) (-3 - (id))    /* step `id` ended an episode; its own inverse */
+#define SR_STREAM_DOUBT (INT64_C(1) << 60) /* added to that id: the env may have been reset since  \
+                                            */
 
 typedef struct {
     sr_claimer claimer;

@@ -58,8 +58,8 @@ PyObject *ring_restore(Ring *self, PyObject *args) {
 PyObject *ring_finish_restore(Ring *self, PyObject *args) {
     long long added, inserted, charged, sampled, updated, dropped, held;
     float largest;
-    if (!PyArg_ParseTuple(args, "LLLLLLf", &added, &inserted, &charged, &sampled, &updated, &dropped,
-                          &largest) ||
+    if (!PyArg_ParseTuple(args, "LLLLLLf", &added, &inserted, &charged, &sampled, &updated,
+                          &dropped, &largest) ||
         !ring_is_writable(self))
         return NULL;
     sr_control *control = self->view.control;
@@ -69,8 +69,9 @@ PyObject *ring_finish_restore(Ring *self, PyObject *args) {
         self->view.slots[0].count = added;
         self->view.slots[0].evicted = added - held;
         control->slots_used = 1;
-        control->inserted = inserted >= 0 ? inserted
-                            : held < self->view.min_size ? held : self->view.min_size;
+        control->inserted = inserted >= 0                ? inserted
+                            : held < self->view.min_size ? held
+                                                         : self->view.min_size;
         control->charged = charged;
         control->sampled = sampled;
         control->updated = updated;

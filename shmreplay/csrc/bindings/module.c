@@ -17,7 +17,9 @@ static PyObject *ring_size(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_ssize_t stride, slots;
     int prioritized;
     if (!PyArg_ParseTuple(args, "Lnnp", &capacity, &stride, &slots, &prioritized)) return NULL;
-    sr_ring ring = {.capacity = capacity, .stride = (size_t)stride, .slot_count = (size_t)slots,
+    sr_ring ring = {.capacity = capacity,
+                    .stride = (size_t)stride,
+                    .slot_count = (size_t)slots,
                     .prioritized = prioritized};
     size_t size = sr_lay_out(&ring, NULL);
     return size ? PyLong_FromSize_t(size) : PyErr_Format(InputError, "impossible ring sizes");

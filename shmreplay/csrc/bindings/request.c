@@ -31,8 +31,8 @@ static bool provide(Request *self, size_t index, const Leaf *leaf, int lead_axes
                     const npy_intp *lead) {
     PyObject **array = &self->arrays[index];
     if (!*array && !(*array = new_array(leaf, lead_axes, lead))) return false;
-    if (self->batch && (!is_array_of(*array, leaf, lead_axes, lead) ||
-                        !PyArray_ISCARRAY((PyArrayObject *)*array)))
+    if (self->batch &&
+        (!is_array_of(*array, leaf, lead_axes, lead) || !PyArray_ISCARRAY((PyArrayObject *)*array)))
         return false;
     self->request.reading.columns[index] = DATA(*array);
     return true;
@@ -51,9 +51,11 @@ static bool provide_scalars(Request *self, size_t added, int type, int lead_axes
 static bool arrays_overlap(const Request *self, size_t count) {
     char *const *starts = self->request.reading.columns;
     for (size_t a = 0; a < count; a++) {
-        size_t size = self->arrays[a] ? (size_t)PyArray_NBYTES((PyArrayObject *)self->arrays[a]) : 0;
+        size_t size =
+            self->arrays[a] ? (size_t)PyArray_NBYTES((PyArrayObject *)self->arrays[a]) : 0;
         for (size_t b = 0; b < count; b++)
-            if (a != b && (uintptr_t)starts[b] - (uintptr_t)starts[a] < size && SIZE(self->arrays[b]))
+            if (a != b && (uintptr_t)starts[b] - (uintptr_t)starts[a] < size &&
+                SIZE(self->arrays[b]))
                 return true;
     }
     return false;
@@ -130,8 +132,8 @@ static PyObject *request_weigh(Request *self, PyObject *beta) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {METHOD("fill", request_fill, METH_FASTCALL),
-                                METHOD("weigh", request_weigh, METH_O), {0}};
+static PyMethodDef methods[] = {
+    METHOD("fill", request_fill, METH_FASTCALL), METHOD("weigh", request_weigh, METH_O), {0}};
 static PyMemberDef members[] = {{"batch", T_OBJECT_EX, offsetof(Request, batch), READONLY, NULL},
                                 {0}};
 

@@ -40,8 +40,8 @@ static bool read_field(Ring *self, size_t index, PyObject *description) {
     Leaf *leaf = &self->leaves[index];
     PyObject *dtype, *shape;
     int late;
-    if (!PyArg_ParseTuple(description, "O!O!nnnp", &PyArrayDescr_Type, &dtype, &PyTuple_Type, &shape,
-                          &field->offset, &field->outer, &field->inner, &late))
+    if (!PyArg_ParseTuple(description, "O!O!nnnp", &PyArrayDescr_Type, &dtype, &PyTuple_Type,
+                          &shape, &field->offset, &field->outer, &field->inner, &late))
         return false;
     field->late = late;
     leaf->dtype = (PyArray_Descr *)Py_NewRef(dtype);
@@ -57,9 +57,9 @@ static bool read_field(Ring *self, size_t index, PyObject *description) {
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"mapping", "offset", "capacity", "stride", "slots",     "stack",
-                            "fields",  "obs_count", "next_obs", "alpha", "ratio", "min_size",
-                            "tolerance", "seed", NULL};
+    static char *names[] = {"mapping", "offset",   "capacity",  "stride",   "slots",
+                            "stack",   "fields",   "obs_count", "next_obs", "alpha",
+                            "ratio",   "min_size", "tolerance", "seed",     NULL};
     Ring *self = (Ring *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     sr_ring *view = &self->view;
@@ -125,7 +125,8 @@ static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
     return Py_BuildValue("{sLsLsLsLsLsLsLsLsLsLsLsL}", "added", totals.added, "evicted",
                          totals.evicted, "held", totals.held, "head", sr_head(view), "origin",
                          view->origin, COUNTER(inserted), COUNTER(charged), COUNTER(sampled),
-                         COUNTER(updated), COUNTER(dropped), COUNTER(slots_used), COUNTER(lossless));
+                         COUNTER(updated), COUNTER(dropped), COUNTER(slots_used),
+                         COUNTER(lossless));
 }
 
 static PyObject *ring_masses(Ring *self, PyObject *Py_UNUSED(none)) {
@@ -223,22 +224,35 @@ static PyObject *ring_next_seed(Ring *self, PyObject *Py_UNUSED(none)) {
 }
 
 #define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
-static PyMethodDef methods[] = {
-    RING_METHOD(close, METH_NOARGS),           RING_METHOD(held, METH_NOARGS),
-    RING_METHOD(counters, METH_NOARGS),        RING_METHOD(masses, METH_NOARGS),
-    RING_METHOD(next_seed, METH_NOARGS),       RING_METHOD(may_add, METH_NOARGS),
-    RING_METHOD(admit, METH_O),                RING_METHOD(charge, METH_O),
-    RING_METHOD(count_sampled, METH_FASTCALL), RING_METHOD(slot, METH_O),
-    RING_METHOD(label, METH_VARARGS),          RING_METHOD(recover, METH_O),
-    RING_METHOD(activate_seat, METH_VARARGS),  RING_METHOD(release_seat, METH_VARARGS),
-    RING_METHOD(request, METH_FASTCALL),       RING_METHOD(update, METH_FASTCALL),
-    RING_METHOD(read, METH_VARARGS),           RING_METHOD(holds, METH_VARARGS),
-    RING_METHOD(episode_ends, METH_VARARGS),   RING_METHOD(trace, METH_VARARGS),
-    RING_METHOD(later, METH_VARARGS),          RING_METHOD(sweep, METH_VARARGS),
-    RING_METHOD(mark_seen, METH_VARARGS),      RING_METHOD(dump, METH_VARARGS),
-    RING_METHOD(begin_restore, METH_VARARGS),  RING_METHOD(restore, METH_VARARGS),
-    RING_METHOD(finish_restore, METH_VARARGS), RING_METHOD(resum, METH_NOARGS),
-    {0}};
+static PyMethodDef methods[] = {RING_METHOD(close, METH_NOARGS),
+                                RING_METHOD(held, METH_NOARGS),
+                                RING_METHOD(counters, METH_NOARGS),
+                                RING_METHOD(masses, METH_NOARGS),
+                                RING_METHOD(next_seed, METH_NOARGS),
+                                RING_METHOD(may_add, METH_NOARGS),
+                                RING_METHOD(admit, METH_O),
+                                RING_METHOD(charge, METH_O),
+                                RING_METHOD(count_sampled, METH_FASTCALL),
+                                RING_METHOD(slot, METH_O),
+                                RING_METHOD(label, METH_VARARGS),
+                                RING_METHOD(recover, METH_O),
+                                RING_METHOD(activate_seat, METH_VARARGS),
+                                RING_METHOD(release_seat, METH_VARARGS),
+                                RING_METHOD(request, METH_FASTCALL),
+                                RING_METHOD(update, METH_FASTCALL),
+                                RING_METHOD(read, METH_VARARGS),
+                                RING_METHOD(holds, METH_VARARGS),
+                                RING_METHOD(episode_ends, METH_VARARGS),
+                                RING_METHOD(trace, METH_VARARGS),
+                                RING_METHOD(later, METH_VARARGS),
+                                RING_METHOD(sweep, METH_VARARGS),
+                                RING_METHOD(mark_seen, METH_VARARGS),
+                                RING_METHOD(dump, METH_VARARGS),
+                                RING_METHOD(begin_restore, METH_VARARGS),
+                                RING_METHOD(restore, METH_VARARGS),
+                                RING_METHOD(finish_restore, METH_VARARGS),
+                                RING_METHOD(resum, METH_NOARGS),
+                                {0}};
 static PyGetSetDef properties[] = {{"closed", (getter)ring_closed, NULL, NULL, NULL}, {0}};
 
 PyTypeObject RingType = {

@@ -19,7 +19,8 @@ static bool were_issued(const sr_ring *view, const int64_t *ids, size_t count) {
         if ((uint64_t)ids[i] >= head)
             return PyErr_Format(InputError,
                                 "ids: %lld is not an id of this buffer; pass the 'ids' of a batch "
-                                "unchanged. Nothing was changed", (long long)ids[i]);
+                                "unchanged. Nothing was changed",
+                                (long long)ids[i]);
     return true;
 }
 
@@ -35,7 +36,8 @@ PyObject *ring_update(Ring *self, PyObject *const *args, Py_ssize_t arg_count) {
     size_t count = SIZE(ids), applied = 0;
     float *masses = PyMem_Malloc(count * sizeof(float));
     if (!masses) return PyErr_NoMemory();
-    bool ok = were_issued(&self->view, DATA(ids), count) && take_masses(&self->view, args[1], masses);
+    bool ok =
+        were_issued(&self->view, DATA(ids), count) && take_masses(&self->view, args[1], masses);
     if (ok)
         WITH_RING(self, count >= MANY_IDS, {
             applied = sr_tree_update(&self->view, DATA(ids), masses, count);
@@ -81,9 +83,9 @@ PyObject *ring_holds(Ring *self, PyObject *args) {
     const int64_t *id = DATA(ids);
     uint8_t *flags = DATA(held);
     sr_step step;
-    WITH_RING(self, count >= MANY_IDS, for (size_t i = 0; i < count; i++) flags[i] =
-                                           sr_visit(&self->view, sr_row_of(&self->view, id[i]),
-                                                    id[i], &step));
+    WITH_RING(self, count >= MANY_IDS,
+              for (size_t i = 0; i < count; i++) flags[i] =
+                  sr_visit(&self->view, sr_row_of(&self->view, id[i]), id[i], &step));
     return held;
 }
 
@@ -104,7 +106,8 @@ PyObject *ring_trace(Ring *self, PyObject *args) {
     size_t length = sr_trace_episode(&self->view, last, NULL, 0);
     PyObject *ids = new_ids(length);
     if (!ids) return NULL;
-    return first_ids(ids, sr_trace_episode(&self->view, last, DATA(ids), length) == length ? length : 0);
+    return first_ids(ids,
+                     sr_trace_episode(&self->view, last, DATA(ids), length) == length ? length : 0);
 }
 
 PyObject *ring_later(Ring *self, PyObject *args) {
@@ -117,8 +120,9 @@ PyObject *ring_later(Ring *self, PyObject *args) {
     int64_t *to = DATA(later);
     size_t count = SIZE(ids);
     uint64_t random = ring_seed(self);
-    WITH_RING(self, count >= 1024, for (size_t i = 0; i < count; i++) to[i] =
-                                       sr_later_step(&self->view, from[i], last ? NULL : &random));
+    WITH_RING(self, count >= 1024,
+              for (size_t i = 0; i < count; i++) to[i] =
+                  sr_later_step(&self->view, from[i], last ? NULL : &random));
     return later;
 }
 
@@ -126,7 +130,8 @@ PyObject *ring_sweep(Ring *self, PyObject *args) {
     PyObject *bounds, *found;
     long long head;
     if (!PyArg_ParseTuple(args, "O&L", ids_argument, &bounds, &head) ||
-        !memory_argument(bounds, &bounds) || !ring_is_open(self) || !(found = new_ids(SIZE(bounds))))
+        !memory_argument(bounds, &bounds) || !ring_is_open(self) ||
+        !(found = new_ids(SIZE(bounds))))
         return NULL;
     size_t kept = SIZE(bounds), count;
     WITH_RING(self, kept >= MANY_IDS,

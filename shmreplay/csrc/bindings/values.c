@@ -16,9 +16,15 @@ static bool put_integer(const Leaf *leaf, int64_t value, char *scalar) {
     int bits = 8 * (int)PyDataType_ELSIZE(leaf->dtype);
     switch (leaf->dtype->kind) {
     case 'f': return value == (int32_t)value && put_float(leaf, (double)value, scalar);
-    case 'b': if (value != 0 && value != 1) return false; break;
-    case 'u': if (value < 0 || (bits < 64 && value >> bits)) return false; break;
-    case 'i': if ((value < 0 ? ~value : value) >> (bits - 1)) return false; break;
+    case 'b':
+        if (value != 0 && value != 1) return false;
+        break;
+    case 'u':
+        if (value < 0 || (bits < 64 && value >> bits)) return false;
+        break;
+    case 'i':
+        if ((value < 0 ? ~value : value) >> (bits - 1)) return false;
+        break;
     default: return false;
     }
     return PY_LITTLE_ENDIAN && memcpy(scalar, &value, sizeof value);
@@ -81,9 +87,11 @@ bool take_mass(const sr_ring *ring, double priority, float *mass) {
     if (sr_mass_of(ring, priority, mass)) return true;
     PyObject *shown = PyFloat_FromDouble(priority);
     if (shown)
-        PyErr_Format(InputError,
-                     "priority: expected a finite number, 0 or more, with priority ** alpha at most "
-                     "1e28; got %R. Nothing was changed", shown);
+        PyErr_Format(
+            InputError,
+            "priority: expected a finite number, 0 or more, with priority ** alpha at most "
+            "1e28; got %R. Nothing was changed",
+            shown);
     Py_XDECREF(shown);
     return false;
 }
@@ -92,7 +100,8 @@ bool take_masses(const sr_ring *ring, PyObject *priorities, float *masses) {
     bool wide = PyArray_TYPE((PyArrayObject *)priorities) == NPY_DOUBLE;
     const void *data = DATA(priorities);
     for (size_t i = 0, count = SIZE(priorities); i < count; i++)
-        if (!take_mass(ring, wide ? ((const double *)data)[i] : ((const float *)data)[i], &masses[i]))
+        if (!take_mass(ring, wide ? ((const double *)data)[i] : ((const float *)data)[i],
+                       &masses[i]))
             return false;
     return true;
 }

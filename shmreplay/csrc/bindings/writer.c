@@ -128,7 +128,8 @@ static bool take_values(Writer *self, npy_intp rows) {
         PyObject **value = &self->values[f];
         if (!*value) return PyErr_Format(PyExc_TypeError, "bad template");
         if (take_value(value, leaf, rows, self->scalars + 16 * f, &self->columns[f])) continue;
-        Py_SETREF(*value, PyObject_CallMethod((PyObject *)self, "_convert", "nOn", f, *value, rows));
+        Py_SETREF(*value,
+                  PyObject_CallMethod((PyObject *)self, "_convert", "nOn", f, *value, rows));
         if (!*value) return false;
         if (!is_array_of(*value, leaf, rows >= 0, &rows))
             return PyErr_Format(PyExc_TypeError, "bad conversion");
@@ -145,7 +146,8 @@ static bool take_priority(Writer *self, PyObject *priority, call *work) {
     }
     if (view->prioritized && PyFloat_Check(priority))
         return take_mass(view, PyFloat_AS_DOUBLE(priority), &work->mass);
-    PyObject *array = PyObject_CallMethod((PyObject *)self, "_priorities", "On", priority, work->rows);
+    PyObject *array =
+        PyObject_CallMethod((PyObject *)self, "_priorities", "On", priority, work->rows);
     if (!array) return false;
     Leaf leaf = {PyArray_DescrFromType(NPY_DOUBLE), 0, {0}};
     bool ok = (is_array_of(array, &leaf, 1, &(npy_intp){work->rows}) ||
@@ -163,7 +165,8 @@ static bool find_resets(Writer *self, call *work) {
         if (streams[work->lanes[i]] > SR_STREAM_ENDED(0) ||
             !sr_is_reset(&self->writer, self->columns, i, streams[work->lanes[i]]))
             continue;
-        if (!work->skipped && !(work->skipped = PyMem_Calloc(work->rows, 1))) return PyErr_NoMemory();
+        if (!work->skipped && !(work->skipped = PyMem_Calloc(work->rows, 1)))
+            return PyErr_NoMemory();
         work->skipped[i] = true;
         self->writer.claimer.wanted--;
     }
@@ -248,12 +251,13 @@ static PyObject *add(Writer *self, PyObject *const *args, npy_intp rows, const i
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-static bool parse(const char *function, PyObject *const *given, Py_ssize_t count, PyObject *keywords,
-                  PyObject **args) {
+static bool parse(const char *function, PyObject *const *given, Py_ssize_t count,
+                  PyObject *keywords, PyObject **args) {
     if (count > EXTRAS)
         return PyErr_Format(PyExc_TypeError, "%s() takes 6 positional arguments; got %zd", function,
                             count);
-    for (int a = 0; a < ARGUMENTS; a++) args[a] = a < count ? given[a] : a < EXTRAS ? NULL : Py_None;
+    for (int a = 0; a < ARGUMENTS; a++)
+        args[a] = a < count ? given[a] : a < EXTRAS ? NULL : Py_None;
     for (Py_ssize_t k = 0; keywords && k < PyTuple_GET_SIZE(keywords); k++) {
         const char *name = PyUnicode_AsUTF8(PyTuple_GET_ITEM(keywords, k));
         if (!name) return false;
@@ -297,7 +301,8 @@ static PyObject *check(Writer *self, PyObject *Py_UNUSED(none)) {
 
 static PyObject *blocked(Writer *self, PyObject *Py_UNUSED(none)) {
     if (!self->ring) return check(self, NULL);
-    return ring_is_open(self->ring) ? PyBool_FromLong(sr_still_blocked(&self->writer.claimer)) : NULL;
+    return ring_is_open(self->ring) ? PyBool_FromLong(sr_still_blocked(&self->writer.claimer))
+                                    : NULL;
 }
 
 /* False if another thread is inside an add: its slot must not be given away. */

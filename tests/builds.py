@@ -19,6 +19,7 @@ COMPILER = os.environ.get("CC", "cc")
 STAGED = ["-DSR_STAGED", "tests/pause.c"]
 SANITIZED = "batches checkpoint concurrency cursor episode frames hindsight hostile limits model"
 SANITIZED += " priorities sampling schema vector weights"
+SELECTION = "not (128_writers or spawn or forkserver)"  # slow, and no new path through the core
 
 
 def build(directory, flags=(), edit=None):
@@ -51,7 +52,7 @@ def sanitize():
     }
     tests = [f"tests/test_{name}.py" for name in SANITIZED.split()]
     with tempfile.TemporaryDirectory() as directory:
-        command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-k", "not 128_writers"]
+        command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-k", SELECTION]
         cwd = build(Path(directory), flags)
         return subprocess.run(
             command + (sys.argv[1:] or tests), cwd=cwd, env=environment

@@ -13,7 +13,7 @@ from gymnasium import spaces
 import shmreplay as sr
 
 from . import rows
-from .support import assert_same, contents
+from .support import assert_same, contents, program, succeed
 
 ONE = spaces.Discrete(1)
 
@@ -84,8 +84,15 @@ def test_offsets_past_4_gb(tmp_path):
             )
 
 
-def test_no_reference_memory_or_descriptor_leaks(make, tmp_path):
-    buffer = make(300, alpha=1, extras={"x": spaces.Tuple([ONE])})
+def test_no_reference_memory_or_descriptor_leaks():
+    """In an interpreter of its own, where no other library's threads or hooks allocate."""
+    succeed(program("from tests.test_limits import check_for_leaks; check_for_leaks()"))
+
+
+def check_for_leaks():
+    buffer = sr.ReplayBuffer(
+        300, rows.OBS, rows.ACTION, alpha=1, extras={"x": spaces.Tuple([ONE])}, seed=0
+    )
     batch = rows.stream(1, 0, 9) | {"extras": {"x": ([0] * 9,)}}
     step, extras = next(rows.one_by_one(rows.stream(1, 0, 1))), {"x": (0,)}
     wide, lane = np.zeros(9), rows.stream(1, 0, 1).values()
@@ -125,8 +132,12 @@ def test_no_reference_memory_or_descriptor_leaks(make, tmp_path):
 
     tracemalloc.start()
     try:
-        before, after = usage(100), usage(300)
+        readings = [usage(rounds) for rounds in (100, 300, 300, 300)]
     finally:
         tracemalloc.stop()
-    assert after[0] - before[0] < 300 * 16  # less than one object a round
-    assert np.abs(after[1] - before[1]).max() < 100 and after[2] == before[2]
+    memory, references, descriptors = (
+        np.diff(series, axis=0) for series in zip(*readings, strict=True)
+    )
+    # A leak adds an object a round to every stretch; a table that the interpreter enlarges, to one.
+    assert memory.min() < 300 * 16, memory
+    assert np.abs(references).max() < 100 and not descriptors.any()

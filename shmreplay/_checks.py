@@ -21,6 +21,7 @@ MAX_WRITERS = 65_536
 MAX_STACK = 256
 MAX_BATCH = 2**26
 MAX_STEPS = 2**20
+MAX_MASS = 1e28  # of priority ** alpha; SR_MAX_MASS in csrc/tree.h
 
 
 def integer(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> int:

@@ -6,16 +6,18 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from . import _checks, _spaces
 from ._convert import Leaf
-from ._tree import flatten, nest
+from ._tree import flatten, nest, tree_map
 from .errors import InputError
 
 Batch = dict[str, Any]
 Columns = list[NDArray[Any]]
 STEP_KEYS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+_PIECE_BYTES = 32 << 20
 
 
 class Schema:
@@ -82,6 +84,11 @@ class Schema:
     def extras(self) -> dict[str, Any]:
         return {name: _spaces.rebuild(extra) for name, extra in self.description["extras"]}
 
+    @property
+    def piece_rows(self) -> int:
+        """How many rows a bulk import or export handles at a time."""
+        return max(1, _PIECE_BYTES // sum(leaf.nbytes for leaf in self.leaves))
+
     def flatten(self, *step: Any) -> list[Any]:
         """The leaves of the six values of a step and its extras, still unconverted."""
         values: list[Any] = [None] * len(self.leaves)
@@ -117,6 +124,11 @@ class Schema:
 def step_of(batch: Mapping[str, Any]) -> tuple[Any, ...]:
     """A batch as the seven arguments of an add."""
     return (*(batch[key] for key in STEP_KEYS), batch.get("extras"))
+
+
+def observations_of(rows: Batch) -> Any:
+    """The T + 1 observations of T steps that follow each other."""
+    return tree_map(lambda a, b: np.concatenate([a, b[-1:]]), rows["obs"], rows["next_obs"])
 
 
 def _shape(shape: tuple[int, ...] | None) -> str:

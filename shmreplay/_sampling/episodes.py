@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._episode import Episode
+from .._schema import observations_of
 from .._store import Store
-from .._tree import tree_map
 from ..errors import EmptyError
 from .sampler import Sampler
 
@@ -65,7 +65,7 @@ def _read(store: Store, ids: NDArray[np.int64], episodes: list[Episode]) -> bool
     rows = store.schema.nest(columns)
     episodes.append(
         Episode.from_arrays(
-            tree_map(lambda a, b: np.concatenate([a, b[-1:]]), rows["obs"], rows["next_obs"]),
+            observations_of(rows),
             rows["action"],
             rows["reward"],
             extras=rows.get("extras"),

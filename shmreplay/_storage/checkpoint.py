@@ -21,7 +21,6 @@ from .progress import progress_bar
 
 _SETTINGS = ("capacity", "alpha", "limiter", "max_writers")
 _PLACEMENT = ("name", "directory", "keep", "seed")
-_MAX_MASS = 1e28
 
 
 def save(store: Store, path: _system.Path, progress: bool) -> None:
@@ -129,8 +128,10 @@ def _masses(masses: NDArray[Any], old: float | None, new: float | None) -> NDArr
         return np.ones_like(masses)
     with np.errstate(over="ignore"):
         powers = masses.astype(np.float64) ** (new / old if old else 1)
-    if powers.max(initial=0) > 1.001 * _MAX_MASS:
-        raise InputError(f"alpha: with {new}, a saved priority ** alpha exceeds {_MAX_MASS:g}")
+    if powers.max(initial=0) > 1.001 * _checks.MAX_MASS:
+        raise InputError(
+            f"alpha: with {new}, a saved priority ** alpha exceeds {_checks.MAX_MASS:g}"
+        )
     return np.where(masses > 0, np.maximum(powers, np.finfo(np.float32).tiny), 0)
 
 

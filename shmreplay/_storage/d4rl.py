@@ -14,7 +14,6 @@ from .._tree import tree_map
 from ..errors import InputError
 from .steps import Steps
 
-_PIECE_BYTES = 32 << 20
 _OPTIONAL = {  # and other libraries' names for them
     "timeouts": ("truncations", "truncated", "truncateds"),
     "next_observations": ("next_obs", "new_obs"),
@@ -73,7 +72,7 @@ def read_steps(arrays: Any, schema: Schema) -> Iterator[Steps]:
         kept = terminated | (~truncated & (np.arange(rows) < rows - 1))
         truncated = truncated | np.append((truncated & ~terminated)[1:], False) & ~terminated
 
-    piece = max(1, _PIECE_BYTES // sum(leaf.nbytes for leaf in schema.leaves))
+    piece = schema.piece_rows
     for start in range(0, rows, piece):
         chosen = np.flatnonzero(kept[start : start + piece])
         window = slice(start, start + piece + 1)

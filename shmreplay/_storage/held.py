@@ -13,8 +13,6 @@ from .checkpoint_format import ENTRY
 from .progress import progress_bar
 from .recorder import Recorder, RecorderTap
 
-_PIECE_BYTES = 32 << 20
-
 
 def held_episodes(store: Store) -> Iterator[tuple[NDArray[np.int64], bool]]:
     """The ids of each run of linked steps, the oldest first, and whether it starts its episode."""
@@ -35,7 +33,7 @@ def held_episodes(store: Store) -> Iterator[tuple[NDArray[np.int64], bool]]:
 
 def export(store: Store, record: Recorder | _system.Path, progress: bool) -> int:
     ring, leaves = store.ring, store.schema.leaves
-    piece = max(1, _PIECE_BYTES // sum(leaf.nbytes for leaf in leaves))
+    piece = store.schema.piece_rows
     tap, total = RecorderTap(record, store.schema), 0
     with progress_bar(progress, "exporting", ring.held()) as advance:
         for ids, starts in held_episodes(store):

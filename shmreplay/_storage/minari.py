@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._schema import Schema
+from .._schema import Schema, observations_of
 from .._store import Store
 from .._tree import tree_map, tree_take
 from ..errors import EmptyError, InputError, NameInUseError, NotFoundError
@@ -70,9 +70,7 @@ def export(store: Store, dataset_id: str, progress: bool, metadata: dict[str, An
             rows = schema.nest([column[start:] for column in columns])
             rows["truncated"][-1] |= not rows["terminated"][-1]  # Minari has no open episodes
             yield episode_buffer(
-                observations=tree_map(
-                    lambda a, b: np.concatenate([a, b[-1:]]), rows["obs"], rows["next_obs"]
-                ),
+                observations=observations_of(rows),
                 actions=rows["action"],
                 rewards=rows["reward"],
                 terminations=rows["terminated"],

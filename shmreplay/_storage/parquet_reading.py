@@ -18,8 +18,6 @@ from ..errors import FormatError, InputError, NotFoundError, ShmReplayError
 from . import arrow
 from .steps import Steps
 
-_PIECE_BYTES = 32 << 20
-
 
 def find_files(source: Any) -> list[Path]:
     """A file, the files below a directory in the order of their names, or a list of either."""
@@ -84,7 +82,7 @@ def read_steps(path: Path, schema: Schema) -> Iterator[Steps]:
             if name not in names:
                 raise InputError(f"column {name!r} is missing; the file has {names}")
         wanted = [*templates, *(name for name in ("eps_id", "t") if name in names)]
-        rows = max(1, _PIECE_BYTES // sum(leaf.nbytes for leaf in schema.leaves))
+        rows = schema.piece_rows
         for table in file.iter_batches(
             max(1, rows // 256) if of_episodes else rows, columns=wanted
         ):

@@ -221,7 +221,7 @@ class ShardedBuffer(Handle):
             fine = (
                 (priorities >= 0)
                 & (priorities < np.inf)
-                & (priorities ** (self._layout.alpha or 0) <= 1e28)
+                & (priorities ** (self._layout.alpha or 0) <= _checks.MAX_MASS)
             )
         if not fine.all() or (ids < 0).any():
             raise InputError(

@@ -5,8 +5,8 @@ from ._buffer import ReplayBuffer
 from ._episode import Episode
 from ._limiter import RateLimiter
 from ._rollout.collect import collect
+from ._rollout.factories import WorkerInfo
 from ._rollout.pool import EpisodeReport, RolloutPool
-from ._rollout.worker import WorkerInfo
 from ._sampling.batches import Batches
 from ._sampling.cursor import Cursor
 from ._sampling.hindsight import Hindsight

@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from gymnasium.vector import AutoresetMode
+
 from . import _checks, _convert, _core
 from ._episode import Episode
 from ._handle import Handle
@@ -175,27 +177,43 @@ class ReplayBuffer(Handle):
         self._store.wait(reached, why, _checks.seconds(timeout))
 
     def writer(
-        self, *, timeout: float | None = None, record: Recorder | Path | None = None
+        self,
+        *,
+        timeout: float | None = None,
+        record: Recorder | Path | None = None,
+        link: str = "obs",
     ) -> Writer:
-        """Take a slot for one stream of steps.
+        """Take a slot for adding steps.
 
         `timeout` bounds each wait of an add. `record` is a Recorder, or a directory for one, that
-        gets every row too and is flushed when the writer closes.
+        gets every row too and is flushed when the writer closes. With `link="obs"` a step continues
+        its stream's open episode only if its obs has the bytes of the last next_obs; with "flags",
+        whatever its bytes.
         """
         if record is None:
-            return self._adopt(Writer(self._store, timeout))
-        return self._tapped(TappedWriter(self._store, timeout), record)
+            return self._adopt(Writer(self._store, timeout, link))
+        return self._tapped(TappedWriter(self._store, timeout, link), record, link)
 
     def vector_writer(
-        self, envs: Any, *, timeout: float | None = None, record: Recorder | Path | None = None
+        self,
+        envs: Any,
+        *,
+        timeout: float | None = None,
+        record: Recorder | Path | None = None,
+        link: str = "obs",
+        autoreset_mode: AutoresetMode | str | None = None,
     ) -> VectorWriter:
-        """Take a slot for a vector env in any autoreset mode. The options are those of `writer`."""
-        if record is None:
-            return self._adopt(VectorWriter(self._store, envs, timeout))
-        return self._tapped(TappedVectorWriter(self._store, envs, timeout), record)
+        """Take a slot for a vector env. `autoreset_mode` overrides what the env declares.
 
-    def _tapped(self, writer: _Tapped, record: Recorder | Path) -> _Tapped:
-        writer._connect(lambda: RecorderTap(record, self._store.schema))
+        The other options are those of `writer`.
+        """
+        arguments = self._store, envs, timeout, link, autoreset_mode
+        if record is None:
+            return self._adopt(VectorWriter(*arguments))
+        return self._tapped(TappedVectorWriter(*arguments), record, link)
+
+    def _tapped(self, writer: _Tapped, record: Recorder | Path, link: str) -> _Tapped:
+        writer._connect(lambda: RecorderTap(record, self._store.schema, link))
         return self._adopt(writer)
 
     def _adopt(self, child: _Child) -> _Child:

@@ -6,11 +6,13 @@ import importlib
 import math
 import numbers
 import os
+import sys
+import warnings
 from typing import Any
 
 import numpy as np
 
-from .errors import InputError, MissingExtraError
+from .errors import InputError, MissingExtraError, ShmReplayWarning
 
 MAX_CAPACITY = 2**31
 MAX_ROW_BYTES = 2**30
@@ -55,7 +57,15 @@ def seconds(timeout: Any) -> float | None:
 def path(name: str, value: Any) -> str:
     if not isinstance(value, (str, os.PathLike)):
         raise InputError(f"{name}: expected a path, got {value!r}")
-    return os.fsdecode(value)
+    return os.path.expanduser(os.fsdecode(value))
+
+
+def warn(message: str) -> None:
+    """Warn, naming the nearest line of the caller's own code."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("shmreplay."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, ShmReplayWarning, stacklevel=level)
 
 
 def require(module: str, extra: str) -> Any:

@@ -92,7 +92,7 @@ def as_array(value: Any, path: str) -> NDArray[Any]:
             if "bfloat16" in str(value.dtype):
                 value = value.float()
         array = np.asarray(value)
-        if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], np.ndarray):
+        if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], (np.ndarray, list)):
             return np.array(array.tolist())
         return array
     except (ValueError, TypeError, RuntimeError) as error:

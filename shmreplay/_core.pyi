@@ -16,6 +16,9 @@ STEP: int
 FRAME: int
 STREAM_START: int
 STREAM_CUT: int
+STREAM_GAP: int
+STREAM_RESETTING: int
+STREAM_OVER: int
 STREAM_DOUBT: int
 
 def ring_size(capacity: int, stride: int, slots: int, prioritized: bool, /) -> int: ...
@@ -60,6 +63,10 @@ class Ring:
     def close(self) -> None: ...
     def held(self) -> int: ...
     def counters(self) -> dict[str, int]: ...
+    def links(self) -> tuple[int, int]:
+        """How many steps did, and did not, continue an open episode."""
+    def links_in_doubt(self) -> bool:
+        """False as long as no slot has broken more links than it made."""
     def masses(self) -> tuple[float, float]:
         """The total mass, and the largest seen."""
     def next_seed(self) -> int: ...
@@ -122,9 +129,22 @@ class Ring:
         """An `inserted` of -1 starts the limiter in balance."""
 
 class Writer:
+    _skips_resets: bool
+    _matched: int
+    _mismatched: int
     def __init__(
-        self, ring: Ring, slot: int, templates: tuple[Any, ...], streams: _Ids, skips: bool, /
+        self,
+        ring: Ring,
+        slot: int,
+        templates: tuple[Any, ...],
+        streams: _Ids,
+        skips_resets: bool,
+        by_flags: bool,
+        /,
     ) -> None: ...
+    @property
+    def _streams(self) -> _Ids: ...
+    def _use_streams(self, streams: _Ids, /) -> None: ...
     @property
     def _written(self) -> int: ...
     @property
@@ -140,9 +160,10 @@ class Writer:
         *,
         extras: Any = None,
         priority: Any = None,
-    ) -> None: ...
-    def _add_rows(self, *arguments: Any) -> None:
-        """The six, extras, priority, the number of rows, and each row's stream or None."""
+        stream: Any = None,
+    ) -> int: ...
+    def _add_rows(self, *arguments: Any) -> Any:
+        """The six, extras, priority, the number of rows, and one lane or each row's. Gives ids."""
     def _check(self) -> None: ...
     def _blocked(self) -> bool: ...
     def _finish(self) -> bool: ...

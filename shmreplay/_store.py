@@ -20,6 +20,7 @@ from ._segment import BUFFER, FIRST_LOCK, Segment, described_by
 from .errors import NoSlotError
 
 CURSOR_LOCKS = range(FIRST_LOCK, FIRST_LOCK + _core.LOSSLESS_SEATS)
+_FEW_LINKS = 16  # fewer broken ones than this are no pattern
 _SLOT_LOCK = CURSOR_LOCKS.stop  # that of slot 0
 
 
@@ -53,8 +54,9 @@ class Store:
         self.segment, self.layout, self.schema = segment, layout, layout.schema
         #: Called while this process waits; one that raises ends the wait.
         self.watchers: list[Callable[[], None]] = []
-        #: For each vector env, the streams of its latest writer.
+        #: For each vector env, what its writers have learnt of it.
         self.vector_streams: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._warned_of_links = False
         limiter = layout.limiter
         self.ring = _core.Ring(
             mapping=segment.mapping,
@@ -130,6 +132,20 @@ class Store:
     def is_full_of_frames(self) -> bool:
         """Frames take some of the capacity, so such a buffer may never hold more rows than now."""
         return bool(self.layout.frame_stack) and self.ring.counters()["evicted"] > 0
+
+    def check_links(self) -> None:
+        """For whoever is about to follow links: warn once if most of them are broken."""
+        if self.ring.links_in_doubt() and not self._warned_of_links:
+            joined, broken = self.ring.links()
+            if broken >= _FEW_LINKS and broken > joined:
+                self._warned_of_links = True
+                _checks.warn(
+                    f"{broken:,} of {joined + broken:,} steps do not continue the step before "
+                    "them, so returns, sequences and episodes are cut short. If one writer takes "
+                    "steps of several agents or envs, name them with stream= or streams=. If "
+                    "observations change between adds, as under a running normalizer, open the "
+                    "writer with link='flags'. After a reset by hand, call end_episode()"
+                )
 
     def generator(self) -> np.random.Generator:
         """Randomness for one call, from the handle's own stream."""
@@ -232,6 +248,7 @@ class Store:
             "sampled": counters["sampled"],
             "priority_updates": counters["updated"],
             "priority_updates_dropped": counters["dropped"],
+            "broken_links": self.ring.links()[1],
             "writers": sum(writers),
             "dead_writers": len(writers) - sum(writers),
             "lossless_cursors": len(self.lossless_seats()),

@@ -8,6 +8,7 @@ import fcntl
 import os
 import secrets
 import signal
+import stat
 import struct
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from . import _core
-from .errors import NoSpaceError, NotFoundError, StorageError
+from .errors import InputError, NoSpaceError, NotFoundError, StorageError
 
 LINUX = sys.platform == "linux"
 _HUGE_PAGE = 2 << 20
@@ -133,10 +134,13 @@ def storage_errors(doing: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def whole_file(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that replaces `path` whole and durably, or not at all."""
+    """Write a file that replaces `path` whole and durably, or not at all. It keeps its mode."""
     directory, name = os.path.split(os.path.realpath(path))
     draft, nameless = f".{secrets.token_hex(8)}.draft", False
     with storage_errors(f"write {os.fspath(path)}"), contextlib.ExitStack() as cleanup:
+        old = os.stat(path) if os.path.exists(path) else None
+        if old and not stat.S_ISREG(old.st_mode):
+            raise InputError(f"path: {os.fspath(path)} exists, and is not a regular file")
         parent = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
         cleanup.callback(os.close, parent)
         cleanup.callback(_remove_draft, draft, parent)
@@ -147,6 +151,10 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
         if not nameless:
             fd = os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o666, dir_fd=parent)
         with open(fd, "wb") as file:
+            if old:
+                with contextlib.suppress(PermissionError):  # only root can give a file away
+                    os.fchown(fd, old.st_uid, old.st_gid)
+                os.fchmod(fd, stat.S_IMODE(old.st_mode))
             yield file
             file.flush()
             os.fsync(fd)

@@ -14,7 +14,7 @@ from typing import Any
 from ._buffer import ReplayBuffer
 from ._schema import Schema
 from ._storage import d4rl, minari, parquet_reading
-from ._storage.steps import Steps, feed
+from ._storage.steps import Steps, Survey, feed
 from .errors import InputError
 
 __all__ = ["export_minari", "load_arrays", "load_minari", "load_parquet"]
@@ -29,15 +29,15 @@ def load_parquet(
     **options: Any,
 ) -> ReplayBuffer:
     """Load recordings, ours or RLlib's, from a file, a directory or a list of them."""
-    paths = parquet_reading.find_files(source)
+    parts = parquet_reading.find_parts(source)
 
     def find_schema(extras: Any) -> Schema:
-        schema = parquet_reading.recorded_schema(paths[0])
+        schema = parquet_reading.recorded_schema(parts[0].path)
         spaces = schema.observation_space, schema.action_space
         return schema if extras is None else Schema.from_spaces(*spaces, extras)
 
     def read(schema: Schema) -> Iterator[Steps]:
-        return (steps for path in paths for steps in parquet_reading.read_steps(path, schema))
+        return (steps for part in parts for steps in parquet_reading.read_steps(part, schema))
 
     return _load(find_schema, read, into, progress, timeout, options)
 
@@ -96,23 +96,19 @@ def _load(
     if into is not None and (options or not isinstance(into, ReplayBuffer)):
         raise InputError("into: expected a ReplayBuffer, and then no options for creating one")
     schema = find_schema(options.pop("extras", None)) if into is None else into._store.schema
-    rows = starts = 0
-    for steps in read(schema):
-        rows += len(steps.lanes)
-        ends = steps.columns[schema.terminated] | steps.columns[schema.truncated]
-        starts += len(steps.episodes) + int(ends.sum())
+    survey = Survey(schema, read(schema))
     if into is not None:
-        feed(into._store, read(schema), rows, progress, timeout)
+        feed(into._store, read(schema), survey, progress, timeout)
         return into
 
     sized = "capacity" not in options
-    records = rows + (starts + 2) * (options.get("frame_stack") or 0)
+    records = survey.rows + (survey.starts + 2) * (options.get("frame_stack") or 0)
     capacity = options.pop("capacity", max(records, getattr(options.get("limiter"), "min_size", 1)))
     while True:
         spaces = schema.observation_space, schema.action_space
         buffer = ReplayBuffer(capacity, *spaces, extras=schema.extras, **options)
         try:
-            feed(buffer._store, read(schema), rows, progress, timeout)
+            feed(buffer._store, read(schema), survey, progress, timeout)
             if not sized or not buffer._store.has_wrapped():
                 return buffer
             capacity = buffer._ring.counters()["head"] + 1  # frames overlapped less than declared

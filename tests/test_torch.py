@@ -41,6 +41,16 @@ def test_dataloader_workers_draw_different_rows(make, method):
     rows.check(batches[-1])
 
 
+def test_a_callable_beta_is_asked_where_the_loader_runs(make):
+    buffer, schedule = rows.fill(make(2, alpha=1), 2), [0]
+    buffer.update_priorities([0, 1], [1, 4])
+    dataset = ReplayDataset(buffer, 64, beta=lambda: schedule[0], count=3)
+    loader = torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=1)
+    for batch in loader:
+        assert batch["weights"].min().item() == pytest.approx(0.25 ** schedule[0])
+        schedule[0] += 0.5
+
+
 def test_state_dicts():
     learner, worker = (
         torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2)).bfloat16()

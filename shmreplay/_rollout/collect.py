@@ -6,17 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _checks
-from .._episode import Episode, owned
+from .._episode import Episode
 from ..errors import InputError
-
-
-def act(policy: Callable[[Any], Any], obs: Any, extras: bool) -> tuple[Any, Any]:
-    chosen = policy(obs)
-    if not extras:
-        return chosen, None
-    if not isinstance(chosen, tuple) or len(chosen) != 2:
-        raise InputError("there are extras, so the policy must return (action, extras)")
-    return chosen
+from .stepping import Stepper, act
 
 
 def collect(
@@ -47,15 +39,17 @@ def collect(
     left = _checks.integer("steps or episodes", episodes if steps is None else steps, 0)
     episode = None if resume is None or resume.done else resume.cut()
     collected = [episode] if episode is not None and left else []
+    stepper = Stepper(env)
     while left:
         if episode is None or episode.done:
-            episode = Episode(env.reset(seed=seed)[0])
+            episode = Episode(stepper.reset(seed=seed)[0])
             collected.append(episode)
             seed = None
             if hasattr(policy, "reset"):
                 policy.reset()
-        action, values = act(policy, owned(episode.observations[-1]), extras)
-        next_obs, reward, terminated, truncated, _ = env.step(action)
-        episode.add_step(action, reward, next_obs, terminated, truncated, extras=values)
+        action, values = act(policy, episode.observations[-1], extras)
+        _, step = stepper.step(action)
+        assert step  # the env is reset after each episode
+        episode.add_step(*step[1:], extras=values)
         left -= steps is not None or episode.done
     return [episode.to_numpy() for episode in collected] if to_numpy else collected

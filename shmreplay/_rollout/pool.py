@@ -16,14 +16,15 @@ import multiprocess
 import multiprocess.connection
 import multiprocess.resource_tracker
 import multiprocess.util
+from gymnasium.vector import AutoresetMode
 
-from .. import _checks, _system
+from .. import _checks, _envs, _system
 from .._buffer import ReplayBuffer
 from .._handle import Handle
 from .._storage.recorder import Recorder
 from ..errors import InputError, WorkerError
 from . import worker
-from .worker import WorkerInfo
+from .factories import WorkerInfo, required_parameters
 
 _THREAD_SETTINGS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMEXPR_NUM", "VECLIB_MAXIMUM")
 _KILL_AFTER_SECONDS = 30.0
@@ -40,7 +41,8 @@ class EpisodeReport(NamedTuple):
 class RolloutPool(Handle):
     """Starts exactly `workers` processes that step envs and write to `buffer` until `stop`.
 
-    Each calls `make_env()` and `make_policy(info)` once, then `policy(obs)` at every step. With
+    Each calls `make_env()` and `make_policy(info)` once, then `policy(obs)` at every step. A
+    `make_env` that requires an argument gets the `info` too, or by name its `index` or `seed`. With
     several envs the policy takes and returns batches. If the buffer has extras, it returns
     (action, extras). A recurrent policy may have `reset()`, or with several envs `reset(mask)`,
     which is called before an episode's first step. Workers are spawned, so a script needs
@@ -50,7 +52,7 @@ class RolloutPool(Handle):
     def __init__(
         self,
         buffer: ReplayBuffer,
-        make_env: Callable[[], Any],
+        make_env: Callable[..., Any],
         make_policy: Callable[[WorkerInfo], Callable[[Any], Any]],
         *,
         workers: int = 1,
@@ -59,6 +61,7 @@ class RolloutPool(Handle):
         max_restarts: int = 3,
         blas_threads: int | None = 1,
         record: Recorder | _system.Path | None = None,
+        autoreset_mode: AutoresetMode | str | None = None,
     ) -> None:
         if not isinstance(buffer, ReplayBuffer):
             raise InputError(f"buffer: expected a ReplayBuffer, got {buffer!r}")
@@ -73,10 +76,15 @@ class RolloutPool(Handle):
             None if blas_threads is None else _checks.integer("blas_threads", blas_threads)
         )
         self._seed = secrets.randbits(32) if seed is None else _checks.integer("seed", seed, 0)
+        # A pool that goes on from earlier rows must not make them again.
+        self._seed += self._store.ring.counters()["added"] * 0x632BE5AB
+        required_parameters(make_env)
+        if (mode := _envs.parse_mode(autoreset_mode)) and envs_per_worker > 1:
+            raise InputError("autoreset_mode: with envs_per_worker the pool resets each env itself")
         if record is not None:
             record = record if isinstance(record, Recorder) else Recorder(record)
             record._bind(self._store.schema)
-        job = worker.Job(buffer, make_env, make_policy, envs_per_worker, record)
+        job = worker.Job(buffer, make_env, make_policy, envs_per_worker, record, mode)
         try:
             self._payload = worker.pack(job)
         except Exception as error:

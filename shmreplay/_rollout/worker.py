@@ -16,41 +16,31 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from .. import _waiting
+from .. import _envs, _waiting
 from .._buffer import ReplayBuffer
-from .._episode import owned
+from .._convert import as_array
 from .._spaces import spaces_of
 from .._storage.recorder import Recorder
-from .._writing.vector import autoreset_mode
 from ..errors import InputError
-from .collect import act
+from .factories import WorkerInfo, make_envs
+from .stepping import Stepper, VectorStepper, act, has_ended
 
 EPISODE, FAILURE = b"e", b"f"  # the first byte of a message to the parent
 REPORT = struct.Struct("<dq")  # return, length
 _STUCK_SECONDS = 3.0
 
 
-@dataclass(frozen=True)
-class WorkerInfo:
-    """What a policy factory is told. The spaces are those of one env, and seeded."""
-
-    index: int
-    seed: int
-    num_envs: int
-    observation_space: Any
-    action_space: Any
-
-
 @dataclass
 class Job:
     buffer: ReplayBuffer
-    make_env: Callable[[], Any]
+    make_env: Callable[..., Any]
     make_policy: Callable[[WorkerInfo], Callable[[Any], Any]]
     envs_per_worker: int
     recorder: Recorder | None
+    autoreset_mode: AutoresetMode | None
 
 
 def pack(value: Any) -> bytes:
@@ -114,13 +104,18 @@ class _Rollout:
         np.random.seed(seed)
         if torch := sys.modules.get("torch"):
             torch.manual_seed(seed)
-        with contextlib.closing(self._make_env()) as env:
-            observation_space, action_space = spaces_of(env)
+
+        def describe(count: int, source: Any) -> WorkerInfo:
+            observation_space, action_space = spaces_of(source)
             observation_space.seed(seed)
             action_space.seed(seed)
-            count = env.num_envs if isinstance(env, VectorEnv) else 1
+            return WorkerInfo(index, seed, count, observation_space, action_space)
+
+        env = make_envs(job.make_env, describe(job.envs_per_worker, job.buffer))
+        with contextlib.closing(env):
+            several = _envs.is_vector(env)
             self._policy = job.make_policy(
-                WorkerInfo(index, seed, count, observation_space, action_space)
+                describe(_envs.rows_per_step(env) if several else 1, env)
             )
             if not callable(self._policy):
                 raise InputError(
@@ -128,22 +123,7 @@ class _Rollout:
                     f"lambda info: lambda obs: action; it returned {self._policy!r}"
                 )
             self._reset_policy = getattr(self._policy, "reset", lambda *mask: None)
-            (self._run_many if isinstance(env, VectorEnv) else self._run_one)(env, seed)
-
-    def _make_env(self) -> Any:
-        job = self._job
-        if job.envs_per_worker == 1:
-            return job.make_env()
-
-        def single() -> Any:
-            if isinstance(env := job.make_env(), VectorEnv):
-                raise InputError("envs_per_worker needs a factory of single envs, got a VectorEnv")
-            return env
-
-        return SyncVectorEnv([single] * job.envs_per_worker, autoreset_mode=AutoresetMode.SAME_STEP)
-
-    def _act(self, obs: Any) -> tuple[Any, Any]:
-        return act(self._policy, obs, self._has_extras)
+            (self._run_many if several else self._run_one)(env, seed)
 
     def _report(self, total: float, length: int) -> None:
         try:
@@ -152,44 +132,54 @@ class _Rollout:
             self._stopping.set()
 
     def _run_one(self, env: Any, seed: int) -> None:
-        obs, total, length = env.reset(seed=seed)[0], 0.0, 0
+        stepper, total, length = Stepper(env, self._job.autoreset_mode), 0.0, 0
+        stepper.reset(seed=seed)
         with self._job.buffer.writer(record=self._job.recorder) as writer:
             while not self._stopping.is_set():
                 if not length:
                     self._reset_policy()
-                seen, obs = obs, owned(obs)  # the policy may edit its array, and the env reuse it
-                action, extras = self._act(seen)
-                next_obs, reward, terminated, truncated, _ = env.step(action)
-                writer.add_transition(
-                    obs, action, reward, next_obs, terminated, truncated, extras=extras
-                )
-                obs, total, length = next_obs, total + float(reward), length + 1
-                if terminated or truncated:
+                action, extras = act(self._policy, stepper.obs, self._has_extras)
+                _, step = stepper.step(action)
+                assert step  # the env is reset after each episode
+                writer.add_transition(*step, extras=extras)
+                reward = step[2]
+                total += reward if type(reward) is float else as_array(reward, "reward").item()
+                length += 1
+                if stepper.ended:
                     self._report(total, length)
-                    obs, total, length = env.reset()[0], 0.0, 0
+                    stepper.reset()
+                    total, length = 0.0, 0
 
     def _run_many(self, envs: Any, seed: int) -> None:
-        obs, mode = envs.reset(seed=seed)[0], autoreset_mode(envs)
-        totals, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, np.int64)
-        stepping = np.ones(envs.num_envs, bool)  # false for a step that only resets
-        with self._job.buffer.vector_writer(envs, record=self._job.recorder) as writer:
+        job, count = self._job, envs.num_envs
+        if hasattr(self._policy, "reset") and _envs.rows_per_step(envs) < count:
+            raise InputError(
+                "a policy with reset() keeps state for each row, but this env returns other "
+                "sub-environments at each step. Make its batch_size equal to num_envs"
+            )
+        totals, lengths = np.zeros(count), np.zeros(count, np.int64)
+        with job.buffer.vector_writer(
+            envs, record=job.recorder, autoreset_mode=job.autoreset_mode
+        ) as writer:
+            stepper = VectorStepper(envs, writer)
+            stepper.reset(seed=None if _envs.comes_from(envs, "envpool") else seed)
+            starting = np.ones(count, bool)
             while not self._stopping.is_set():
-                if (starting := stepping & (lengths == 0)).any():
+                if starting.any():
                     self._reset_policy(starting)
-                seen, obs = obs, owned(obs)
-                actions, extras = self._act(seen)
-                next_obs, rewards, terminated, truncated, infos = envs.step(actions)
-                writer.add_step(
-                    obs, actions, rewards, next_obs, terminated, truncated, infos, extras=extras
-                )
-                obs, ended = next_obs, terminated | truncated
-                totals += rewards * stepping
-                lengths += stepping
-                if mode is AutoresetMode.NEXT_STEP:
-                    stepping = ~ended
+                actions, extras = act(self._policy, stepper.obs, self._has_extras)
+                (_, rewards, terminated, truncated, _), ids = stepper.step(actions, extras)
+                lanes = stepper.lanes
+                ended = has_ended(terminated, truncated, len(lanes))
+                stepped = (ids >= 0) | ended
+                totals[lanes] += np.where(stepped, as_array(rewards, "reward").reshape(-1), 0)
+                lengths[lanes] += stepped
+                # After an end in ale-py, the next row may be a reset or a step of the next life.
+                reset_row_follows = writer._mode is AutoresetMode.NEXT_STEP and not writer._ale
+                starting = ~stepped if reset_row_follows else ~stepped | ended
                 if ended.any():
-                    for lane in np.flatnonzero(ended):
+                    for lane in lanes[ended]:
                         self._report(totals[lane], lengths[lane])
-                    totals[ended] = lengths[ended] = 0
-                    if mode is AutoresetMode.DISABLED:
-                        obs = envs.reset(options={"reset_mask": ended})[0]
+                    totals[lanes[ended]] = lengths[lanes[ended]] = 0
+                    if writer._mode is AutoresetMode.DISABLED:
+                        stepper.reset(options={"reset_mask": ended})

@@ -65,6 +65,7 @@ def check_hindsight(hindsight: Any, schema: Schema, plan: Plan) -> None:
 
 def relabel(hindsight: Hindsight, store: Store, plan: Plan, batch: Batch) -> None:
     schema, achieved, desired = store.schema, hindsight.achieved_key, hindsight.desired_key
+    store.check_links()
     rows = np.flatnonzero(store.generator().random(plan.rows) < hindsight.probability)
     template = schema.template["next_obs"][achieved]
     leaves = list(tree_leaves(template))

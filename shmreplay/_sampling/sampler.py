@@ -43,6 +43,8 @@ class Sampler:
     def begin(self, plan: Plan, out: Any, timeout: float | None) -> _core.Request:
         """An unfilled batch that the limiter has admitted."""
         template, rows, n_step, gamma, length, burn_in, replace = plan
+        if n_step > 1 or length + burn_in > 1:
+            self.store.check_links()
         request = self._ring.request(template, out, rows, n_step, gamma, length, burn_in, replace)
         if request is None:
             refuse_out(self.store.layout, plan, out)

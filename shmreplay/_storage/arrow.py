@@ -89,7 +89,8 @@ def list_lengths(array: Any) -> NDArray[np.int64]:
 
 def from_arrow(template: Any, array: Any, leaves: Sequence[Leaf], into: Any, path: str) -> None:
     """Set `into[number]` for each leaf, from tensors or from lists, flat or nested."""
-    types, array = pyarrow().types, unwrap(array, path)
+    pa = pyarrow()
+    types, tensor, array = pa.types, array.type, unwrap(array, path)
     texts = types.is_binary, types.is_large_binary, types.is_string, types.is_large_string
     if any(is_text(array.type) for is_text in texts):
         raise InputError(
@@ -97,21 +98,49 @@ def from_arrow(template: Any, array: Any, leaves: Sequence[Leaf], into: Any, pat
             "compresses, and shmreplay never unpickles: record with output_compress_columns=[]"
         )
     if not isinstance(template, int):
-        names = [field.name for field in array.type] if types.is_struct(array.type) else []
-        for key, branch in _branches(template):
-            if key not in names:
-                raise InputError(
-                    f"column {path!r}: expected a struct with {key!r}, got {array.type}"
-                )
-            from_arrow(branch, array.field(key), leaves, into, f"{path}.{key}")
+        for (key, branch), part in zip(
+            _branches(template), _parts(template, array, path), strict=True
+        ):
+            from_arrow(branch, part, leaves, into, f"{path}.{key}")
         return
     leaf, rows, shape = leaves[template], len(array), []
     while is_list(array):
-        lengths = np.unique(list_lengths(array))
-        if len(lengths) > 1:
-            raise InputError(f"column {path!r}: expected lists of one length, got {lengths[:8]}")
-        shape.append(int(lengths[0]))
+        shape.append(_one_length(array, path))
         array = unwrap(array.flatten(), path)
-    flat = shape == [math.prod(leaf.shape)]
+    flat = shape == [math.prod(leaf.shape)] or not rows
     values = array.to_numpy(zero_copy_only=False).reshape(rows, *(leaf.shape if flat else shape))
+    if isinstance(tensor, pa.FixedShapeTensorType):
+        values = values.reshape(rows, *tensor.shape).transpose(0, *_axes(tensor, leaf, path))
     into[template] = Leaf((f"column {path!r}",), leaf.dtype, leaf.shape).convert(values, rows)
+
+
+def _axes(tensor: Any, leaf: Leaf, path: str) -> list[int]:
+    """Arrow's format gives a permutation one way round, and pyarrow writes it the other way."""
+    given = tensor.permutation or range(len(tensor.shape))
+    readings = {tuple(given), tuple(np.argsort(given).tolist())}
+    fitting = [axes for axes in readings if tuple(tensor.shape[a] for a in axes) == leaf.shape]
+    if len(fitting) > 1:
+        raise InputError(
+            f"column {path!r}: its permutation {given} can be read in two ways; write it from a "
+            "C-contiguous array"
+        )
+    return [1 + axis for axis in (fitting[0] if fitting else given)]
+
+
+def _one_length(array: Any, path: str) -> int:
+    lengths = np.unique(list_lengths(array))
+    if len(lengths) > 1:
+        raise InputError(f"column {path!r}: expected lists of one length, got {lengths[:8]}")
+    return int(lengths.sum())
+
+
+def _parts(template: Any, array: Any, path: str) -> list[Any]:
+    """The fields of a struct. Ray writes a tuple of numbers as a list."""
+    keys = [key for key, _ in _branches(template)]
+    if isinstance(template, tuple) and is_list(array) and _one_length(array, path) == len(keys):
+        return [pyarrow(".compute").list_element(array, n) for n in range(len(keys))]
+    names = [field.name for field in array.type] if pyarrow().types.is_struct(array.type) else []
+    for key in keys:
+        if key not in names:
+            raise InputError(f"column {path!r}: expected a struct with {key!r}, got {array.type}")
+    return [array.field(key) for key in keys]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,24 +13,36 @@ from .._convert import Leaf, as_array, count_rows
 from .._schema import Schema
 from .._tree import tree_map
 from ..errors import InputError
+from .lookalikes import Names, check_unread
 from .steps import Steps
 
-_OPTIONAL = {  # and other libraries' names for them
-    "timeouts": ("truncations", "truncated", "truncateds"),
-    "next_observations": ("next_obs", "new_obs"),
-}
+_NAMES = Names("terminals", "timeouts", "next_observations")
 
 
 def _require(arrays: Any, *keys: str) -> None:
     if not hasattr(arrays, "keys"):
         raise InputError(f"arrays: expected a mapping, such as np.load gives, got {arrays!r}")
-    for key, lookalikes in _OPTIONAL.items():
-        for other in lookalikes:
-            if other in arrays and key not in arrays:
-                raise InputError(f"arrays: {other!r} would be ignored; name it {key!r}")
     for key in keys:
         if key not in arrays:
-            raise InputError(f"arrays: {key!r} is missing; got {list(arrays)}")
+            raise InputError(f"arrays: {key!r} is missing; got {list(arrays.keys())}")
+
+
+def _take(arrays: Any, key: str) -> Any:
+    """A pandas column has keys and labels, so it is made an array. HDF5 stays on the disk."""
+    return tree_map(
+        lambda leaf: as_array(leaf, key) if hasattr(leaf, "iloc") else leaf, arrays[key]
+    )
+
+
+def _check_unread(arrays: Any, read: set[str], ended: Any, prefix: str = "") -> None:
+    given = {"has_truncated": "timeouts" in read, "has_next_obs": "next_observations" in read}
+    if hasattr(arrays, "iloc"):
+        check_unread("index", lambda: arrays.index, ended, _NAMES, **given)
+    for key in arrays.keys():  # noqa: SIM118 - not all that have keys iterate over them
+        if (path := f"{prefix}{key}") not in read:
+            check_unread(path, functools.partial(arrays.__getitem__, key), ended, _NAMES, **given)
+            if key in ("info", "infos", "next") and isinstance(arrays[key], Mapping):
+                _check_unread(arrays[key], read, ended, f"{path}/")
 
 
 def infer_schema(arrays: Any, extras: Any) -> Schema:
@@ -44,12 +57,14 @@ def infer_schema(arrays: Any, extras: Any) -> Schema:
         return spaces.Box(low, high, array.shape[1:], array.dtype.type)
 
     def space(values: Any) -> Any:
-        if hasattr(values, "keys"):
+        if isinstance(values, Mapping):
             return spaces.Dict({key: space(values[key]) for key in values})
         return spaces.Tuple(map(space, values)) if isinstance(values, tuple) else box(values)
 
     _require(arrays, "observations", "actions")
-    return Schema.from_spaces(space(arrays["observations"]), space(arrays["actions"]), extras)
+    return Schema.from_spaces(
+        space(_take(arrays, "observations")), space(_take(arrays, "actions")), extras
+    )
 
 
 def read_steps(arrays: Any, schema: Schema) -> Iterator[Steps]:
@@ -60,13 +75,17 @@ def read_steps(arrays: Any, schema: Schema) -> Iterator[Steps]:
     """
     extras = list(schema.template.get("extras", ()))
     _require(arrays, "observations", "actions", "rewards", "terminals", *extras)
-    optional = [key for key in _OPTIONAL if key in arrays]
-    data = {key: arrays[key] for key in ("observations", "actions", "rewards", *extras, *optional)}
+    optional = [key for key in _NAMES[1:] if key in arrays]
+    data = {
+        key: _take(arrays, key)
+        for key in ("observations", "actions", "rewards", *extras, *optional)
+    }
     rows = count_rows(data["rewards"], "rewards")
     for key, values in data.items():
         tree_map(lambda leaf, key=key: _require_rows(leaf, rows, key), values)
     terminated = Leaf(("terminals",), np.dtype(bool)).convert(arrays["terminals"], rows)
     truncated = Leaf(("timeouts",), np.dtype(bool)).convert(data.get("timeouts", [0] * rows), rows)
+    _check_unread(arrays, {"terminals", *data}, terminated | truncated)
     kept = np.ones(rows, bool)
     if "next_observations" not in data:
         kept = terminated | (~truncated & (np.arange(rows) < rows - 1))
@@ -89,5 +108,6 @@ def read_steps(arrays: Any, schema: Schema) -> Iterator[Steps]:
 
 
 def _require_rows(values: Any, rows: int, key: str) -> None:
-    if len(values) != rows:
-        raise InputError(f"{key}: expected {rows:,} rows, like rewards, got {len(values):,}")
+    length = len(values) if getattr(values, "ndim", hasattr(values, "__len__")) else 0
+    if length != rows:
+        raise InputError(f"{key}: expected {rows:,} rows, like rewards, got {length:,}")

@@ -34,14 +34,18 @@ def held_episodes(store: Store) -> Iterator[tuple[NDArray[np.int64], bool]]:
 def export(store: Store, record: Recorder | _system.Path, progress: bool) -> int:
     ring, leaves = store.ring, store.schema.leaves
     piece = store.schema.piece_rows
-    tap, total = RecorderTap(record, store.schema), 0
+    tap, total = RecorderTap(record, store.schema, "flags"), 0
     with progress_bar(progress, "exporting", ring.held()) as advance:
         for ids, starts in held_episodes(store):
             for start in range(0, len(ids), piece):
                 columns, held = ring.read(ids[start : start + piece], 0, len(leaves))
-                whole = starts and not start and held[0]  # how much is lost is not known
-                tap.append([column[held] for column in columns], [0], 0 if whole else 1)
-                total += int(held.sum())
+                # Rows are overwritten oldest first, so those after the last lost one are a run.
+                lost = len(held) - np.append(held[::-1], False).argmin()
+                if lost:
+                    tap.cut(0)
+                whole = starts and not start and not lost  # how much is lost is not known
+                tap.append([column[lost:] for column in columns], [0], 0 if whole else 1)
+                total += int(len(held) - lost)
                 advance(len(held))
             tap.cut(0)
     tap.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import re
 import shutil
 from collections.abc import Iterator
@@ -13,10 +14,10 @@ from .. import _checks
 from .._schema import Schema, observations_of
 from .._store import Store
 from .._tree import tree_map, tree_take
-from ..errors import EmptyError, InputError, NameInUseError, NotFoundError
+from ..errors import EmptyError, InputError, MissingExtraError, NameInUseError, NotFoundError
 from .held import held_episodes
 from .progress import progress_bar
-from .steps import Steps
+from .steps import Steps, natural_key
 
 
 def open_dataset(dataset: Any) -> Any:
@@ -54,6 +55,10 @@ def read_steps(dataset: Any, schema: Schema) -> Iterator[Steps]:
 def export(store: Store, dataset_id: str, progress: bool, metadata: dict[str, Any]) -> Any:
     minari, schema = _checks.require("minari", "minari"), store.schema
     episode_buffer = _checks.require("minari.data_collector", "minari").EpisodeBuffer
+    if natural_key(version := importlib.metadata.version("minari")) < natural_key("0.5.4"):
+        raise MissingExtraError(
+            f"Minari {version} would store images as lossy JPEG; install 0.5.4 or later"
+        )
     if not isinstance(dataset_id, str) or not re.fullmatch(r"([-\w]{2,}/)*[-\w]+-v\d+", dataset_id):
         raise InputError(f"dataset_id: expected one like 'group/name-v0', got {dataset_id!r}")
     directory = _checks.require("minari.storage", "minari").get_dataset_path(dataset_id)
@@ -82,6 +87,7 @@ def export(store: Store, dataset_id: str, progress: bool, metadata: dict[str, An
 
     if not store.ring.held():
         raise EmptyError("the buffer is empty, so there is nothing to export")
+    store.check_links()
     try:
         with progress_bar(progress, "exporting", store.ring.held()) as advance:
             return minari.create_dataset_from_buffers(

@@ -72,7 +72,7 @@ class ParquetFiles:
         leaves = [rows[str(n)] for n in range(len(self.schema.leaves))]
         templates = arrow.column_templates(self.schema)
         if self._episodes:
-            starts = np.flatnonzero(np.diff(rows["episode"], prepend=-1))
+            starts = self._chunk_starts(rows["episode"], leaves)
             columns = self._episode_columns(templates, leaves, np.append(starts, len(rows)))
             rows = rows[["episode", "t"]][starts]
         else:
@@ -86,6 +86,16 @@ class ParquetFiles:
             "schema": self.schema.description,
         }
         return pa.table(columns, metadata={arrow.METADATA_KEY: json.dumps(metadata)})
+
+    def _chunk_starts(self, episodes: NDArray[Any], leaves: list[NDArray[Any]]) -> NDArray[Any]:
+        """T + 1 observations cannot hold an obs that is not the last next_obs, so split there."""
+        starts = np.diff(episodes, prepend=-1) != 0
+        for obs, next_obs in zip(self.schema.obs, self.schema.next_obs, strict=True):
+            bits = f"u{min(leaves[obs].itemsize, 8)}"  # so that NaN equals itself
+            if len(episodes):
+                differs = leaves[obs][1:].view(bits) != leaves[next_obs][:-1].view(bits)
+                starts[1:] |= differs.any(tuple(range(1, differs.ndim)))
+        return np.flatnonzero(starts)
 
     def _episode_columns(
         self, templates: dict[str, Any], leaves: list[NDArray[Any]], bounds: NDArray[Any]

@@ -36,8 +36,10 @@ class Pending:
     def closed_episodes(self) -> int:
         return self._episodes - self._episodes_written - len(self.open)
 
-    def append(self, columns: Columns, streams: Sequence[Hashable], start: int) -> None:
-        """Take rows: all of one stream, or one of each.
+    def append(
+        self, columns: Columns, streams: Sequence[Hashable], start: int, by_flags: bool
+    ) -> None:
+        """Take rows: all of one stream, or each of its own. `by_flags` is a writer's link="flags".
 
         `start` is the first row's place in its episode, in case the rows before it never came.
         """
@@ -54,7 +56,7 @@ class Pending:
         for row, end in enumerate(ended):
             stream = streams[row % len(streams)]
             episode, t, last = self.open.pop(stream, (0, 0, None))
-            if last != raw[row, self._obs].tobytes():
+            if last is None or (not by_flags and last != raw[row, self._obs].tobytes()):
                 episode, t = self._episodes, 0 if row else start
                 self._episodes += 1
             labels.append((episode, t))

@@ -19,11 +19,13 @@ from .._convert import count_rows
 from .._episode import Episode, episode_step
 from .._handle import Handle
 from .._schema import Columns, Schema
+from .._streams import stream_key, stream_keys
 from ..errors import ClosedError, InputError
 from .parquet_files import ParquetFiles, choose_codecs
 from .pending import Pending
 
 _MOST_PENDING_BYTES = 256 << 20
+_OWN = object()  # a stream is named by its owner and a key; this owns those of direct adds
 
 
 class Recorder(Handle):
@@ -89,9 +91,10 @@ class Recorder(Handle):
         truncated: Any,
         *,
         extras: Any = None,
+        stream: Hashable = None,
     ) -> None:
         step = obs, action, reward, next_obs, terminated, truncated, extras
-        self._append(self._schema.columns(step, -1), [None])
+        self._append(self._schema.columns(step, -1), [(_OWN, stream_key(stream))])
 
     def add_transitions(
         self,
@@ -103,9 +106,13 @@ class Recorder(Handle):
         truncated: Any,
         *,
         extras: Any = None,
+        stream: Hashable = None,
+        streams: Any = None,
     ) -> None:
         step = obs, action, reward, next_obs, terminated, truncated, extras
-        self._append(self._schema.columns(step, count_rows(reward, "reward")), [None])
+        rows = count_rows(reward, "reward")
+        keys = [(_OWN, key) for key in stream_keys(stream, streams, rows)]
+        self._append(self._schema.columns(step, rows), keys)
 
     def add_episode(self, episode: Episode) -> None:
         """Add an episode or a chunk. Successive chunks join up."""
@@ -115,9 +122,12 @@ class Recorder(Handle):
                 self._cut([stream])
             self._append(columns, [stream], episode.start)
 
-    def end_episode(self) -> None:
-        """Cut the open episode, as for a reset by hand."""
-        self._cut([None])
+    def end_episode(self, stream: Hashable = None) -> None:
+        """Cut the open episode of `stream`, or of all streams, as for a reset by hand."""
+        if stream is None:
+            self._cut_all(_OWN)
+        else:
+            self._cut([(_OWN, stream_key(stream))])
 
     def flush(self) -> None:
         """Write what is pending now, apart from unfinished episodes in episode mode."""
@@ -144,12 +154,14 @@ class Recorder(Handle):
         if self._stopped:
             raise ClosedError("this recorder has been stopped")
 
-    def _append(self, columns: Columns, streams: Sequence[Hashable], start: int = 0) -> None:
+    def _append(
+        self, columns: Columns, streams: Sequence[Hashable], start: int = 0, by_flags: bool = False
+    ) -> None:
         with self._lock:
             self._check()
             assert self._pending
             _stop_all_at_exit_of(os.getpid())
-            self._pending.append(columns, streams, start)
+            self._pending.append(columns, streams, start, by_flags)
             self._write(everything=False)
 
     def _cut(self, streams: Sequence[Hashable]) -> None:
@@ -157,6 +169,11 @@ class Recorder(Handle):
             if self._pending:
                 for stream in streams:
                     self._pending.open.pop(stream, None)
+
+    def _cut_all(self, owner: object) -> None:
+        with self._lock:
+            streams: Any = self._pending.open if self._pending else ()
+            self._cut([stream for stream in streams if stream[0] is owner])
 
     def _write(self, everything: bool) -> None:
         with self._lock:
@@ -195,27 +212,26 @@ class Recorder(Handle):
 class RecorderTap:
     """One writer's streams within a recorder."""
 
-    def __init__(self, record: Recorder | _system.Path, schema: Schema) -> None:
+    def __init__(self, record: Recorder | _system.Path, schema: Schema, link: str) -> None:
         self._recorder = record if isinstance(record, Recorder) else Recorder(record)
         self._recorder._bind(schema)
-        self._key = object()
+        self._key, self._by_flags = object(), link == "flags"
         self.check()
 
     def check(self) -> None:
         self._recorder._check()
 
     def append(self, columns: Columns, streams: Sequence[Hashable], start: int = 0) -> None:
-        self._recorder._append(columns, [(self._key, stream) for stream in streams], start)
+        self._recorder._append(
+            columns, [(self._key, stream) for stream in streams], start, self._by_flags
+        )
 
     def cut(self, stream: Hashable) -> None:
         self._recorder._cut([(self._key, stream)])
 
     def close(self) -> None:
-        recorder = self._recorder
-        with recorder._lock:
-            streams: Any = recorder._pending.open if recorder._pending else ()
-            recorder._cut([stream for stream in streams if stream and stream[0] is self._key])
-            recorder.flush()
+        self._recorder._cut_all(self._key)
+        self._recorder.flush()
 
 
 _running: weakref.WeakSet[Recorder] = weakref.WeakSet()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
@@ -14,7 +13,7 @@ from .. import _checks, _convert, _core
 from .._handle import Handle
 from .._schema import STEP_KEYS, Columns
 from .._store import Slot, Store, Waiting
-from ..errors import InputError, ShmReplayWarning, WaitTimeoutError
+from ..errors import InputError, WaitTimeoutError
 
 
 class Tap(Protocol):
@@ -24,7 +23,7 @@ class Tap(Protocol):
         """Raise if rows would be refused."""
 
     def append(self, columns: Columns, streams: Sequence[Hashable], start: int = 0) -> None:
-        """Take rows: all of one stream from step `start` of an episode on, or one of each."""
+        """Take rows: all of one stream from step `start` of an episode on, or each of its own."""
 
     def cut(self, stream: Hashable) -> None: ...
     def close(self) -> None: ...
@@ -34,21 +33,41 @@ class BaseWriter(_core.Writer, Handle):
     _slot: Slot | None = None
 
     def __init__(
-        self, store: Store, timeout: float | None, streams: int = 1, skips_resets: bool = False
+        self,
+        store: Store,
+        timeout: float | None,
+        link: str,
+        streams: int = 1,
+        skips_resets: bool = False,
     ) -> None:
+        if link not in ("obs", "flags"):
+            raise InputError(f"link: expected 'obs' or 'flags', got {link!r}")
         if not store.segment.writable:
             raise InputError("this handle is read-only; attach without readonly=True to write")
         self._store, self._timeout = store, _checks.seconds(timeout)
-        self._streams = np.full(streams, _core.STREAM_START, np.int64)
+        words = np.full(streams, _core.STREAM_START, np.int64)
         templates = tuple(store.schema.template.get(key) for key in (*STEP_KEYS, "extras"))
         self._slot = store.writer_slot()
-        super().__init__(store.ring, self._slot.index, templates, self._streams, skips_resets)
+        super().__init__(
+            store.ring, self._slot.index, templates, words, skips_resets, link == "flags"
+        )
+
+    def _cut(self, lanes: NDArray[np.int64]) -> None:
+        """Let the next step of each of these streams start an episode."""
+        self._streams[lanes] = _core.STREAM_START
 
     def close(self) -> None:
         """Give the slot back. Every row added so far stays."""
-        if self._finish() and self._slot:
-            slot, self._slot = self._slot, None
-            slot.release()
+        try:
+            if self._slot:
+                self._leave_off()
+        finally:
+            if self._finish() and self._slot:
+                slot, self._slot = self._slot, None
+                slot.release()
+
+    def _leave_off(self) -> None:
+        """The last thing that a writer does while it can still add."""
 
     def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not _is_finalizing():  # by then the modules are gone, and the kernel frees the slot
@@ -98,22 +117,15 @@ class BaseWriter(_core.Writer, Handle):
             raise
 
     def _warn_aliased(self) -> None:
-        _warn(
+        _checks.warn(
             "obs and next_obs are the same memory, so both hold the newer observation. The env "
             "reuses its array (or has copy=False): copy obs before you step"
         )
 
     def _warn_unshared(self) -> None:
         layout = self._store.layout
-        _warn(
+        _checks.warn(
             f"frame_stack={layout.frame_stack} saves nothing here: observations do not overlap "
             f"along frame_axis={layout.frame_axis}, or the buffer is too small for its streams. "
             "They are stored exactly, but the buffer holds far fewer steps than its capacity"
         )
-
-
-def _warn(message: str) -> None:
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals["__name__"].startswith("shmreplay."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, ShmReplayWarning, stacklevel=level)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _core
 from .._episode import Episode
@@ -17,17 +18,18 @@ from .writer import Writer
 
 class _Tapped(BaseWriter):
     _tap: Tap
-    _stream_name: Hashable = 0  # for rows that all belong to one stream
+    #: The tap knows a stream by its lane, or by the episode that was last added to that lane.
+    _names: dict[int, Hashable]
     _start = 0  # of the chunk that is being added
 
     def _connect(self, open_tap: Callable[[], Tap]) -> None:
         try:
-            self._tap = open_tap()
+            self._tap, self._names = open_tap(), {}
         except BaseException:
             super().close()
             raise
 
-    def _add_rows(self, *arguments: Any) -> None:
+    def _add_rows(self, *arguments: Any) -> Any:
         *step, priority, rows, lanes = arguments
         self._check()
         self._tap.check()
@@ -35,20 +37,31 @@ class _Tapped(BaseWriter):
         columns = schema.columns(step, rows)
         before = self._steps
         try:
-            super()._add_rows(*step_of(schema.nest(columns)), priority, len(columns[0]), lanes)
+            ids = super()._add_rows(
+                *step_of(schema.nest(columns)), priority, len(columns[0]), lanes
+            )
+            return ids[0] if rows < 0 else ids
         finally:
-            if self._steps > before and isinstance(self, VectorWriter):
-                done = lanes[: self._written]
-                kept = np.flatnonzero(self._streams[done] != _core.STREAM_START)  # not resets
-                self._tap.append([column[kept] for column in columns], done[kept].tolist())
-            elif self._steps > before:
-                written = [column[: self._written] for column in columns]
-                self._tap.append(written, [self._stream_name], self._start)
+            if self._steps > before:
+                kept: Any = slice(self._written)
+                if isinstance(self, VectorWriter):  # leave out the resets
+                    kept = np.flatnonzero(self._streams[lanes[kept]] != _core.STREAM_START)
+                used = [lanes] if isinstance(lanes, int) else lanes[kept].tolist()
+                names = [self._names.get(lane, lane) for lane in used]
+                self._tap.append([column[kept] for column in columns], names, self._start)
+
+    def _cut(self, lanes: NDArray[np.int64]) -> None:
+        super()._cut(lanes)
+        for lane in lanes.tolist():
+            self._tap.cut(lane)
+            self._tap.cut(self._names.pop(lane, lane))
 
     def close(self) -> None:
         """Also flush the recording. If that fails, closing again tries again."""
-        super().close()
-        self._tap.close()
+        try:
+            super().close()
+        finally:
+            self._tap.close()
 
 
 class TappedWriter(_Tapped, Writer):
@@ -63,28 +76,26 @@ class TappedWriter(_Tapped, Writer):
         *,
         extras: Any = None,
         priority: Any = None,
-    ) -> None:
-        self._add_rows(
-            obs, action, reward, next_obs, terminated, truncated, extras, priority, -1, None
-        )
+        stream: Any = None,
+    ) -> int:
+        step = obs, action, reward, next_obs, terminated, truncated, extras
+        return int(self._add_rows(*step, priority, -1, self._lane(stream)))
 
-    def _add_chunk(self, episode: Episode, step: tuple[Any, ...], priority: Any) -> None:
-        self._stream_name = ("episode", episode.id)
-        if self._streams[0] < 0:
-            self._tap.cut(self._stream_name)
+    def _add_chunk(
+        self, episode: Episode, step: tuple[Any, ...], priority: Any, lane: int
+    ) -> NDArray[np.int64]:
+        before, steps = self._names.get(lane, lane), self._steps
+        self._names[lane] = name = ("episode", episode.id)
+        if self._streams[lane] < 0:
+            self._tap.cut(name)
         try:
             self._start = episode.start
-            super()._add_chunk(episode, step, priority)
+            return super()._add_chunk(episode, step, priority, lane)
         finally:
             self._start = 0
-
-    def end_episode(self) -> None:
-        super().end_episode()
-        self._tap.cut(self._stream_name)
+            if self._steps == steps:
+                self._names[lane] = before
 
 
 class TappedVectorWriter(_Tapped, VectorWriter):
-    def end_episode(self, mask: Any = None) -> None:
-        super().end_episode(mask)
-        for lane in self._chosen(mask).tolist():
-            self._tap.cut(lane)
+    pass

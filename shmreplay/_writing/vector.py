@@ -1,53 +1,65 @@
-"""The writer for a Gymnasium vector env."""
+"""The writer for a vector env."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from .. import _core
+from .. import _core, _envs
 from .._convert import Leaf, count_rows
-from .._schema import Schema
+from .._schema import Columns, Schema, step_of
 from .._spaces import spaces_of
 from .._store import Store
-from .._tree import flatten, nest
 from ..errors import InputError
 from .base import BaseWriter
+from .finals import Finals
+from .guess import Guess, warn_of_guess
+
+Ids = NDArray[np.int64]
 
 
-def autoreset_mode(envs: Any) -> AutoresetMode:
-    """Envs share their metadata dict, so the attribute is the better witness."""
-    mode = getattr(getattr(envs, "unwrapped", envs), "autoreset_mode", None)
-    if mode is None:
-        mode = getattr(envs, "metadata", {}).get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    return AutoresetMode(mode)
+class _History:
+    """What outlives a writer, which may leave off between an episode's end and its reset row."""
+
+    def __init__(self, count: int) -> None:
+        self.streams: Ids = np.full(count, _core.STREAM_START, np.int64)
+        self.comparisons = 0, 0  # how often obs has, and has not, been the last next_obs
+        self.frames = np.full((2, count), -1, np.int64)  # ale-py's two counts, in the last rows
 
 
 class VectorWriter(BaseWriter):
     """One slot, and one stream for each sub-environment. It belongs to one thread."""
 
-    def __init__(self, store: Store, envs: Any, timeout: float | None) -> None:
-        if not hasattr(envs, "num_envs") or not hasattr(envs, "single_observation_space"):
+    def __init__(
+        self, store: Store, envs: Any, timeout: float | None, link: str, mode: Any
+    ) -> None:
+        if not _envs.is_vector(envs):
             raise InputError(f"envs: expected a Gymnasium VectorEnv, got {envs!r}; use writer()")
         store.schema.require_same(Schema.from_spaces(*spaces_of(envs)), "the env", extras=False)
-        mode = autoreset_mode(envs)
+        certain = _envs.parse_mode(mode) or _envs.own_mode(envs)
+        declared = certain or _envs.metadata_mode(envs)
+        self._mode = declared or AutoresetMode.NEXT_STEP
+        self._guess = None if declared else Guess(store.schema)
+        self._certain = certain is not None
+        self._finals = Finals(store.schema, envs)
         self._all = np.arange(envs.num_envs, dtype=np.int64)
-        self._same_step = mode is AutoresetMode.SAME_STEP
-        # ale-py can step a few of its envs at a time, and says which in the infos.
-        self._partial = getattr(getattr(envs, "unwrapped", envs), "batch_size", 0) in range(
-            1, envs.num_envs
+        self._partial = _envs.rows_per_step(envs) < envs.num_envs
+        self._ale, self._envpool = (_envs.comes_from(envs, name) for name in ("ale_py", "envpool"))
+        #: Whether the core alone can deal with a step whose infos hold no final observation.
+        self._plain = not (
+            self._guess or self._partial or self._ale or self._mode is AutoresetMode.SAME_STEP
         )
-        super().__init__(store, timeout, envs.num_envs, mode is AutoresetMode.NEXT_STEP)
+        self._history = history = _History(envs.num_envs)
+        super().__init__(store, timeout, link, envs.num_envs, self._mode is AutoresetMode.NEXT_STEP)
         with contextlib.suppress(TypeError):  # not every object can be a weak key
-            # An earlier writer may have left off between an episode's end and its reset row.
-            self._streams[:] = store.vector_streams.get(envs, self._streams)
-            self._cut(self._all)
-            store.vector_streams[envs] = self._streams
+            self._history = history = store.vector_streams.setdefault(envs, history)
+        history.streams = np.minimum(history.streams, _core.STREAM_START)  # cuts open episodes
+        self._use_streams(history.streams)
+        self._matched, self._mismatched = history.comparisons
 
     def add_step(
         self,
@@ -61,74 +73,140 @@ class VectorWriter(BaseWriter):
         *,
         extras: Any = None,
         priority: Any = None,
-    ) -> None:
-        """Add what `envs.step(actions)` returned, and the `obs` that the actions were chosen on."""
-        lanes = self._lanes(infos) if self._partial else self._all
-        rows = len(lanes)
-        if self._same_step:
-            next_obs = self._with_final(next_obs, terminated, truncated, infos, rows)
-        self._add_rows(
-            obs, actions, rewards, next_obs, terminated, truncated, extras, priority, rows, lanes
-        )
+    ) -> Ids:
+        """Add what `envs.step(actions)` returned, and the `obs` that the actions were chosen on.
 
-    def add_transition(self, *step: Any, **options: Any) -> None:
+        Returns each row's id, or -1 where a row only reset.
+        """
+        if self._plain and (self._certain or not infos or not _envs.final_key(infos)):
+            lanes = self._all
+            ids: Ids = self._add_rows(
+                obs,
+                actions,
+                rewards,
+                next_obs,
+                terminated,
+                truncated,
+                extras,
+                priority,
+                len(lanes),
+                lanes,
+            )
+            return ids
+        step = [obs, actions, rewards, next_obs, terminated, truncated, extras]
+        return self._add_step(step, infos, priority)
+
+    def _add_step(self, step: list[Any], infos: Any, priority: Any) -> Ids:
+        self._check()
+        schema, lanes = self._store.schema, self._lanes_in(infos)
+        rows = len(lanes)
+        ended = self._convert(schema.terminated, step[4], rows)
+        ended = ended | self._convert(schema.truncated, step[5], rows)
+        if self._envpool and (steps := _counts(infos, "elapsed_step")) is not None:
+            self._streams[lanes[steps == 0]] = _core.STREAM_RESETTING  # some resets arrive late
+        if not self._certain and ended.any():
+            self._doubt_mode(step[3], infos, ended)
+        if (frames := self._frames_in(infos)) is not None:
+            ended &= ~self._games_going_on(frames, lanes)
+        if self._mode is AutoresetMode.SAME_STEP:
+            step[3] = self._finals.restore(step[0], step[3], infos, ended)
+        if self._guess and not self._guess.settled:
+            priority = None if priority is None else self._priorities(priority, rows)
+            ids = self._guess.add(self._add_columns, schema.columns(step, rows), priority, lanes)
+        else:
+            ids = self._add_rows(*step, priority, rows, lanes)
+        if frames is not None:
+            self._history.frames[:, lanes] = frames
+        return ids
+
+    def _add_columns(self, columns: Columns, priority: Any, lanes: Ids) -> Ids:
+        step = step_of(self._store.schema.nest(columns))
+        ids: Ids = self._add_rows(*step, priority, len(lanes), lanes)
+        return ids
+
+    def _doubt_mode(self, next_obs: Any, infos: Any, ended: NDArray[np.bool_]) -> None:
+        """At an episode's end, a final observation in the infos shows a reset in the same step."""
+        reported = _envs.final_key(infos) is not None
+        if self._guess and reported:
+            self._mode, self._guess = AutoresetMode.SAME_STEP, None
+            self._skips_resets = False
+        elif self._guess and self._partial:  # the rows that would check it may not come next
+            self._guess = None
+            warn_of_guess()
+        elif (
+            reported
+            and self._mode is not AutoresetMode.SAME_STEP
+            and self._finals.contradicts(next_obs, infos, ended)
+        ):
+            raise InputError(
+                f"the env's metadata says {self._mode.value}, but its infos show that it has "
+                f"reset in the same step. {_envs.STATE_THE_MODE}"
+            )
+
+    def _frames_in(self, infos: Any) -> Ids | None:
+        """ale-py's counts of frames: overall, and in the current game."""
+        if not self._ale or (overall := _counts(infos, "frame_number")) is None:
+            return None
+        return np.array([overall, _counts(infos, "episode_frame_number")], np.int64)
+
+    def _games_going_on(self, frames: Ids, lanes: Ids) -> NDArray[np.bool_]:
+        """With `life_loss_info`, ale-py reports an end and does not reset. Expect none there."""
+        before = self._history.frames[:, lanes]
+        overall, in_game = frames - before
+        going_on: NDArray[np.bool_] = (overall == in_game) & (overall > 0) & (before[0] >= 0)
+        waiting = self._streams[lanes] <= _core.STREAM_OVER
+        self._streams[lanes[going_on & waiting]] = _core.STREAM_START
+        return going_on
+
+    def _lanes_in(self, infos: Any) -> Ids:
+        """The sub-environment of each row."""
+        if not self._partial:
+            return self._all
+        if (lanes := _counts(infos, "env_id")) is None:
+            raise InputError("infos: this env steps some sub-environments at a time; need 'env_id'")
+        if len(np.intersect1d(lanes, self._all)) != len(lanes):
+            raise InputError(
+                f"infos.env_id: expected distinct ids below {len(self._all)}, got {lanes}"
+            )
+        return lanes
+
+    def add_transition(self, *step: Any, **options: Any) -> int:
         raise InputError("a vector writer takes add_step; use buffer.writer() for single steps")
 
     def end_episode(self, mask: Any = None) -> None:
         """After `envs.reset()` by hand: cut the open episodes, or those where `mask` is true."""
+        lanes = self._chosen(mask)
+        self._settle_guess()
+        # Where an episode has just ended, the env's own reset row may or may not still come.
+        last = _core.STREAM_OVER - self._streams[lanes]
+        self._cut(lanes)
+        self._streams[lanes[last >= 0]] = _core.STREAM_OVER - (last[last >= 0] | _core.STREAM_DOUBT)
+
+    def _after_reset(self, mask: Any, infos: Any) -> None:
+        """For a caller that has just reset the env. Some first observations may come later."""
+        lanes = self._chosen(mask)
+        self._settle_guess()
+        self._cut(lanes)
+        self._history.frames[:, lanes] = -1
+        if self._partial:
+            self._streams[np.setdiff1d(lanes, self._lanes_in(infos))] = _core.STREAM_RESETTING
+
+    def _chosen(self, mask: Any) -> Ids:
         self._check()
-        self._cut(self._chosen(mask))
-
-    def _cut(self, lanes: NDArray[np.int64]) -> None:
-        """Where an episode has just ended, the env's own reset row may or may not still come."""
-        ended_at = _core.STREAM_CUT - 1 - self._streams[lanes]  # see SR_STREAM_ENDED
-        doubtful = _core.STREAM_CUT - 1 - (ended_at | _core.STREAM_DOUBT)
-        self._streams[lanes] = np.where(ended_at >= 0, doubtful, _core.STREAM_START)
-
-    def _after_reset(self, mask: Any) -> None:
-        """For a caller that knows that the env has been reset."""
-        self.end_episode(mask)
-        self._streams[self._chosen(mask)] = _core.STREAM_START
-
-    def _chosen(self, mask: Any) -> NDArray[np.int64]:
         if mask is None:
             return self._all
         return np.flatnonzero(Leaf(("mask",), np.dtype(bool)).convert(mask, len(self._all)))
 
-    def _lanes(self, infos: Any) -> NDArray[np.int64]:
-        if not isinstance(infos, Mapping) or "env_id" not in infos:
-            raise InputError("infos: this env steps some sub-environments at a time; need 'env_id'")
-        ids = infos["env_id"]
-        lanes = Leaf(("infos", "env_id"), np.dtype(np.int64)).convert(
-            ids, count_rows(ids, "env_id")
-        )
-        if len(np.intersect1d(lanes, self._all)) != len(lanes):
-            raise InputError(
-                f"infos.env_id: expected distinct ids below {len(self._all)}, got {ids}"
-            )
-        return lanes
+    def _settle_guess(self) -> None:
+        if self._guess:
+            self._guess.settle(self._add_columns)
 
-    def _with_final(
-        self, next_obs: Any, terminated: Any, truncated: Any, infos: Any, rows: int
-    ) -> Any:
-        """Where an episode ended, next_obs is already the next one's: put the final one back."""
-        schema = self._store.schema
-        ended = self._convert(schema.terminated, terminated, rows)
-        ended = ended | self._convert(schema.truncated, truncated, rows)
-        if not ended.any():
-            return next_obs
-        final: Any = infos.get("final_obs") if isinstance(infos, Mapping) else None
-        if final is None:
-            raise InputError(
-                "infos: an episode ended in same-step mode, but 'final_obs' is missing"
-            )
-        template = schema.template["next_obs"]
-        columns: Any = {}
-        flatten(template, next_obs, columns, "next_obs")
-        columns = {i: self._convert(i, column, rows).copy() for i, column in columns.items()}
-        for lane in np.flatnonzero(ended):
-            values: dict[int, Any] = {}
-            flatten(template, final[lane], values, "infos.final_obs")
-            for index, value in values.items():
-                columns[index][lane] = self._convert(index, value, -1)
-        return nest(template, columns)
+    def _leave_off(self) -> None:
+        self._settle_guess()
+        self._history.comparisons = self._matched, self._mismatched
+
+
+def _counts(infos: Any, key: str) -> Ids | None:
+    if (column := _envs.info_column(infos, key)) is None:
+        return None
+    return Leaf(("infos", key), np.dtype(np.int64)).convert(column, count_rows(column, key)).copy()

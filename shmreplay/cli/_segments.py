@@ -13,7 +13,7 @@ from . import _text
 
 def _find(directory: str | None) -> Iterator[tuple[str, Descriptor, _segment.Header, str]]:
     """Each segment that this user may read: its path, an open file, its header and its state."""
-    root = directory or _system.memory_directory()
+    root = os.path.expanduser(directory) if directory else _system.memory_directory()
     with _system.storage_errors(f"list {root}"), os.scandir(root) as entries:
         paths = sorted(entry.path for entry in entries if entry.is_file(follow_symlinks=False))
     for path in paths:

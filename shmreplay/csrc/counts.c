@@ -19,6 +19,27 @@ sr_totals sr_counts(const sr_ring *ring) {
     return (sr_totals){(int64_t)added, (int64_t)evicted, held};
 }
 
+sr_links sr_count_links(const sr_ring *ring) {
+    uint64_t joined = 0, broken = 0;
+    size_t used = sr_load(&ring->control->slots_used, acquire);
+    for (size_t s = 0; s < used && s < ring->slot_count; s++) {
+        joined += (uint64_t)sr_load(&ring->slots[s].joined, relaxed);
+        broken += (uint64_t)sr_load(&ring->slots[s].broken, relaxed);
+    }
+    return (sr_links){(int64_t)joined, (int64_t)broken};
+}
+
+/* The flag spares samplers a look at every slot while links are mostly whole. */
+void sr_note_links(const sr_ring *ring, sr_slot *slot, sr_links more) {
+    uint64_t joined = (uint64_t)sr_load(&slot->joined, relaxed) + (uint64_t)more.joined;
+    sr_store(&slot->joined, (int64_t)joined, relaxed);
+    if (!more.broken) return;
+    uint64_t broken = (uint64_t)sr_load(&slot->broken, relaxed) + (uint64_t)more.broken;
+    sr_store(&slot->broken, (int64_t)broken, relaxed);
+    if (broken > joined && !sr_load(&ring->control->links_in_doubt, relaxed))
+        sr_store(&ring->control->links_in_doubt, 1, relaxed);
+}
+
 /* Rows that the learners have yet to sample; negative when they are ahead. */
 static double owed(const sr_ring *ring, int64_t inserted, int64_t charged) {
     return ((double)inserted - (double)ring->min_size) * ring->ratio - (double)charged;

@@ -10,6 +10,14 @@ typedef struct {
 
 sr_totals sr_counts(const sr_ring *ring);
 
+typedef struct {
+    int64_t joined, broken;
+} sr_links;
+
+sr_links sr_count_links(const sr_ring *ring);
+/* For the holder of the slot. */
+void sr_note_links(const sr_ring *ring, sr_slot *slot, sr_links more);
+
 bool sr_may_add(const sr_ring *ring);
 void sr_credit(const sr_ring *ring, int64_t rows);
 /* Charges `rows` to the learners unless they are ahead. */

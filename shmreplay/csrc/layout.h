@@ -29,6 +29,7 @@ typedef struct {
     _Atomic uint32_t largest_mass;               /* float bits */
     _Atomic uint32_t slots_used;                 /* writer slots above this were never taken */
     int64_t origin;                              /* the id of position 0 on the first lap */
+    _Atomic uint32_t links_in_doubt;             /* some slot has broken more links than it made */
     alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts */
     alignas(SR_APART) _Atomic int64_t charged;
     _Atomic int64_t sampled, updated, dropped;
@@ -42,6 +43,7 @@ typedef struct {
     _Atomic int64_t noted, claimed; /* 1 + the id being written, before and after its claim */
     _Atomic int64_t count_after, evicted_after;
     _Atomic int64_t run_start, run_end; /* the ids reserved last */
+    _Atomic int64_t joined, broken;     /* steps that did, and did not, continue an open episode */
 } sr_slot;
 
 typedef struct {
@@ -52,8 +54,9 @@ typedef struct {
     uint8_t terminated, truncated;
 } sr_row;
 
-#define SR_ROW_HEADER 26 /* fields follow unaligned; with frames, 2k uint32 distances come first   \
-                          */
+#define SR_ROW_HEADER                                                                              \
+    26 /* fields follow unaligned; with frames, 2k uint32 distances come first                     \
+        */
 
 /* One leaf of the schema. A stacked leaf is `outer` runs of k pieces of `inner` bytes, and its
  * offset is that of the one frame which a record holds. */

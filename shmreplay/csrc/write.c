@@ -5,8 +5,6 @@
 #include "bytes.h"
 #include "frames.h"
 
-typedef enum { SAME, DIFFERENT, OVERWRITTEN } comparison;
-
 sr_status sr_writer_open(sr_writer *writer, const sr_ring *ring, size_t slot) {
     size_t room = 1;
     for (size_t f = 0; f < ring->field_count; f++)
@@ -76,10 +74,10 @@ static void store_frame(const sr_writer *writer, size_t frame) {
 }
 
 /* Compares the step's obs with the next_obs of step `id`, and lists the latter's frames. */
-static SR_INLINE comparison compare(const sr_writer *writer, const sr_row *row, int64_t id,
-                                    int64_t *frames) {
+static SR_INLINE sr_comparison compare(const sr_writer *writer, const sr_row *row, int64_t id,
+                                       int64_t *frames) {
     const sr_ring *ring = writer->claimer.ring;
-    if (!sr_is_step(row, id)) return OVERWRITTEN;
+    if (!sr_is_step(row, id)) return SR_OVERWRITTEN;
     SR_PAUSE("add.comparing");
     bool same = true;
     for (size_t leaf = 0; leaf < ring->obs_count && same; leaf++) {
@@ -90,11 +88,11 @@ static SR_INLINE comparison compare(const sr_writer *writer, const sr_row *row, 
     for (size_t j = 0; j < ring->stack && same; j++) {
         frames[j] = sr_frame_id(row, id, ring->stack + j);
         const sr_row *record = sr_row_of(ring, frames[j]);
-        if (!sr_has_frame(record, frames[j])) return OVERWRITTEN;
+        if (!sr_has_frame(record, frames[j])) return SR_OVERWRITTEN;
         same = same_frame(writer, j, record, 0);
-        if (!sr_unchanged(record, frames[j])) return OVERWRITTEN;
+        if (!sr_unchanged(record, frames[j])) return SR_OVERWRITTEN;
     }
-    return !sr_unchanged(row, id) ? OVERWRITTEN : same ? SAME : DIFFERENT;
+    return !sr_unchanged(row, id) ? SR_OVERWRITTEN : same ? SR_SAME : SR_DIFFERENT;
 }
 
 /* Finds or writes a record for every frame but the last. `continues` says that those of obs are
@@ -123,12 +121,6 @@ static sr_status place_frames(sr_writer *writer, int64_t *frames, bool continues
     return SR_OK;
 }
 
-static bool ends_episode(const sr_writer *writer) {
-    const sr_ring *ring = writer->claimer.ring;
-    char *const *flags = &writer->columns[ring->next_obs + ring->obs_count];
-    return flags[0][writer->index] | flags[1][writer->index];
-}
-
 static inline void store_fields(const sr_ring *ring, char *row, char *const *columns,
                                 size_t index) {
     const sr_field *field = ring->fields, *end = field + ring->field_count;
@@ -148,16 +140,18 @@ sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_
     int64_t frames[2 * SR_MAX_STACK], last = *stream;
     select_row(writer, columns, index);
     sr_row *previous = last >= 0 ? sr_row_at(ring, sr_near_position(claimer, last)) : NULL;
-    comparison found = previous                ? compare(writer, previous, last, frames)
-                       : last == SR_STREAM_CUT ? OVERWRITTEN
-                                               : DIFFERENT;
+    sr_comparison found = previous ? compare(writer, previous, last, frames)
+                          : last == SR_STREAM_CUT || last == SR_STREAM_GAP ? SR_OVERWRITTEN
+                                                                           : SR_DIFFERENT;
+    bool mismatched = previous && found == SR_DIFFERENT;
+    bool linked = found == SR_SAME || (mismatched && writer->by_flags);
 
-    sr_status status = ring->stack ? place_frames(writer, frames, found == SAME) : SR_OK;
+    sr_status status = ring->stack ? place_frames(writer, frames, found == SR_SAME) : SR_OK;
     if (status == SR_OK) status = sr_claim(claimer, SR_STEP);
     if (status != SR_OK) return status;
     sr_row *row = claimer->row;
     int64_t id = claimer->id;
-    row->back = found == SAME ? sr_distance(id, last) : found == OVERWRITTEN ? SR_FAR : 0;
+    row->back = linked ? sr_distance(id, last) : found == SR_OVERWRITTEN ? SR_FAR : 0;
     store_fields(ring, (char *)row, columns, index);
     if (ring->stack) {
         frames[2 * ring->stack - 1] = id;
@@ -166,30 +160,22 @@ sr_status sr_write(sr_writer *writer, char *const *columns, size_t index, int64_
     }
     sr_commit(claimer, SR_STEP, mass);
 
-    if (found == SAME) {
+    if (linked) {
         int64_t unlinked = ~last;
         sr_swap(&previous->next, &unlinked, id); /* W7 */
         SR_PAUSE("add.linked");
     }
-    *stream = ends_episode(writer) ? SR_STREAM_ENDED(id) : id;
+    *stream = sr_ends_episode(ring, columns, index) ? SR_STREAM_ENDED(id) : id;
+    if (found == SR_SAME) writer->matched++;
+    else if (mismatched) writer->mismatched++;
+    else writer->gaps += last == SR_STREAM_GAP;
     writer->steps++;
     writer->records++;
     return SR_OK;
 }
 
-/* A reset row starts from the final observation, with no reward and no flag. After a reset by hand
- * the env skips its own, and the row is a real step. Given a hint of that, the row must look like a
- * reset in every way. Otherwise it must start elsewhere to count as real; and since some callers
- * never pass obs back unchanged, that alone is enough only if the last episode linked up. */
-bool sr_is_reset(sr_writer *writer, char *const *columns, size_t index, int64_t stream) {
-    const sr_ring *ring = writer->claimer.ring;
-    int64_t frames[SR_MAX_STACK], id = SR_STREAM_ENDED(stream) & ~SR_STREAM_DOUBT;
-    const sr_row *last = sr_row_of(ring, id);
-    float reward;
+sr_comparison sr_compare(sr_writer *writer, char *const *columns, size_t index, int64_t id) {
+    int64_t frames[SR_MAX_STACK];
     select_row(writer, columns, index);
-    memcpy(&reward, value_of(writer, ring->next_obs - 1), sizeof reward);
-    bool uneventful = reward == 0 && !ends_episode(writer);
-    comparison start = compare(writer, last, id, frames);
-    if (SR_STREAM_ENDED(stream) & SR_STREAM_DOUBT) return uneventful && start == SAME;
-    return start != DIFFERENT || (uneventful && !(last->back && sr_unchanged(last, id)));
+    return compare(writer, sr_row_of(writer->claimer.ring, id), id, frames);
 }

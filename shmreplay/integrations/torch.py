@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import uuid
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -86,13 +87,44 @@ class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
     ) -> None:
         buffer.batches(batch_size, count=count, **options)  # refuses bad options here and now
         self._buffer, self._batch_size = buffer, batch_size
-        self._count, self._options = count, options
+        self._count, self._options, self._token = count, options, uuid.uuid4()
+        _datasets[self._token] = self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _datasets.setdefault(self._token, self)
 
     def __iter__(self) -> Iterator[Batch]:
-        count, worker = self._count, torch.utils.data.get_worker_info()
+        count, options, worker = self._count, self._options, torch.utils.data.get_worker_info()
         if worker and count is not None:
             count = len(range(worker.id, count, worker.num_workers))
-        return tensor_batches(self._buffer, self._batch_size, count=count, **self._options)
+        if not worker or not callable(options.get("beta")):
+            return tensor_batches(self._buffer, self._batch_size, count=count, **options)
+        options = options | {"beta": _WORKER_BETA}
+        batches = tensor_batches(self._buffer, self._batch_size, count=count, **options)
+        return (b | {"weights": _LateWeights(self._token, b["weights"])} for b in batches)
+
+
+_datasets: weakref.WeakValueDictionary[uuid.UUID, ReplayDataset] = weakref.WeakValueDictionary()
+_WORKER_BETA = 0.5  # low enough for no weight to underflow
+
+
+class _LateWeights:
+    """Becomes the importance weights as it is unpickled in the process that runs the DataLoader.
+
+    A worker has only a copy of the `beta` function, which does not see training go on.
+    """
+
+    def __init__(self, token: uuid.UUID, weights: torch.Tensor) -> None:
+        self._arguments = token, weights
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _weigh, self._arguments
+
+
+def _weigh(token: uuid.UUID, weights: torch.Tensor) -> torch.Tensor:
+    beta = _checks.number("beta", _datasets[token]._options["beta"]())
+    return weights ** (beta / _WORKER_BETA)
 
 
 _loaded: weakref.WeakKeyDictionary[torch.nn.Module, object] = weakref.WeakKeyDictionary()

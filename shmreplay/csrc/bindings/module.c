@@ -50,7 +50,8 @@ PyMODINIT_FUNC PyInit__core(void) {
          PyModule_AddType(module, &WriterType) || PyModule_AddType(module, &RequestType) ||
          CONSTANT(ROW_HEADER) || CONSTANT(READER_SLOTS) || CONSTANT(LOSSLESS_SEATS) ||
          CONSTANT(FAR) || CONSTANT(MAX_ID) || CONSTANT(STEP) || CONSTANT(FRAME) ||
-         CONSTANT(STREAM_START) || CONSTANT(STREAM_CUT) || CONSTANT(STREAM_DOUBT)))
+         CONSTANT(STREAM_START) || CONSTANT(STREAM_CUT) || CONSTANT(STREAM_GAP) ||
+         CONSTANT(STREAM_RESETTING) || CONSTANT(STREAM_OVER) || CONSTANT(STREAM_DOUBT)))
         Py_CLEAR(module);
     return module;
 }

@@ -129,6 +129,17 @@ static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
                          COUNTER(lossless));
 }
 
+static PyObject *ring_links(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    sr_links links = sr_count_links(&self->view);
+    return Py_BuildValue("LL", (long long)links.joined, (long long)links.broken);
+}
+
+static PyObject *ring_links_in_doubt(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    return PyBool_FromLong(sr_load(&self->view.control->links_in_doubt, relaxed));
+}
+
 static PyObject *ring_masses(Ring *self, PyObject *Py_UNUSED(none)) {
     if (!ring_is_open(self)) return NULL;
     return Py_BuildValue("dd", self->view.prioritized ? sr_total_mass(&self->view) : 0,
@@ -227,6 +238,8 @@ static PyObject *ring_next_seed(Ring *self, PyObject *Py_UNUSED(none)) {
 static PyMethodDef methods[] = {RING_METHOD(close, METH_NOARGS),
                                 RING_METHOD(held, METH_NOARGS),
                                 RING_METHOD(counters, METH_NOARGS),
+                                RING_METHOD(links, METH_NOARGS),
+                                RING_METHOD(links_in_doubt, METH_NOARGS),
                                 RING_METHOD(masses, METH_NOARGS),
                                 RING_METHOD(next_seed, METH_NOARGS),
                                 RING_METHOD(may_add, METH_NOARGS),

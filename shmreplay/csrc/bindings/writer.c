@@ -5,12 +5,14 @@
 #include <structmember.h>
 
 #include "../counts.h"
+#include "../resets.h"
 #include "../tree.h"
 #include "../write.h"
 
-enum { OBS, ACTION, REWARD, NEXT_OBS, TERMINATED, TRUNCATED, EXTRAS, PRIORITY, ARGUMENTS };
-static const char *const argument_names[] = {"obs",        "action",    "reward", "next_obs",
-                                             "terminated", "truncated", "extras", "priority"};
+enum { OBS, ACTION, REWARD, NEXT_OBS, TERMINATED, TRUNCATED, EXTRAS, PRIORITY, STREAM, ARGUMENTS };
+static const char *const argument_names[] = {"obs",      "action",     "reward",
+                                             "next_obs", "terminated", "truncated",
+                                             "extras",   "priority",   "stream"};
 #define STRETCH 1024 /* rows between two looks at Ctrl-C */
 
 typedef struct {
@@ -19,6 +21,7 @@ typedef struct {
     PyObject *templates; /* one for each argument up to the extras */
     PyObject *streams;
     sr_writer writer;
+    sr_resets resets;
     PyObject **values; /* per field, during a call */
     char **columns, *scalars;
     unsigned forks;
@@ -26,10 +29,11 @@ typedef struct {
     char busy, skips_resets, warned_aliased, warned_unshared;
 } Writer;
 
-/* One call. Without `lanes`, all rows go to the first stream. */
+/* One call. A lane is an index into `streams`: one for each row, or else `lane` for all. */
 typedef struct {
-    size_t rows, done;
+    size_t rows, done, lane;
     const int64_t *lanes;
+    int64_t *ids; /* the result */
     bool *skipped;
     float *masses, mass;
 } call;
@@ -38,9 +42,9 @@ static int writer_init(Writer *self, PyObject *args, PyObject *Py_UNUSED(keyword
     Ring *ring;
     PyObject *templates, *streams;
     size_t slot;
-    int skips_resets;
-    if (!PyArg_ParseTuple(args, "O!nO!O&p", &RingType, &ring, &slot, &PyTuple_Type, &templates,
-                          ids_argument, &streams, &skips_resets) ||
+    int skips_resets, by_flags;
+    if (!PyArg_ParseTuple(args, "O!nO!O&pp", &RingType, &ring, &slot, &PyTuple_Type, &templates,
+                          ids_argument, &streams, &skips_resets, &by_flags) ||
         !memory_argument(streams, &streams) || !ring_is_writable(ring))
         return -1;
     if (self->values || slot >= ring->view.slot_count || !SIZE(streams) ||
@@ -57,6 +61,7 @@ static int writer_init(Writer *self, PyObject *args, PyObject *Py_UNUSED(keyword
     self->templates = Py_NewRef(templates);
     self->streams = Py_NewRef(streams);
     self->skips_resets = (char)skips_resets;
+    self->writer.by_flags = by_flags;
     self->forks = fork_count;
     return 0;
 }
@@ -162,8 +167,11 @@ static bool take_priority(Writer *self, PyObject *priority, call *work) {
 static bool find_resets(Writer *self, call *work) {
     const int64_t *streams = DATA(self->streams);
     for (size_t i = 0; i < work->rows; i++) {
-        if (streams[work->lanes[i]] > SR_STREAM_ENDED(0) ||
-            !sr_is_reset(&self->writer, self->columns, i, streams[work->lanes[i]]))
+        int64_t stream = streams[work->lanes[i]];
+        if (stream > SR_STREAM_RESETTING) continue;
+        if (stream != SR_STREAM_RESETTING &&
+            !(self->skips_resets &&
+              sr_is_reset(&self->resets, &self->writer, self->columns, i, stream)))
             continue;
         if (!work->skipped && !(work->skipped = PyMem_Calloc(work->rows, 1)))
             return PyErr_NoMemory();
@@ -173,21 +181,29 @@ static bool find_resets(Writer *self, call *work) {
     return true;
 }
 
+static sr_links links_of(const sr_writer *writer) {
+    int64_t forced = writer->by_flags ? writer->mismatched : 0;
+    return (sr_links){writer->matched + forced, writer->mismatched - forced + writer->gaps};
+}
+
 /* Flattened, so that link-time optimization makes one loop of the whole protocol. */
 __attribute__((flatten)) static sr_status write_stretch(Writer *self, call *work, size_t stop) {
     sr_claimer *claimer = &self->writer.claimer;
     int64_t *streams = DATA(self->streams), before = self->writer.steps;
+    sr_links earlier = links_of(&self->writer);
     sr_status status = SR_OK;
     float largest = 0;
     for (; work->done < stop; work->done++) {
         size_t i = work->done;
-        int64_t *stream = &streams[work->lanes ? work->lanes[i] : 0];
+        int64_t *stream = &streams[work->lanes ? work->lanes[i] : (int64_t)work->lane];
         if (work->skipped && work->skipped[i]) {
             *stream = SR_STREAM_START;
+            work->ids[i] = -1;
             continue;
         }
         float mass = work->masses ? work->masses[i] : work->mass;
         if ((status = sr_write(&self->writer, self->columns, i, stream, mass)) != SR_OK) break;
+        work->ids[i] = claimer->id;
         claimer->wanted--;
         if (mass > largest) largest = mass;
     }
@@ -195,6 +211,9 @@ __attribute__((flatten)) static sr_status write_stretch(Writer *self, call *work
         sr_end(claimer);
         sr_note_mass(claimer->ring, largest);
     }
+    sr_links links = links_of(&self->writer);
+    sr_note_links(claimer->ring, claimer->slot,
+                  (sr_links){links.joined - earlier.joined, links.broken - earlier.broken});
     if (claimer->ring->min_size) sr_credit(claimer->ring, self->writer.steps - before);
     return status;
 }
@@ -226,11 +245,31 @@ static bool shares_nothing(const Writer *self) {
            10 * self->writer.records >= 9 * steps * (stack < 2 ? 2 : stack);
 }
 
-/* `rows` is -1 for one row with no leading axis. */
-static PyObject *add(Writer *self, PyObject *const *args, npy_intp rows, const int64_t *lanes) {
-    if (!is_usable(self)) return NULL;
+/* `lanes` is one index into the streams, or an array with one for each row. */
+static bool take_lanes(const Writer *self, PyObject *lanes, call *work) {
+    size_t streams = SIZE(self->streams);
+    bool fit;
+    if (PyLong_CheckExact(lanes)) fit = (work->lane = PyLong_AsSize_t(lanes)) < streams;
+    else {
+        if (!ids_argument(lanes, &lanes)) return false;
+        work->lanes = DATA(lanes);
+        fit = SIZE(lanes) == work->rows;
+        for (size_t i = 0; i < work->rows && fit; i++) fit = (uint64_t)work->lanes[i] < streams;
+    }
+    return fit || PyErr_Format(PyExc_IndexError, "bad lanes");
+}
+
+/* Returns the ids. `rows` is -1 for one row with no leading axis, and `lanes` NULL for lane 0. */
+static PyObject *add(Writer *self, PyObject *const *args, npy_intp rows, PyObject *lanes) {
+    int64_t id;
+    call work = {.rows = rows < 0 ? 1 : (size_t)rows, .ids = &id};
+    PyObject *ids = NULL;
+    if (!is_usable(self) || (lanes && !take_lanes(self, lanes, &work))) return NULL;
+    if (rows >= 0) {
+        if (!(ids = new_ids(work.rows))) return NULL;
+        work.ids = DATA(ids);
+    }
     Ring *ring = self->ring;
-    call work = {.rows = rows < 0 ? 1 : (size_t)rows, .lanes = lanes};
     self->busy = true;
     self->written = 0;
     self->writer.claimer.wanted = work.rows;
@@ -239,7 +278,7 @@ static PyObject *add(Writer *self, PyObject *const *args, npy_intp rows, const i
     if (ok && !self->warned_aliased && is_aliased(self))
         self->warned_aliased = ok = call_hook(self, "_warn_aliased");
     ok = ok && take_values(self, rows) && take_priority(self, args[PRIORITY], &work) &&
-         (!self->skips_resets || !lanes || find_resets(self, &work));
+         (!work.lanes || find_resets(self, &work));
     ok = ok && (!work.rows || write_rows(self, &work));
     if (ok && ring->view.stack && !self->warned_unshared && shares_nothing(self))
         ok = (self->warned_unshared = true) && call_hook(self, "_warn_unshared");
@@ -248,7 +287,8 @@ static PyObject *add(Writer *self, PyObject *const *args, npy_intp rows, const i
     if (work.masses) PyMem_Free(work.masses);
     if (work.skipped) PyMem_Free(work.skipped);
     self->busy = false;
-    return ok ? Py_NewRef(Py_None) : NULL;
+    if (!ok) Py_CLEAR(ids);
+    return ok && !ids ? PyLong_FromLongLong(id) : ids;
 }
 
 static bool parse(const char *function, PyObject *const *given, Py_ssize_t count,
@@ -278,21 +318,26 @@ static bool parse(const char *function, PyObject *const *given, Py_ssize_t count
 static PyObject *add_transition(Writer *self, PyObject *const *given, Py_ssize_t count,
                                 PyObject *keywords) {
     PyObject *args[ARGUMENTS];
-    return parse("add_transition", given, count, keywords, args) ? add(self, args, -1, NULL) : NULL;
+    if (!parse("add_transition", given, count, keywords, args)) return NULL;
+    if (args[STREAM] == Py_None) return add(self, args, -1, NULL);
+    PyObject *lane = PyObject_CallMethod((PyObject *)self, "_lane", "(O)", args[STREAM]);
+    PyObject *id = lane ? add(self, args, -1, lane) : NULL;
+    Py_XDECREF(lane);
+    return id;
 }
 
 static PyObject *add_rows(Writer *self, PyObject *const *args, Py_ssize_t count) {
-    if (count != ARGUMENTS + 2) return PyErr_Format(PyExc_TypeError, "expected 10 arguments");
-    PyObject *lanes = args[ARGUMENTS + 1];
-    Py_ssize_t rows = PyLong_AsSsize_t(args[ARGUMENTS]);
-    if (PyErr_Occurred() || !is_usable(self)) return NULL;
-    if (lanes == Py_None) return add(self, args, rows, NULL);
-    if (!ids_argument(lanes, &lanes)) return NULL;
-    const int64_t *lane = DATA(lanes);
-    size_t streams = SIZE(self->streams);
-    bool fit = SIZE(lanes) == (size_t)rows;
-    for (Py_ssize_t i = 0; i < rows && fit; i++) fit = (uint64_t)lane[i] < streams;
-    return fit ? add(self, args, rows, lane) : PyErr_Format(PyExc_IndexError, "bad lanes");
+    if (count != PRIORITY + 3) return PyErr_Format(PyExc_TypeError, "expected 10 arguments");
+    Py_ssize_t rows = PyLong_AsSsize_t(args[PRIORITY + 1]);
+    return PyErr_Occurred() ? NULL : add(self, args, rows, args[PRIORITY + 2]);
+}
+
+static PyObject *use_streams(Writer *self, PyObject *streams) {
+    if (!is_usable(self) || !ids_argument(streams, &streams) || !memory_argument(streams, &streams))
+        return NULL;
+    if (!SIZE(streams)) return PyErr_Format(PyExc_TypeError, "expected at least one stream");
+    Py_SETREF(self->streams, Py_NewRef(streams));
+    Py_RETURN_NONE;
 }
 
 static PyObject *check(Writer *self, PyObject *Py_UNUSED(none)) {
@@ -314,14 +359,19 @@ static PyObject *finish(Writer *self, PyObject *Py_UNUSED(none)) {
 static PyMethodDef methods[] = {
     {"add_transition", (PyCFunction)(void (*)(void))add_transition, METH_FASTCALL | METH_KEYWORDS,
      "add_transition($self, /, obs, action, reward, next_obs, terminated, truncated, *, "
-     "extras=None, priority=None)\n--\n\n"
-     "Add one step. When this returns, every process can sample it."},
+     "extras=None, priority=None, stream=None)\n--\n\n"
+     "Add one step, and return its id. When this returns, every process can sample it."},
     METHOD("_add_rows", add_rows, METH_FASTCALL),
+    METHOD("_use_streams", use_streams, METH_O),
     METHOD("_check", check, METH_NOARGS),
     METHOD("_blocked", blocked, METH_NOARGS),
     METHOD("_finish", finish, METH_NOARGS),
     {0}};
 static PyMemberDef members[] = {
+    {"_streams", T_OBJECT_EX, offsetof(Writer, streams), READONLY, NULL},
+    {"_skips_resets", T_BOOL, offsetof(Writer, skips_resets), 0, NULL},
+    {"_matched", T_LONGLONG, offsetof(Writer, writer.matched), 0, NULL},
+    {"_mismatched", T_LONGLONG, offsetof(Writer, writer.mismatched), 0, NULL},
     {"_written", T_PYSSIZET, offsetof(Writer, written), READONLY, NULL},
     {"_steps", T_LONGLONG, offsetof(Writer, writer.steps), READONLY, NULL},
     {0}};

@@ -7,7 +7,7 @@ import json
 import secrets
 from pathlib import Path
 
-from ... import _system
+from ... import _checks, _system
 from ..._buffer import ReplayBuffer
 from ..._segment import described_by
 from ...errors import FormatError, ShmReplayError
@@ -24,7 +24,11 @@ def _save_shard(name: str, directory: str, path: str) -> None:
 
 def save(members: list[Member], directory: _system.Path) -> None:
     """The manifest changes last, so the previous checkpoint stays whole until this one is."""
-    root, token, older = Path(directory).absolute(), secrets.token_hex(4), []
+    root, token, older = (
+        Path(_checks.path("directory", directory)).absolute(),
+        secrets.token_hex(4),
+        [],
+    )
     with _system.storage_errors(f"create the directory {root}"):
         root.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(ShmReplayError):
@@ -53,7 +57,7 @@ def save(members: list[Member], directory: _system.Path) -> None:
 
 
 def shard_files(directory: _system.Path) -> list[str]:
-    path = Path(directory).absolute() / _MANIFEST
+    path = Path(_checks.path("directory", directory)).absolute() / _MANIFEST
     with _system.storage_errors(f"read {path}"), described_by(str(path)):
         manifest = json.loads(path.read_bytes())
         if (version := manifest["version"]) == VERSION and manifest["shards"]:

@@ -1,0 +1,80 @@
+"""Making a worker's env from the user's factory."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from .. import _envs
+from ..errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerInfo:
+    """What a factory is told. The spaces are those of one env, and seeded."""
+
+    index: int
+    seed: int
+    num_envs: int
+    observation_space: Any
+    action_space: Any
+
+
+def required_parameters(make_env: Callable[..., Any]) -> list[inspect.Parameter]:
+    """What the factory asks for: nothing, `index` or `seed` by name, or one WorkerInfo."""
+    try:
+        parameters = inspect.signature(make_env).parameters.values()
+    except ValueError:  # some built-in callables have no signature
+        return []
+    required = [
+        p
+        for p in parameters
+        if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    if len(required) > 1 and not {p.name for p in required} <= {"index", "seed"}:
+        raise InputError(
+            "make_env: expected a function of no argument, of one WorkerInfo, or of `index` and "
+            f"`seed`; it needs {[p.name for p in required]}"
+        )
+    return required
+
+
+def make_envs(make_env: Callable[..., Any], info: WorkerInfo) -> Any:
+    """The factory's env, or a vector env of `info.num_envs` of them, each with its own seed."""
+    required = required_parameters(make_env)
+
+    def make(number: int) -> Any:
+        own = dataclasses.replace(info, seed=info.seed + number)
+        values = {p: getattr(own, p.name) if p.name in ("index", "seed") else own for p in required}
+        env = make_env(
+            *(value for p, value in values.items() if p.kind is not p.KEYWORD_ONLY),
+            **{p.name: value for p, value in values.items() if p.kind is p.KEYWORD_ONLY},
+        )
+        if info.num_envs > 1 and _envs.is_vector(env):
+            raise InputError("envs_per_worker needs a factory of single envs, got a VectorEnv")
+        return env
+
+    if info.num_envs > 1:
+        makers = [functools.partial(make, number) for number in range(info.num_envs)]
+        return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
+    env = make(0)
+    if _envs.comes_from(env, "envpool") and all(p.name == "index" for p in required):
+        return _reseeded(env, info.seed)
+    return env
+
+
+def _reseeded(env: Any, seed: int) -> Any:
+    """EnvPool takes its seed when it is made and ignores that of `reset`, so make it again."""
+    old = _envs.unwrapped(env)
+    new = type(old)(type(old.spec)(old.spec.config._replace(seed=seed, env_seed=[])))
+    old.close()
+    if env is old:
+        return new
+    *_, innermost = _envs.wrappers(env)
+    innermost.env = new
+    return env

@@ -7,7 +7,7 @@ WARNINGS := -std=gnu11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Wer
 HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
 
-.PHONY: demo test dev lint cross sanitize torture soak bench matrix clean
+.PHONY: demo test dev lint cross sanitize torture two-nodes soak bench matrix clean
 
 demo: $(VENV)/.base
 	$(BIN)/python demos/replay_buffer_demo.py $(ARGS)
@@ -32,6 +32,9 @@ sanitize: $(VENV)/.test
 
 torture: dev
 	$(BIN)/python -m tests.torture --peers $(ARGS)
+
+two-nodes: dev  # as root
+	$(BIN)/python -m tests.offnet $(abspath $(BIN))/python -m tests.two_nodes
 
 soak: $(VENV)/.test
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import json
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -13,10 +13,10 @@ from gymnasium.vector import AutoresetMode
 
 from . import _checks, _convert, _core
 from ._episode import Episode
-from ._handle import Handle
+from ._handle import Children, Handle
 from ._layout import Layout
 from ._limiter import RateLimiter
-from ._sampling.batches import Batches, Steps, split
+from ._sampling.batches import Batches, Recipe, split
 from ._sampling.cursor import Cursor
 from ._sampling.episodes import sample_episodes
 from ._sampling.hindsight import Hindsight, check_hindsight, relabel
@@ -34,7 +34,6 @@ from ._writing.tapped import TappedVectorWriter, TappedWriter
 from ._writing.vector import VectorWriter
 from ._writing.writer import Writer
 
-_Child = TypeVar("_Child", bound=Handle)
 _Tapped = TypeVar("_Tapped", TappedWriter, TappedVectorWriter)
 
 
@@ -72,7 +71,7 @@ class ReplayBuffer(Handle):
 
     def _open(self, store: Store) -> ReplayBuffer:
         self._store, self._ring, self._sampler = store, store.ring, Sampler(store)
-        self._children: weakref.WeakSet[Handle] = weakref.WeakSet()
+        self._children = Children()
         return self
 
     @classmethod
@@ -164,17 +163,12 @@ class ReplayBuffer(Handle):
         return self._store.stats()
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
-        """Wait until the buffer holds `size` rows, or with `frame_stack` until it is full."""
+        """Wait until the buffer holds `size` rows, or with `frame_stack` until it is full.
+
+        If a rate limiter holds the writers back and no learner is at work, they may go on.
+        """
         size = _checks.integer("size", size, 0, self.capacity)
-
-        def reached() -> bool:
-            return len(self) >= size or self._store.is_full_of_frames()
-
-        def why() -> str:
-            held_back = "" if self._ring.may_add() else ", and writers wait for the rate limiter"
-            return f"{size:,} rows; the buffer holds {len(self):,}{held_back}"
-
-        self._store.wait(reached, why, _checks.seconds(timeout))
+        self._sampler.wait_for(size, _checks.seconds(timeout))
 
     def writer(
         self,
@@ -191,7 +185,7 @@ class ReplayBuffer(Handle):
         whatever its bytes.
         """
         if record is None:
-            return self._adopt(Writer(self._store, timeout, link))
+            return self._children.adopt(Writer(self._store, timeout, link))
         return self._tapped(TappedWriter(self._store, timeout, link), record, link)
 
     def vector_writer(
@@ -209,16 +203,12 @@ class ReplayBuffer(Handle):
         """
         arguments = self._store, envs, timeout, link, autoreset_mode
         if record is None:
-            return self._adopt(VectorWriter(*arguments))
+            return self._children.adopt(VectorWriter(*arguments))
         return self._tapped(TappedVectorWriter(*arguments), record, link)
 
     def _tapped(self, writer: _Tapped, record: Recorder | Path, link: str) -> _Tapped:
         writer._connect(lambda: RecorderTap(record, self._store.schema, link))
-        return self._adopt(writer)
-
-    def _adopt(self, child: _Child) -> _Child:
-        self._children.add(child)
-        return child
+        return self._children.adopt(writer)
 
     def sample(
         self,
@@ -319,20 +309,20 @@ class ReplayBuffer(Handle):
                 relabel(hindsight, store, plan, batch)
             return batch
 
-        return Batches(
-            Steps(
-                lambda: sampler.begin(plan, None, timeout),
-                finish,
-                lambda unused: sampler.charge(-unused * plan.cost),
-            ),
+        recipe = Recipe(
+            lambda: sampler.begin(plan, None, timeout),
+            functools.partial(sampler.fill, plan),
+            finish,
+            lambda unused: sampler.charge(-unused * plan.cost),
             split(plan.rows, parts),
-            _checks.integer("prefetch", prefetch, 0, 1024),
-            None if count is None else _checks.integer("count", count, 0),
         )
+        prefetch = _checks.integer("prefetch", prefetch, 0, 1024)
+        count = None if count is None else _checks.integer("count", count, 0)
+        return self._children.adopt(Batches(recipe, prefetch, count))
 
     def cursor(self, *, lossless: bool = False) -> Cursor:
         """Read each row once, from the oldest on. A lossless cursor makes writers wait for it."""
-        return self._adopt(Cursor(self._store, _checks.flag("lossless", lossless)))
+        return self._children.adopt(Cursor(self._store, _checks.flag("lossless", lossless)))
 
     def save(self, path: Path, *, progress: bool = False) -> None:
         """Write a checkpoint, while writers and learners go on. It replaces `path` atomically."""
@@ -350,12 +340,11 @@ class ReplayBuffer(Handle):
         self._store.segment.unlink()
 
     def close(self) -> None:
-        """Close this handle, its writers and its cursors. The owner's close removes the name."""
+        """Close this handle and all that it has opened. The owner's close removes the name."""
         with contextlib.ExitStack() as closing:
             closing.callback(self._store.close)
             closing.callback(self._sampler.close)
-            for child in list(self._children):
-                closing.callback(child.close)
+            closing.callback(self._children.close)
 
     def __reduce__(self) -> tuple[Any, ...]:
         len(self)  # raises if closed

@@ -22,6 +22,8 @@ STREAM_OVER: int
 STREAM_DOUBT: int
 
 def ring_size(capacity: int, stride: int, slots: int, prioritized: bool, /) -> int: ...
+def exit_after_parent(pid: int, seconds: int, /) -> None:
+    """End this process that long after its parent has died, with or without the GIL."""
 
 class Mapping:
     def __new__(cls, fd: int, size: int, writable: bool, /) -> Mapping: ...
@@ -61,6 +63,8 @@ class Ring:
     @property
     def closed(self) -> bool: ...
     def close(self) -> None: ...
+    def keep_mapped(self, keep: bool, /) -> None:
+        """Between True and False, the memory stays mapped even if the ring is closed."""
     def held(self) -> int: ...
     def counters(self) -> dict[str, int]: ...
     def links(self) -> tuple[int, int]:
@@ -105,7 +109,14 @@ class Ring:
     def holds(self, ids: _Ids, /) -> NDArray[np.bool_]: ...
     def episode_ends(self, tries: int, most: int, /) -> _Ids: ...
     def trace(self, last: int, /) -> _Ids: ...
-    def later(self, ids: _Ids, last: bool, /) -> _Ids: ...
+    def later(self, ids: _Ids, last: bool, /) -> _Ids:
+        """A later step for each of the first few ids."""
+    def runs(
+        self, last: int, starts: _Ids, head: int, listed: NDArray[np.uint8], room: int, /
+    ) -> tuple[_Ids, _Ids, int]:
+        """The ids and times of sr_list_runs in csrc/links.h, and how many starts it used."""
+    def count_held(self, low: int, high: int, /) -> int: ...
+    def writer_pids(self) -> _Ids: ...
     def sweep(self, bounds: _Ids, head: int, /) -> tuple[_Ids, int]:
         """The steps found, and how many bounds are left at the front of `bounds`."""
     def dump(
@@ -129,6 +140,8 @@ class Ring:
         """An `inserted` of -1 starts the limiter in balance."""
 
 class Writer:
+    _closing: bool
+    _needs_owner: bool
     _skips_resets: bool
     _matched: int
     _mismatched: int

@@ -46,9 +46,9 @@ class Seat(PrivateDescriptor):
 
     number = -1
 
-    def take(self, numbers: Iterable[int]) -> bool:
+    def take(self, numbers: Iterable[int], *, shared: bool = False) -> bool:
         """Take the first of these locks that is free."""
-        self.number = next((n for n in numbers if _system.try_lock(self.fd, n)), -1)
+        self.number = next((n for n in numbers if _system.try_lock(self.fd, n, shared=shared)), -1)
         return self.number >= 0
 
     def leave(self) -> None:
@@ -58,8 +58,11 @@ class Seat(PrivateDescriptor):
 
     def release(self) -> None:
         """Unlock before closing, in case a child that is being forked still has a copy."""
-        self.leave()
-        self.close()
+        fd, self.fd = self.fd, -1  # of threads that release at once, one gets it
+        if fd >= 0:
+            with contextlib.closing(Descriptor(fd)):
+                if self.number >= 0:
+                    _system.unlock(fd, self.number)
 
 
 _private: weakref.WeakSet[Descriptor] = weakref.WeakSet()

@@ -26,6 +26,7 @@ class Schema:
     def __init__(self, description: _spaces.Description) -> None:
         self.description = description
         self.leaves: list[Leaf] = []
+        self._empty = 0  # Dicts and Tuples with nothing in them, which count as leaves
         scalars = {"reward": "float32", "terminated": "bool", "truncated": "bool"}
         parts = {name: {"dtype": dtype, "shape": []} for name, dtype in scalars.items()}
         parts |= {"obs": description["obs"], "next_obs": description["obs"]}
@@ -57,11 +58,15 @@ class Schema:
         )
 
     def _add(self, node: _spaces.Description, keys: tuple[str | int, ...]) -> Any:
-        if len(keys) > _checks.MAX_DEPTH + 1 or len(self.leaves) >= _checks.MAX_LEAVES:
+        if (
+            len(keys) > _checks.MAX_DEPTH + 1
+            or len(self.leaves) + self._empty >= _checks.MAX_LEAVES
+        ):
             raise InputError(
                 f"{keys[0]}: a row has at most {_checks.MAX_LEAVES:,} leaves, nested at most "
                 f"{_checks.MAX_DEPTH} deep"
             )
+        self._empty += [] in (node.get("items"), node.get("parts"))
         if "items" in node:
             return {key: self._add(item, (*keys, key)) for key, item in node["items"]}
         if "parts" in node:

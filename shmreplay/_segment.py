@@ -39,6 +39,11 @@ _STATE_AT, _DESCRIPTION_AT = 64, 128
 _BUILDING, _READY, _REMOVED = 0, 1, 2
 MAX_DESCRIPTION = 1 << 28
 
+_LIMITS = {
+    errno.EFBIG: "which is more than a file may have: see `ulimit -f`",
+    errno.ENOMEM: "which is more memory than this process may have: see `ulimit -v`, and cgroups",
+}
+
 # Lock numbers. Each kind of segment has those from FIRST_LOCK on to itself.
 _OWNER, _ATTACHED, FIRST_LOCK = 0, 1, 8
 
@@ -171,7 +176,11 @@ class Segment:
             os.write(fd, (fields + checksum).ljust(_DESCRIPTION_AT, b"\0") + text)
             self._mapping = _system.reserve(fd, size, huge=huge)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.ENOMEM, errno.EFBIG):
+            if cause := _LIMITS.get(error.errno or 0):
+                raise NoSpaceError(
+                    error.errno, f"the segment needs {size:,} bytes, {cause}"
+                ) from None
+            if error.errno != errno.ENOSPC:
                 raise
             raise NoSpaceError(
                 errno.ENOSPC,

@@ -16,18 +16,30 @@ Description = dict[str, Any]
 _SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, Dict and Tuple"
 
 
-def describe(space: Any, path: str, depth: int = 0) -> Description:
-    """A leaf has `dtype` and `shape`; a Dict has `items` and a Tuple `parts`."""
+def describe(
+    space: Any, path: str, depth: int = 0, seen: dict[int, Description] | None = None
+) -> Description:
+    """A leaf has `dtype` and `shape`; a Dict has `items` and a Tuple `parts`.
+
+    A space that occurs many times is described once, so that a huge nest can be refused at once.
+    """
+    seen = {} if seen is None else seen
+    if id(space) not in seen:
+        seen[id(space)] = _describe(space, path, depth, seen)
+    return seen[id(space)]
+
+
+def _describe(space: Any, path: str, depth: int, seen: dict[int, Description]) -> Description:
     if depth > MAX_DEPTH:
         raise InputError(f"{path}: spaces may be nested {MAX_DEPTH} deep at most")
     if isinstance(space, spaces.Dict):
         for key in space.spaces:
             if not isinstance(key, (str, int)):
                 raise InputError(f"{path}: Dict keys must be strings or integers, got {key!r}")
-        items = [[k, describe(s, f"{path}.{k}", depth + 1)] for k, s in space.spaces.items()]
+        items = [[k, describe(s, f"{path}.{k}", depth + 1, seen)] for k, s in space.spaces.items()]
         return {"type": "Dict", "items": items}
     if isinstance(space, spaces.Tuple):
-        parts = [describe(s, f"{path}.{i}", depth + 1) for i, s in enumerate(space.spaces)]
+        parts = [describe(s, f"{path}.{i}", depth + 1, seen) for i, s in enumerate(space.spaces)]
         return {"type": "Tuple", "parts": parts}
     if isinstance(space, spaces.Box):
         detail: Description = {"type": "Box", "low": _pack(space.low), "high": _pack(space.high)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import itertools
 import os
 import secrets
 import time
@@ -37,16 +38,22 @@ class Slot:
 
     def __init__(self, ring: _core.Ring, seat: Seat) -> None:
         self._ring, self.seat, self.index = ring, seat, seat.number - _SLOT_LOCK
+        ring.keep_mapped(True)
+        self._held = True
         self.show(0)
 
     def show(self, waiting: int) -> None:
-        if not self._ring.closed and self.seat.fd >= 0:
-            self._ring.label(self.index, os.getpid(), waiting)
+        pid = os.getpid()
+        if self._held and self.seat.fd >= 0:
+            self._ring.label(self.index, pid, waiting)
 
     def release(self) -> None:
-        if not self._ring.closed and self.seat.fd >= 0:
-            self._ring.label(self.index, 0, 0)
-        self.seat.release()
+        held, self._held = self._held, False
+        if held:
+            if self.seat.fd >= 0:  # or else this is a forked child
+                self._ring.label(self.index, 0, 0)
+            self.seat.release()
+            self._ring.keep_mapped(False)
 
 
 class Store:
@@ -57,6 +64,8 @@ class Store:
         #: For each vector env, what its writers have learnt of it.
         self.vector_streams: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._warned_of_links = False
+        #: Whether adds fail once the owner is gone, because nobody else could find their rows.
+        self.needs_owner = False
         limiter = layout.limiter
         self.ring = _core.Ring(
             mapping=segment.mapping,
@@ -153,18 +162,33 @@ class Store:
 
     def writer_slot(self) -> Slot:
         """Take a free slot, after cleaning up behind every dead writer."""
-        ring, seat, count = self.ring, self.segment.seat(), self.layout.slots
-        for index in range(min(ring.counters()["slots_used"], count)):
-            if ring.slot(index)[0] and seat.take([_SLOT_LOCK + index]):
-                ring.recover(index)
-                ring.label(index, 0, 0)
+        seat = self.segment.seat()
+        try:
+            return self._writer_slot(seat)
+        except BaseException:
+            seat.release()
+            raise
+
+    def _writer_slot(self, seat: Seat) -> Slot:
+        ring, count = self.ring, self.layout.slots
+        pids = ring.writer_pids()
+        for pid in np.unique(pids[pids != 0]):  # one live slot vouches for its whole process
+            for index in np.flatnonzero(pids == pid):
+                if not seat.take([_SLOT_LOCK + int(index)]):
+                    break
+                ring.recover(int(index))
+                ring.label(int(index), 0, 0)
                 seat.leave()
-        for pause in (0, 0.005, 0.05):  # another process may be cleaning up the last free one
-            time.sleep(pause)
-            if seat.take(range(_SLOT_LOCK, _SLOT_LOCK + count)):
-                ring.recover(seat.number - _SLOT_LOCK)
-                return Slot(ring, seat)
-        seat.close()
+        locks = range(_SLOT_LOCK, _SLOT_LOCK + count)
+        unlabelled = map(locks.__getitem__, np.flatnonzero(ring.writer_pids() == 0))
+        taken = seat.take(itertools.chain(unlabelled, locks[len(pids) :], locks))
+        for pause in (0.005, 0.05):  # another process may be cleaning up the last free one
+            if not taken:
+                time.sleep(pause)
+                taken = seat.take(locks)
+        if taken:
+            ring.recover(seat.number - _SLOT_LOCK)
+            return Slot(ring, seat)
         setting = "max_writers" if count == self.layout.max_writers else "capacity"
         raise NoSlotError(
             f"all {count} writer slots of {self.segment.name} are taken. Close a writer, or create "

@@ -32,7 +32,14 @@ def memory_directory() -> str:
 
 def reopen(fd: int, path: str) -> int:
     """A new open file description. On Linux this works even after the name is removed."""
-    return os.open(f"/proc/self/fd/{fd}" if LINUX else path, os.O_RDWR)
+    if not LINUX:
+        return os.open(path, os.O_RDWR)
+    try:
+        return os.open(f"/proc/self/fd/{fd}", os.O_RDWR)
+    except FileNotFoundError:
+        raise StorageError(
+            f"cannot take a lock on {path}: shmreplay needs /proc to be mounted"
+        ) from None
 
 
 def _lock_call(fd: int, command: int, kind: int, byte: int) -> int:
@@ -94,17 +101,23 @@ _JANITOR = """trap '' INT TERM HUP QUIT; file=$1 inode=$2
 def start_janitor(path: str, inode: int, pipe: int) -> int:
     """Start a shell that removes the file once the pipe's other end closes, even by SIGKILL."""
     quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
-    return os.posix_spawn(
-        "/bin/sh",
-        ["sh", "-c", _JANITOR, "shmreplay-janitor", path, str(inode)],
-        {"PATH": os.defpath + os.pathsep + os.environ.get("PATH", "")},
-        file_actions=[(os.POSIX_SPAWN_DUP2, pipe, 0), *quiet],
-        setpgroup=0,  # Ctrl-C, `timeout` and Ray signal whole process groups
-    )
+    try:
+        return os.posix_spawn(
+            "/bin/sh",
+            ["sh", "-c", _JANITOR, "shmreplay-janitor", path, str(inode)],
+            {"PATH": os.defpath + os.pathsep + os.environ.get("PATH", "")},
+            file_actions=[(os.POSIX_SPAWN_DUP2, pipe, 0), *quiet],
+            setpgroup=0,  # Ctrl-C, `timeout` and Ray signal whole process groups
+        )
+    except OSError as error:
+        raise StorageError(
+            f"cannot start /bin/sh, with its output to {os.devnull}, to remove the segment should "
+            f"this process be killed: {error.strerror}"
+        ) from error
 
 
 def stop_janitor(pid: int, pipe: int) -> None:
-    """A line on the pipe sends it away with nothing done."""
+    """Tell the janitor to exit without removing the file."""
     with contextlib.suppress(BrokenPipeError):
         os.write(pipe, b"\n")
     with contextlib.suppress(ChildProcessError, ProcessLookupError):
@@ -144,7 +157,7 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
         parent = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
         cleanup.callback(os.close, parent)
         cleanup.callback(_remove_draft, draft, parent)
-        if sys.platform == "linux":
+        if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
             with contextlib.suppress(OSError):  # a nameless file leaves nothing after a kill
                 fd = os.open(directory, os.O_TMPFILE | os.O_WRONLY, 0o666)
                 nameless = True
@@ -161,7 +174,11 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
             if nameless:
                 os.link(f"/proc/self/fd/{fd}", draft, dst_dir_fd=parent)
         os.replace(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
-        os.fsync(parent)
+        try:
+            os.fsync(parent)
+        except OSError as error:  # some file systems cannot sync a directory
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+                raise
 
 
 def _remove_draft(draft: str, parent: int) -> None:

@@ -25,13 +25,17 @@ class Cancelled(BaseException):
     """The waiting thread was asked to stop."""
 
 
+def check_cancelled() -> None:
+    if (cancelled := cancellation.get()) and cancelled.is_set():
+        raise Cancelled
+
+
 def wait(ready: Callable[[], bool], why: Callable[[], str], timeout: float | None) -> None:
     """Return once `ready()` is true. It may raise to end the wait."""
-    start, cancelled = time.monotonic(), cancellation.get()
+    start = time.monotonic()
     while not ready():
         waited = time.monotonic() - start
-        if cancelled and cancelled.is_set():
-            raise Cancelled
+        check_cancelled()
         if timeout is not None and waited >= timeout:
             raise WaitTimeoutError(f"timed out after {timeout:g} s waiting for {why()}")
         nap = min(max(waited / 8, _SHORTEST_NAP), _LONGEST_NAP)

@@ -4,10 +4,15 @@ The segment has several copies of the weights, each with a stamp, and a word tha
 one: version * copies + copy. A publisher takes any other copy whose lock is free, clears its stamp,
 fills it, stamps it, and swaps the word. Only a copy's holder can make it current, so the current
 copy is never written. A reader copies it out, and starts again if the stamp has changed.
+
+A reader that has had to start again pins its copy with a shared lock. Publishers take a pinned copy
+only if no other is free, so they do not starve the reader, and a stopped reader holds up nobody.
 """
 
 from __future__ import annotations
 
+import contextlib
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,11 +25,12 @@ from ._handle import Handle
 from ._segment import FIRST_LOCK, WEIGHTS, Segment, described_by
 from ._spaces import leaf_dtype
 from ._tree import flatten
-from .errors import FormatError, InputError, NoSlotError
+from .errors import FormatError, InputError, NoSlotError, WaitTimeoutError
 
 Arrays = dict[str, NDArray[Any]]
 _LINE = 128
 _MAX_PUBLISHERS = 256
+_FIRST_PIN = FIRST_LOCK + 1024
 
 
 class SharedWeights(Handle):
@@ -102,7 +108,9 @@ class SharedWeights(Handle):
         try:
             for _ in range(8 * copies):
                 after = mapping.load(current) + 1
-                if not seat.take(FIRST_LOCK + (after + n) % copies for n in range(copies - 1)):
+                others = [(after + n) % copies for n in range(copies - 1)]
+                unpinned = (n for n in others if not self._segment.is_locked(_FIRST_PIN + n))
+                if not any(seat.take(FIRST_LOCK + n for n in some) for some in (unpinned, others)):
                     continue
                 copy = seat.number - FIRST_LOCK
                 if mapping.load(current) % copies != copy:
@@ -125,23 +133,46 @@ class SharedWeights(Handle):
         finally:
             seat.release()
 
-    def pull(self) -> Arrays:
+    def pull(self, timeout: float | None = None) -> Arrays:
         """The newest whole version, as read-only arrays of your own.
 
-        While nothing new has been published, this returns the same dict again at once.
+        While nothing new has been published, this returns the same dict again at once. `timeout`
+        bounds the time for which it starts again because publishers overtake it.
         """
-        mapping, current, pulled = self._segment.mapping, self._segment.body, self._pulled
-        word = mapping.load(current)
-        while word != pulled[0]:
-            copy = word % self._copies
-            arrays = {key: view.copy() for key, view in self._views(copy).items()}
-            if mapping.load(self._stamp_of(copy)) == word:
-                for array in arrays.values():
-                    array.flags.writeable = False
-                pulled = self._pulled = word, arrays
-            elif word == (word := mapping.load(current)):
-                raise FormatError(f"{self._segment.path} is damaged: its stamps disagree")
+        if timeout is not None:
+            timeout = _checks.seconds(timeout)
+        pulled = self._pulled
+        if self._segment.mapping.load(self._segment.body) != pulled[0]:
+            pulled = self._pulled = self._copy_out(timeout)
         return pulled[1]
+
+    def _copy_out(self, timeout: float | None) -> tuple[int, Arrays]:
+        mapping, current, start = self._segment.mapping, self._segment.body, time.monotonic()
+        arrays = {key: np.empty(leaf.shape, leaf.dtype) for key, (leaf, _) in self._places.items()}
+        with contextlib.ExitStack() as unpinning:
+            pin = None
+            while True:
+                word = mapping.load(current)
+                copy = word % self._copies
+                if pin:
+                    pin.leave()
+                    pin.take([_FIRST_PIN + copy], shared=True)
+                for key, view in self._views(copy).items():
+                    arrays[key][...] = view
+                if mapping.load(self._stamp_of(copy)) == word:
+                    break
+                if word == mapping.load(current):
+                    raise FormatError(f"{self._segment.path} is damaged: its stamps disagree")
+                if timeout is not None and time.monotonic() - start >= timeout:
+                    raise WaitTimeoutError(
+                        f"timed out after {timeout:g} s: publishers overtook every copy"
+                    )
+                if not pin:
+                    pin = self._segment.seat()
+                    unpinning.callback(pin.release)
+        for array in arrays.values():
+            array.flags.writeable = False
+        return word, arrays
 
     def close(self) -> None:
         """Let go of the weights. The creator's close also removes their name."""

@@ -79,6 +79,29 @@ def test_a_wait_that_the_limiter_itself_makes_hopeless_is_an_error(make):
             draw()
 
 
+def test_with_every_priority_zero_and_writers_ahead_sampling_is_an_error(make):
+    buffer = make(alpha=1, limiter=sr.RateLimiter(4, tolerance=0))
+    buffer.writer().add_transitions(**rows.stream(1, 0, 9), priority=0)
+    for draw in (lambda: buffer.sample(2), lambda: next(buffer.batches(2, length=2))):
+        with pytest.raises(errors.EmptyError, match="every priority is zero"):
+            draw()
+
+
+def test_wait_for_lets_writers_pass_the_limiter_and_learners_then_owe_the_rows(make, children):
+    buffer = make(1000, limiter=sr.RateLimiter(2, min_size=100, tolerance=0))
+    children.start(lambda: [add(writer, 1) for writer in [buffer.writer()] * 9999])
+    buffer.wait_for(500)
+    until(lambda: waiting(buffer, "learners"))
+    held = len(buffer)
+    assert 500 <= held <= 501
+    buffer.sample(2 * (held - 100) - 1, timeout=0)
+    with pytest.raises(TimeoutError):
+        add(buffer.writer(timeout=0), 1)
+    with pytest.raises(TimeoutError):  # there is a learner now
+        buffer.attach(buffer.name).wait_for(600, timeout=0.5)
+    assert len(buffer) == held
+
+
 def test_more_distinct_rows_than_a_full_buffer_holds_is_an_error(make):
     with pytest.raises(errors.EmptyError, match="is full"):
         rows.fill(make(frame_stack=4, limiter=sr.RateLimiter()), 100).sample(64, replace=False)

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import threading
 
 import gymnasium as gym
@@ -8,7 +9,7 @@ import pytest
 
 import shmreplay as sr
 
-from .support import contents, is_running, program, until, waiting
+from .support import contents, is_running, program, run, succeed, until, waiting
 
 
 def cartpole():
@@ -151,3 +152,60 @@ def test_bad_arguments_start_nothing(buffer):
             sr.RolloutPool(buffer, cartpole, at_random, **options)
     with pytest.raises(ValueError, match="make_env: expected a function"):
         sr.RolloutPool(buffer, cartpole(), at_random)
+
+
+def test_a_worker_that_is_killed_while_starting_is_replaced(children, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        """
+import os, signal, sys
+if __name__ != "__main__" and not os.path.exists(sys.argv[1]):
+    open(sys.argv[1], "w")
+    os.kill(os.getpid(), signal.SIGKILL)
+import gymnasium as gym, numpy as np, shmreplay as sr
+if __name__ == "__main__" or sys.argv[2] == "unguarded":
+    large = np.zeros(10**6, int)
+    buffer = sr.ReplayBuffer.from_env(gym.make("CartPole-v1"), 100)
+    factories = lambda: gym.make("CartPole-v1"), lambda _: lambda obs: large[0]
+    with sr.RolloutPool(buffer, *factories, max_restarts=1) as pool:
+        buffer.wait_for(100)
+        print(pool.restarts)
+"""
+    )
+    assert succeed([sys.executable, script, tmp_path / "mark", "guarded"]).stdout == "1\n"
+    last = run([sys.executable, script, tmp_path / "mark", "unguarded"]).stderr.splitlines()[-1]
+    assert "WorkerError" in last and "__main__" in last
+
+
+def test_workers_go_on_while_their_parent_is_stopped_and_no_report_is_lost(children):
+    code = """
+    import gymnasium as gym
+    make_env = lambda: gym.make("CartPole-v1", max_episode_steps=2)
+    buffer = sr.ReplayBuffer.from_env(make_env(), 100)
+    with sr.RolloutPool(buffer, make_env, lambda _: lambda obs: 0) as pool:
+        print(buffer.name, flush=True)
+        sys.stdin.readline()
+    print(len(pool.episodes()) - buffer.stats()["added"] // 2)
+    """
+    parent = children.launch(program(code))
+    with sr.ReplayBuffer.attach(parent.stdout.readline().strip()) as buffer:
+        parent.send_signal(signal.SIGSTOP)
+        goal = buffer.stats()["added"] + 60_000
+        until(lambda: buffer.stats()["added"] > goal)
+    parent.send_signal(signal.SIGCONT)
+    assert parent.communicate("\n") == ("0\n", "")
+
+
+def test_a_worker_that_holds_the_gil_ends_with_its_parent(children):
+    code = """
+    import ctypes, gymnasium as gym
+    def policy(obs):
+        print(os.getpid(), flush=True)
+        ctypes.PyDLL(None).sleep(100)
+    make_env = lambda: gym.make("CartPole-v1")
+    pool = sr.RolloutPool(sr.ReplayBuffer.from_env(make_env(), 100), make_env, lambda _: policy)
+    sys.stdin.readline()
+    """
+    parent = children.launch(program(code))
+    worker = int(parent.stdout.readline())
+    parent.kill()
+    until(lambda: not is_running(worker), 25)

@@ -5,7 +5,7 @@ import pytest
 
 import shmreplay as sr
 
-from .support import assert_same
+from .support import assert_same, until
 
 
 def version(number):
@@ -51,3 +51,27 @@ def test_racing_and_dying_publishers_never_show_a_mixed_version(children):
                 pulled = weights.pull()
                 assert (pulled["w"] == pulled["b"]).all() and weights.pulled_version >= before
             children.kill(victim)
+
+
+@pytest.mark.parametrize("publishers", [1, 2])
+def test_flat_out_publishers_do_not_starve_a_slow_reader(children, publishers):
+    with sr.SharedWeights(version(0)) as weights:
+        views = weights._views
+
+        def overtaken(copy):  # each copy takes as long as 20 publishes
+            goal = weights.version + 20
+            until(lambda: weights.version >= goal)
+            return views(copy)
+
+        for number in range(publishers):
+            children.start(
+                lambda n: any(weights.publish(version(n)) < 0 for _ in iter(int, 1)), number
+            )
+        until(lambda: weights.version > 1)
+        weights._views = overtaken
+        with pytest.raises(sr.errors.WaitTimeoutError):
+            while weights.pull(timeout=0):
+                pass
+        for _ in range(20):
+            pulled = weights.pull(timeout=60)
+            assert (pulled["w"] == pulled["b"]).all()

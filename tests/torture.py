@@ -1,4 +1,4 @@
-"""Writers and learners with every feature on, under random SIGKILL and SIGSTOP.
+"""Every kind of process, with every feature on, under random SIGKILL and SIGSTOP.
 
 `python -m tests.torture` prints what it checked and found, and fails unless it found nothing.
 """
@@ -11,20 +11,26 @@ import os
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 import warnings
 
+import gymnasium as gym
 import numpy as np
 
 import shmreplay as sr
 
 from . import rows
-from .support import FORK, Children, contents
+from .support import FORK, Children, contents, is_running, state_of, until
 
 FAULTS = ["hangs", "torn rows", "false joins", "other errors", "acknowledged rows lost"]
 FAULTS += ["leaked slots", "leaked descriptors", "leaked segments"]
 WRITERS, LEARNERS, LANES, FAULTS_PER_RING, HANG_SECONDS = 3, 2, 3, 50, 30
+OTHERS = 4  # a publisher, a cursor, one that closes handles, and a pool's parent
+WORKER, WORKER_PID = -1, -2  # the places of the pool's worker among the heartbeats
+NICENESS = 15  # of all but a worker that is starting, which everyone waits for
+UNAUDITED = 1000  # the first stream of those who acknowledge nothing
 # Lost rows show where none may be overwritten unread: behind a lossless cursor, or before a wrap.
 RINGS = [
     ({"capacity": 64, "alpha": 0.6, "frame_stack": 4}, None),
@@ -40,21 +46,45 @@ def shared(*shape):
     return np.frombuffer(FORK.RawArray("q", int(np.prod(shape))), np.int64).reshape(shape)
 
 
+class Replayer(gym.Env):
+    """An env whose steps are the self-checking rows. It keeps the heartbeat of a pool's worker."""
+
+    observation_space, action_space = rows.OBS, rows.ACTION
+
+    def __init__(self, path):
+        self.beats, self.place = np.memmap(path, np.int64, "r+"), 0
+        self.beats[WORKER_PID] = os.getpid()
+        os.nice(NICENESS)
+
+    def row(self):
+        return {k: v[0] for k, v in rows.stream(UNAUDITED, self.place, self.place + 1).items()}
+
+    def reset(self, *, seed=None, options=None):
+        return self.row()["obs"], {}
+
+    def step(self, action):
+        row, self.place = self.row(), self.place + 1
+        self.beats[WORKER] += 1
+        return row["next_obs"], row["reward"], row["terminated"], row["truncated"], {}
+
+
 class Arena:
     """One ring and its processes. Each life of a process has counters and streams of its own."""
 
     def __init__(self, options, audit, directory):
-        lives = WRITERS + LEARNERS + FAULTS_PER_RING + 1
-        self.beats, self.checked, self.acknowledged = shared(lives), shared(lives), shared(lives)
+        lives = WRITERS + LEARNERS + OTHERS + FAULTS_PER_RING + 3
+        self.beats = np.asarray(np.memmap(f"{directory}/beats", np.int64, "w+", shape=lives))
+        self.checked, self.acknowledged = shared(lives), shared(lives)
         self.failures, self.seen = shared(lives, 3), shared(lives * LANES)
         self.buffer = sr.ReplayBuffer(
             observation_space=rows.OBS, action_space=rows.ACTION, **options
         )
-        self.weights = sr.SharedWeights({"w": np.zeros(5000)}, max_publishers=LEARNERS)
+        self.weights = sr.SharedWeights({"w": np.zeros(5000)}, max_publishers=LEARNERS + 1)
         self.audit, self.directory, self.prioritized = audit, directory, "alpha" in options
 
     def live(self, role, life, seed):
         """Runs a role, which yields the number of rows that it has checked."""
+        os.nice(0 if role == self.run_pool else NICENESS)
         try:
             for checked in role(life, np.random.default_rng(seed)):
                 self.checked[life] += checked
@@ -110,10 +140,76 @@ class Arena:
                 if random.random() < 0.02 and buffer.capacity < 100:
                     buffer.save(f"{self.directory}/checkpoint")
 
+    def publish(self, life, random):
+        while True:
+            for _ in range(50):
+                self.weights.publish({"w": np.full(5000, random.random())})
+            yield 0
+
+    def follow(self, life, random):
+        """Reads each row once and in order, through cursors that fall behind and catch up."""
+        while True:
+            with self.buffer.cursor() as cursor:
+                latest = {}
+                for _ in range(20):
+                    codes = (batch := cursor.read(random.integers(1, 2000)))["action"]
+                    for stream in set(rows.stream_of(codes).tolist()) - {UNAUDITED}:
+                        own = np.append(
+                            latest.get(stream, -1), codes[rows.stream_of(codes) == stream]
+                        )
+                        if (np.diff(own) <= 0).any():
+                            raise rows.FalseJoin("a cursor's rows are repeated, or out of order")
+                        latest[stream] = own[-1]
+                    yield len(rows.check(batch))
+
+    def close_handles(self, life, random):
+        """Two threads close a handle that three others are using."""
+        batch, failures = rows.stream(UNAUDITED, 0, 7), []
+
+        def run(call, times):
+            try:
+                for _ in range(times):
+                    with contextlib.suppress(sr.errors.EmptyError):
+                        call()
+            except sr.errors.ClosedError:
+                pass
+            except Exception as error:
+                failures.append(error)
+
+        while not failures:
+            handle = self.buffer.attach(self.buffer.name)
+            uses = [
+                lambda handle=handle: handle.writer().add_transitions(**batch),
+                lambda handle=handle: rows.check(handle.cursor().read(9)),
+                lambda handle=handle: [rows.check(b) for b in handle.batches(9, count=3)],
+            ]
+            jobs = [(use, 10**9) for use in uses] + [(handle.close, 1)] * 2
+            threads = [threading.Thread(target=run, args=job) for job in jobs]
+            for step in (threading.Thread.start, threading.Thread.join):
+                for thread in threads:
+                    step(thread)
+            yield 0
+        raise failures[0]
+
+    def run_pool(self, life, random):
+        path = f"{self.directory}/beats"
+
+        def make_policy(_):
+            return lambda obs: obs[-1, 0]  # the step's code
+
+        with sr.RolloutPool(
+            self.buffer, lambda: Replayer(path), make_policy, max_restarts=999
+        ) as pool:
+            while True:
+                if any(report.length not in rows.LENGTHS for report in pool.episodes()):
+                    raise rows.TornRow("a report")
+                time.sleep(0.002)
+                yield 0
+
     def count_in_order(self, batch):
         rows.check(batch)
         streams = rows.stream_of(batch["action"])
-        for stream in np.unique(streams):
+        for stream in np.unique(streams[streams < UNAUDITED]):
             places = rows.place_of(batch["action"][streams == stream])
             self.seen[stream] += (places == self.seen[stream] + np.arange(len(places))).sum()
         return len(streams)
@@ -128,6 +224,15 @@ class Arena:
 def batter(arena, random, found):
     cursor = arena.buffer.cursor(lossless=True) if arena.audit == "lossless" else None
     roles, lives = [arena.write] * WRITERS + [arena.learn] * LEARNERS, itertools.count()
+    roles += [arena.publish, arena.follow, arena.close_handles, arena.run_pool]
+    # The last two are the pool's parent and its worker, which take the longest to replace.
+    chances = np.array([3] * (len(roles) - 1) + [1, 1])
+
+    def wait_for_end(pid):
+        deadline = time.monotonic() + HANG_SECONDS
+        while is_running(pid) and time.monotonic() < deadline:
+            pass_time()
+        found["hangs"] += is_running(pid)
 
     def pass_time():
         if not cursor or not (read := arena.count_in_order(cursor.read())):
@@ -150,26 +255,35 @@ def batter(arena, random, found):
             life = next(lives)
             return life, children.start(arena.live, role, life, random.integers(2**32))
 
-        running = [start(role) for role in roles]
+        running = [start(role) for role in roles] + [(WORKER, None)]
         for fault in range(FAULTS_PER_RING):
             if not all_go_on(running):
                 break
             for _ in range(random.integers(4)):
                 pass_time()
-            index = random.integers(len(roles))
+            index = random.choice(len(running), p=chances / chances.sum())
             victim, others = running[index][1], running[:index] + running[index + 1 :]
+            worker = int(arena.beats[WORKER_PID])
+            pid = victim.pid if victim else worker
             if stopped := fault % 5 == 0:
-                os.kill(victim.pid, signal.SIGSTOP)
-                os.waitpid(victim.pid, os.WUNTRACED)
+                os.kill(pid, signal.SIGSTOP)
+                until(lambda pid=pid: state_of(pid) == "T")
             else:
-                children.kill(victim)
+                children.kill(victim) if victim else os.kill(pid, signal.SIGKILL)
+                if index >= len(roles) - 1:
+                    wait_for_end(worker)
+                    others = [other for other in others if other[0] != WORKER]
             found["stops" if stopped else "kills"] += 1
-            if not all_go_on(others):
-                break
+            went_on = all_go_on(others)
             if stopped:
-                os.kill(victim.pid, signal.SIGCONT)
-            else:
+                os.kill(pid, signal.SIGCONT)
+            elif victim:
                 running[index] = start(roles[index])
+            if not went_on:
+                break
+        else:
+            all_go_on(running)
+    wait_for_end(int(arena.beats[WORKER_PID]))
 
     if arena.audit:
         found["rows checked"] += arena.count_in_order(
@@ -201,6 +315,7 @@ def torture(kills, checked_rows, seed):
             found["leaked segments"] += sum(
                 os.path.exists(f"/dev/shm/{it.name}") for it in (arena.buffer, arena.weights)
             )
+            del arena  # and its heartbeats' file
             found["leaked descriptors"] += max(0, _descriptors() - descriptors)
 
 

@@ -7,6 +7,7 @@ import contextlib
 import os
 import secrets
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -23,12 +24,14 @@ from .._buffer import ReplayBuffer
 from .._handle import Handle
 from .._storage.recorder import Recorder
 from ..errors import InputError, WorkerError
-from . import worker
+from . import mail, worker
 from .factories import WorkerInfo, required_parameters
 
 _THREAD_SETTINGS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMEXPR_NUM", "VECLIB_MAXIMUM")
-_KILL_AFTER_SECONDS = 30.0
-_MOST_REPORTS = 1_000_000
+_GUARD_HINT = (
+    ". It failed while importing the main script, which must start the pool only under "
+    '`if __name__ == "__main__":`'
+)
 _starting = threading.Lock()
 
 
@@ -86,15 +89,18 @@ class RolloutPool(Handle):
             record._bind(self._store.schema)
         job = worker.Job(buffer, make_env, make_policy, envs_per_worker, record, mode)
         try:
-            self._payload = worker.pack(job)
+            payload = worker.pack(job)
         except Exception as error:
             raise InputError(f"the factories cannot be sent to a worker: {error}") from error
 
+        self._payload = mail.Parcel(payload)
         self._lives = [0] * count
-        self._running: dict[int, tuple[Any, Any]] = {}  # index: process, connection
-        self._reports: collections.deque[EpisodeReport] = collections.deque(maxlen=_MOST_REPORTS)
+        self._running: dict[int, tuple[Any, mail.Inbox]] = {}  # by index, with the process
+        self._reports: collections.deque[EpisodeReport] = collections.deque(
+            maxlen=mail.MOST_REPORTS
+        )
         self._failure: BaseException | None = None
-        self._failure_seen = False
+        self._failure_seen, self._pid = False, os.getpid()
         self._stopping, self._finished = threading.Event(), threading.Event()
         try:
             for index in range(count):
@@ -119,7 +125,11 @@ class RolloutPool(Handle):
     def episodes(self) -> list[EpisodeReport]:
         """The episodes that have ended since the last call. Raises if a worker has failed."""
         self.check()
-        return [self._reports.popleft() for _ in range(len(self._reports))]
+        reports = []
+        with contextlib.suppress(IndexError):  # another thread has taken the rest
+            for _ in range(len(self._reports)):
+                reports.append(self._reports.popleft())
+        return reports
 
     def check(self) -> None:
         """Raise a worker's exception. So does any wait on the buffer handle that the pool got."""
@@ -130,6 +140,8 @@ class RolloutPool(Handle):
     def stop(self) -> None:
         """End the workers, once they have flushed their recordings. Raises an unseen failure."""
         self._at_exit()
+        if os.getpid() == self._pid:
+            self._finished.wait()  # another thread may be the one that is stopping them
         if not self._failure_seen:
             self.check()
 
@@ -150,7 +162,7 @@ class RolloutPool(Handle):
 
     def _start(self, index: int) -> None:
         context = multiprocess.get_context("spawn")
-        ours, theirs = context.Pipe()
+        ours, theirs = socket.socketpair()
         # Sub-environment i gets its worker's seed + i, so workers' seeds are far apart.
         serial = self._lives[index] * len(self._lives) + index
         seed = (self._seed * 0x9E3779B1 + serial * 65537) % (2**31 - 2**16)
@@ -158,48 +170,46 @@ class RolloutPool(Handle):
         process = context.Process(target=worker.main, args=arguments, name=f"rollout-{index}")
         with theirs, _worker_environment(self._threads):
             process.start()
-            self._running[index] = process, ours
+            self._running[index] = process, mail.Inbox(ours)
 
     def _mind(self) -> None:
         deadline = None
         try:
             while self._running:
                 if self._stopping.is_set() and deadline is None:
-                    deadline = time.monotonic() + _KILL_AFTER_SECONDS
-                    for _, connection in self._running.values():
-                        with contextlib.suppress(OSError):
-                            connection.send_bytes(b"")
-                multiprocess.connection.wait([c for _, c in self._running.values()], 0.05)
-                for index, (process, connection) in list(self._running.items()):
+                    deadline = time.monotonic() + worker.KILL_AFTER_SECONDS
+                    for _, inbox in self._running.values():
+                        inbox.ask_to_stop()
+                connections = [inbox.connection for _, inbox in self._running.values()]
+                multiprocess.connection.wait(connections, 0.05)
+                for index, (process, inbox) in list(self._running.items()):
                     if deadline and time.monotonic() > deadline:
                         process.kill()
                     alive = process.is_alive()  # first, so that its last words are read
-                    self._receive(index, connection)
+                    self._receive(index, inbox)
                     if not alive:
                         self._replace(index)
                 time.sleep(0.005)  # let reports gather, and the learner have the GIL
         finally:
+            self._payload.close()
             self._finished.set()
 
-    def _receive(self, index: int, connection: Any) -> None:
-        with contextlib.suppress(EOFError, OSError):
-            for _ in range(4096):  # more than the pipe holds, but no worker keeps us for ever
-                if not connection.poll():
-                    break
-                message = connection.recv_bytes()
-                if message.startswith(worker.EPISODE):
-                    self._reports.append(EpisodeReport(index, *worker.REPORT.unpack(message[1:])))
-                else:
-                    self._fail(_rebuild(index, *worker.unpack(message[1:])))
+    def _receive(self, index: int, inbox: mail.Inbox) -> None:
+        for kind, data in inbox.receive():
+            if kind == mail.EPISODE:
+                self._reports.append(EpisodeReport(index, *mail.REPORT.unpack(data)))
+            elif kind == mail.FAILURE:
+                self._fail(_rebuild(index, *worker.unpack(data)))
 
     def _replace(self, index: int) -> None:
-        process, connection = self._running[index]
-        connection.close()
+        process, inbox = self._running[index]
+        inbox.connection.close()
+        unguarded = not inbox.started and process.exitcode > 0
         if not self._stopping.is_set() and self.restarts >= self._max_restarts:
             self._fail(
                 WorkerError(
                     f"worker {index} died with exit code {process.exitcode}, and the pool has used "
-                    f"its max_restarts={self._max_restarts}"
+                    f"its max_restarts={self._max_restarts}" + _GUARD_HINT * unguarded
                 )
             )
         if not self._stopping.is_set():

@@ -7,7 +7,7 @@ import os
 import pickle
 import random
 import signal
-import struct
+import socket
 import sys
 import threading
 import traceback
@@ -19,18 +19,18 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from .. import _envs, _waiting
+from .. import _core, _envs, _waiting
 from .._buffer import ReplayBuffer
 from .._convert import as_array
 from .._spaces import spaces_of
 from .._storage.recorder import Recorder
 from ..errors import InputError
+from . import mail
 from .factories import WorkerInfo, make_envs
 from .stepping import Stepper, VectorStepper, act, has_ended
 
-EPISODE, FAILURE = b"e", b"f"  # the first byte of a message to the parent
-REPORT = struct.Struct("<dq")  # return, length
-_STUCK_SECONDS = 3.0
+_STUCK_SECONDS = 3  # after being told to stop, for a step to end
+KILL_AFTER_SECONDS = 30  # for a recording to be written too
 
 
 @dataclass
@@ -52,50 +52,50 @@ def unpack(data: bytes) -> Any:
     return pickle.loads(data).fn
 
 
-def main(payload: bytes, index: int, seed: int, parent: Any, parent_pid: int) -> None:
-    stopping = threading.Event()
+def main(payload: bytes, index: int, seed: int, connection: socket.socket, parent_pid: int) -> None:
+    _core.exit_after_parent(parent_pid, _STUCK_SECONDS)
+    stopping, outbox = threading.Event(), mail.Outbox(connection)
+    outbox.send(mail.STARTED)
     _waiting.cancellation.set(stopping)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     last_acts: list[Callable[[], None]] = []
-    watched = parent, parent_pid, stopping, last_acts
-    threading.Thread(target=_watch, args=watched, daemon=True).start()
+
+    def watch() -> None:
+        """Stop when the parent says so or dies, and exit even if the env or the policy is stuck."""
+        while not stopping.is_set() and os.getppid() == parent_pid and not outbox.wait(0.05):
+            pass
+        stopping.set()
+        _core.exit_after_parent(parent_pid, KILL_AFTER_SECONDS)
+        threading.Event().wait(_STUCK_SECONDS)
+        try:
+            for last_act in last_acts:
+                last_act()
+        except Exception:
+            traceback.print_exc()
+        outbox.flush()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
     try:
         job = unpack(payload)
         if job.recorder:
             last_acts.append(job.recorder.stop)
         with contextlib.suppress(_waiting.Cancelled):
-            _Rollout(job, parent, stopping).run(index, seed)
+            _Rollout(job, outbox, stopping).run(index, seed)
     except BaseException as error:
         try:
             pickled = pack(error)
         except Exception:
             pickled = b""
-        with contextlib.suppress(OSError):
-            parent.send_bytes(FAILURE + pack((traceback.format_exc(), pickled)))
-
-
-def _watch(
-    parent: Any, parent_pid: int, stopping: threading.Event, last_acts: list[Callable[[], None]]
-) -> None:
-    """Stop when the parent says so or dies, and exit even if the env or the policy is stuck."""
-    with contextlib.suppress(OSError):
-        while not stopping.is_set() and os.getppid() == parent_pid and not parent.poll(0.2):
-            pass
-    stopping.set()
-    threading.Event().wait(_STUCK_SECONDS)
-    try:
-        for last_act in last_acts:
-            last_act()
-    except Exception:
-        traceback.print_exc()
-    os._exit(1)
+        outbox.send(mail.FAILURE, pack((traceback.format_exc(), pickled)))
+    outbox.flush()
 
 
 class _Rollout:
-    def __init__(self, job: Job, parent: Any, stopping: threading.Event) -> None:
-        self._job, self._parent, self._stopping = job, parent, stopping
+    def __init__(self, job: Job, outbox: mail.Outbox, stopping: threading.Event) -> None:
+        self._job, self._outbox, self._stopping = job, outbox, stopping
         self._has_extras = bool(job.buffer.extras)
 
     def run(self, index: int, seed: int) -> None:
@@ -126,10 +126,7 @@ class _Rollout:
             (self._run_many if several else self._run_one)(env, seed)
 
     def _report(self, total: float, length: int) -> None:
-        try:
-            self._parent.send_bytes(EPISODE + REPORT.pack(total, length))
-        except OSError:
-            self._stopping.set()
+        self._outbox.send(mail.EPISODE, mail.REPORT.pack(total, length))
 
     def _run_one(self, env: Any, seed: int) -> None:
         stepper, total, length = Stepper(env, self._job.autoreset_mode), 0.0, 0

@@ -9,14 +9,14 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .. import _core, _waiting
+from .. import _waiting
 from .._handle import Handle
 from .._schema import Batch
 from ..errors import ClosedError
 
-_Job = tuple[_core.Request, list[bool]]  # and how each range has fared so far
+_Job = tuple[Any, list[bool]]  # a batch that has been begun, and how each range has fared so far
 
 
 def split(rows: int, parts: int) -> list[tuple[int, int]]:
@@ -26,128 +26,148 @@ def split(rows: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
 
 
-class Steps(NamedTuple):
-    """How to make a batch, apart from filling it."""
+class Recipe(NamedTuple):
+    """How to make a batch: begin it, fill each of its `ranges` of rows, and finish it."""
 
-    begin: Callable[[], _core.Request]
-    finish: Callable[[_core.Request, bool], Batch]
-    refund: Callable[[int], None]  # for batches that were made and never taken
+    begin: Callable[[], Any]
+    fill: Callable[[Any, int, int], bool]
+    finish: Callable[[Any, bool], Batch]  # is told whether all ranges were filled
+    refund: Callable[[int], None]  # for batches that were begun and never taken
+    ranges: list[tuple[int, int]]
+    crews: int = 1  # how many batches may be made at once
 
 
 class _Samplers:
-    """One thread for each range of rows.
+    """Crews of threads, with one thread for each range of rows.
 
-    The first also begins each batch, and whichever fills its range last finishes it. So none waits
-    for another while there is a batch to prefetch.
+    A crew's first thread also begins each batch, and whichever fills its range last finishes it. So
+    none waits for another while there is a batch to prefetch.
     """
 
-    def __init__(self, steps: Steps, ranges: list[tuple[int, int]]) -> None:
-        self._steps, self._ranges = steps, ranges
-        self.pid = os.getpid()
-        self.ordered = 0
-        self.orders: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self.results: queue.SimpleQueue[Batch | BaseException] = queue.SimpleQueue()
-        self._stopping, self._counting = threading.Event(), threading.Lock()
-        self._parts = [queue.SimpleQueue[_Job | None]() for _ in ranges[1:]]
-        self._threads = [
-            threading.Thread(
-                target=self._run, args=(n,), name=f"shmreplay-sampler-{n}", daemon=True
-            )
-            for n in range(len(ranges))
-        ]
-        for thread in self._threads:
-            thread.start()
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._ordered = recipe, 0
+        self._orders = queue.SimpleQueue[bool]()
+        self._results = queue.SimpleQueue[Batch | BaseException | None]()
+        self._stopping, self._lock = threading.Event(), threading.RLock()
+        self._threads: list[threading.Thread] = []
 
-    def _run(self, number: int) -> None:
+    def take(self, ahead: int) -> Batch | BaseException | None:
+        """Have `ahead` batches on order, and wait for one. None once the samplers are stopped."""
+        with self._lock:
+            if self._stopping.is_set():
+                return None
+            for _ in range(0 if self._threads else self._recipe.crews):
+                parts = [queue.SimpleQueue[_Job | None]() for _ in self._recipe.ranges[1:]]
+                for number in range(len(self._recipe.ranges)):
+                    name = f"shmreplay-sampler-{len(self._threads)}"
+                    thread = threading.Thread(
+                        target=self._run, args=(number, parts), name=name, daemon=True
+                    )
+                    thread.start()
+                    self._threads.append(thread)
+            for _ in range(ahead - self._ordered):
+                self._orders.put(True)
+            self._ordered = max(self._ordered, ahead) - 1
+        if (result := self._results.get()) is None:
+            self._results.put(None)  # for any other thread that waits
+        return result
+
+    def _run(self, number: int, parts: list[queue.SimpleQueue[_Job | None]]) -> None:
         _waiting.cancellation.set(self._stopping)
-        take = self._parts[number - 1].get if number else self._begin
         while True:
             try:
-                if not self._work(take(), *self._ranges[number]):
+                job = parts[number - 1].get() if number else self._begin(parts)
+                if job is None:
                     return
+                self._work(job, *self._recipe.ranges[number])
             except _waiting.Cancelled:
                 pass
             except BaseException as error:
-                self.results.put(error)
+                self._results.put(error)
 
-    def _begin(self) -> _Job | None:
-        wanted = self.orders.get() and not self._stopping.is_set()
-        job = (self._steps.begin(), list[bool]()) if wanted else None
-        for part in self._parts:
+    def _begin(self, parts: list[queue.SimpleQueue[_Job | None]]) -> _Job | None:
+        wanted = self._orders.get() and not self._stopping.is_set()
+        job = (self._recipe.begin(), list[bool]()) if wanted else None
+        for part in parts:
             part.put(job)
         return job
 
-    def _work(self, job: _Job | None, start: int, stop: int) -> bool:
-        if job:
-            request, outcomes = job
-            outcome = request.fill(start, stop)
-            with self._counting:
-                outcomes.append(outcome)
-                last = len(outcomes) == len(self._ranges)
-            if last:
-                self.results.put(self._steps.finish(request, all(outcomes)))
-        return job is not None
+    def _work(self, job: _Job, start: int, stop: int) -> None:
+        begun, outcomes = job
+        outcome = False
+        with contextlib.suppress(_waiting.Cancelled):
+            outcome = self._recipe.fill(begun, start, stop)
+        with self._lock:
+            outcomes.append(outcome)
+            last = len(outcomes) == len(self._recipe.ranges)
+        if last and self._stopping.is_set():
+            self._recipe.refund(1)
+        elif last:
+            self._results.put(self._recipe.finish(begun, all(outcomes)))
 
     def stop(self) -> None:
-        self._stopping.set()
-        self.orders.put(False)
-        if threading.current_thread() in self._threads:  # by the garbage collector
-            return
-        for thread in self._threads:
-            thread.join()
+        with self._lock:
+            self._stopping.set()
+        for _ in range(self._recipe.crews):
+            self._orders.put(False)
+        if threading.current_thread() not in self._threads:  # it is, for the garbage collector
+            for thread in self._threads:
+                thread.join()
         unused = 0
         with contextlib.suppress(queue.Empty):
             while True:
-                unused += isinstance(self.results.get_nowait(), dict)
-        self.results.put(ClosedError("these batches were closed"))  # for a thread that still waits
-        self._steps.refund(unused)
+                unused += isinstance(self._results.get_nowait(), dict)
+        self._results.put(None)
+        self._recipe.refund(unused)
 
 
 class Batches(Handle):
     """An iterator over batches. Its samplers run until you leave the loop or close it."""
 
-    _samplers: _Samplers | None = None
-
-    def __init__(
-        self, steps: Steps, ranges: list[tuple[int, int]], prefetch: int, count: int | None
-    ) -> None:
-        self._steps, self._ranges = steps, ranges
-        self._prefetch, self._left = prefetch, float("inf") if count is None else count
+    def __init__(self, recipe: Recipe, prefetch: int, count: int | None) -> None:
+        self._running: dict[int, _Samplers] = {}  # by process: a forked child has no threads
+        self._recipe, self._prefetch = recipe, prefetch
+        self._left = sys.maxsize if count is None else count
+        self._closed = self._orphaned = False
 
     def __iter__(self) -> Iterator[Batch]:
         try:
-            while self._left:
-                yield next(self)
+            yield from iter(self.__next__, None)
         finally:
             self._stop()
 
     def __next__(self) -> Batch:
-        if not self._left:
-            raise StopIteration
-        if not self._samplers or self._samplers.pid != os.getpid():
-            self._samplers = _Samplers(self._steps, self._ranges)
-        samplers = self._samplers
-        while samplers.ordered < min(1 + self._prefetch, self._left):
-            samplers.ordered += 1
-            samplers.orders.put(True)
-        result = samplers.results.get()
-        samplers.ordered -= 1
+        result = None
+        while result is None:
+            # In this order, either `close` finds the samplers or we find it closed.
+            pid = os.getpid()
+            samplers = self._running.get(pid) or self._running.setdefault(
+                pid, _Samplers(self._recipe)
+            )
+            if self._closed or self._left <= 0:
+                raise StopIteration
+            if self._orphaned:
+                raise ClosedError("the buffer of these batches is closed")
+            result = samplers.take(min(1 + self._prefetch, self._left))
         if isinstance(result, BaseException):
             self._stop()
             raise result
-        self._left = max(self._left - 1, 0)
-        if not self._left:
+        self._left -= 1
+        if self._left <= 0:
             self._stop()
         return result
 
     def _stop(self) -> None:
-        samplers, self._samplers = self._samplers, None
-        if samplers and samplers.pid == os.getpid():
+        if samplers := self._running.pop(os.getpid(), None):
             samplers.stop()
 
+    def _close_with_parent(self) -> None:
+        self._orphaned = True
+        self._stop()
+
     def close(self) -> None:
-        """Stop the samplers for good. The rate limiter is paid back for unused batches."""
-        self._left = 0
+        """End the loop, from any thread. The rate limiter is paid back for unused batches."""
+        self._closed = True
         self._stop()
 
     def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:

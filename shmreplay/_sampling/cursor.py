@@ -2,39 +2,44 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import threading
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import _checks, _core
 from .._descriptors import Seat
 from .._handle import Handle
 from .._schema import Batch
 from .._store import CURSOR_LOCKS, Store
-from ..errors import ClosedError, FormatError, InputError, NoSlotError
+from ..errors import ClosedError, InputError, NoSlotError
+from .sweep import Sweep
 
 
 class Cursor(Handle):
-    """Returns each row once, in order within its stream. It belongs to one thread.
-
-    Ids are handed out before their rows are written, so the cursor remembers the holes that it has
-    passed, one for each position at most, and looks at them again with every sweep.
-    """
+    """Returns each row once, in order within its stream. One thread reads; any may close it."""
 
     def __init__(self, store: Store, lossless: bool) -> None:
         self._store, self._ring = store, store.ring
-        self._pid: int | None = os.getpid()
+        self._pid, self._closed = os.getpid(), False
+        self._lock = threading.RLock()  # so that no seat is given up in the middle of a read
         self._seat = self._take_seat() if lossless else None
+        self._sweep = Sweep(store)
         counters = self._ring.counters()
-        self._swept_to = counters["origin"]
-        self._holes = self._queue = np.zeros(0, np.int64)
+        self._lowest = _core.MAX_ID  # of the ids returned
         self._missed = 0
         self._accounted = counters["evicted"]  # rows returned, or gone before the cursor began
-        self._recounted_at = -1
-        if store.layout.frame_stack and self._store.has_wrapped():
-            self._sweep()
-            self._accounted += self._drop_overwritten()
+        self._recounted_at = _moment(counters)
+        if store.layout.frame_stack and store.has_wrapped():  # some rows have lost a frame
+            whole = self._ring.count_held(self._sweep.position, counters["head"])
+            self._accounted = max(self._accounted, counters["added"] - whole)
+
+    @property
+    def _queue(self) -> NDArray[np.int64]:
+        return self._sweep.queue
 
     def _take_seat(self) -> Seat:
         if self._store.layout.frame_stack:
@@ -53,27 +58,37 @@ class Cursor(Handle):
     def read(self, max_rows: int | None = None) -> Batch:
         """The oldest rows that this cursor has not returned yet. There may be none."""
         self._check()
-        capacity, leaves = self._store.layout.capacity, len(self._store.schema.leaves)
+        capacity = self._store.layout.capacity
         most = 2 * capacity if max_rows is None else _checks.integer("max_rows", max_rows, 0)
-        if len(self._queue) < most:
-            self._sweep()
-        ids = self._queue[:most]
-        columns, held = self._ring.read(ids, 0, leaves)
-        if not held.all() and len(self._queue) >= most:  # writers have lapped the queue
-            self._sweep()
-            self._drop_overwritten()
-            ids = self._queue[:most]
-            columns, held = self._ring.read(ids, 0, leaves)
-        if not held.all():
-            columns = [column[held] for column in columns]
-            self._recounted_at = -1
-        batch = self._store.schema.nest(columns) | {"ids": ids[held]}
-        accounted, rest = self._accounted + len(batch["ids"]), self._queue[len(ids) :]
+        with self._lock:
+            self._check()
+            return self._read(most)
+
+    def _read(self, most: int) -> Batch:
+        sweep, schema, wanted = self._sweep, self._store.schema, most
+        while True:
+            sweep.fill(wanted)
+            ids = sweep.queue[:wanted]
+            columns, held = self._ring.read(ids, 0, len(schema.leaves))
+            kept = np.flatnonzero(held)[:most]
+            if len(kept) == most or len(ids) < wanted:
+                break
+            # Writers are overwriting the front of the queue: reach further, to get ahead of them.
+            queued = len(sweep.queue)
+            sweep.drop_overwritten()
+            self._missed += (queued - len(sweep.queue)) * bool(self._seat)
+            wanted += max(most - len(kept), wanted - most)
+        if len(kept) < len(ids):
+            columns = [column[kept] for column in columns]
+        batch = schema.nest(columns) | {"ids": ids[kept]}
+        ids = ids[: kept[-1] + 1] if 0 < len(kept) == most else ids
+        lowest = min([self._lowest, *batch["ids"][:1].tolist()])
+        state = sweep.queue[len(ids) :], self._accounted + len(kept), lowest
         # Rows leave the queue last: after Ctrl-C, none may be both forgotten and unmarked.
         if self._seat:
-            self._missed += len(ids) - len(batch["ids"])
+            self._missed += len(ids) - len(kept)
             self._ring.mark_seen(CURSOR_LOCKS.index(self._seat.number), ids)
-        self._queue, self._accounted = rest, accounted
+        sweep.queue, self._accounted, self._lowest = state
         return batch
 
     def wait(self, timeout: float | None = None) -> None:
@@ -81,9 +96,9 @@ class Cursor(Handle):
 
         def has_rows() -> bool:
             self._check()
-            if not len(self._queue):
-                self._sweep()
-            return len(self._queue) > 0
+            with self._lock:
+                self._sweep.fill(1)
+                return len(self._queue) > 0
 
         self._store.wait(has_rows, lambda: "a new row", _checks.seconds(timeout))
 
@@ -93,61 +108,48 @@ class Cursor(Handle):
 
         It is exact while no add is running, to within one for each writer that was killed.
         """
-        if self._seat or self._pid != os.getpid() or self._ring.closed:
-            return self._missed
-        counters = self._ring.counters()  # first: rows that come later can only lower the count
-        added = counters["added"]
-        if self._store.has_wrapped() and added != self._recounted_at:
-            self._sweep()
-            self._drop_overwritten()
-            self._missed = max(self._missed, added - self._accounted - len(self._queue))
-            self._recounted_at = added if self._swept_to == counters["head"] else -1
+        if not self._seat and not self._closed and self._pid == os.getpid():
+            with self._lock, contextlib.suppress(ClosedError):
+                self._recount()
         return self._missed
 
-    def _sweep(self) -> None:
-        """Queue the rows that have been committed since the last sweep."""
-        capacity, start = self._store.layout.capacity, self._swept_to
-        head = self._ring.counters()["head"]
-        if not 0 <= start <= head:
-            raise FormatError(f"{self._store.segment.path} is damaged: its head has gone back")
-        bounds = np.arange(start, min(head, start + capacity), dtype=np.int64)
-        if len(self._holes):
-            places = (self._holes - start) % capacity
-            again = places < len(bounds)
-            bounds[places[again]] = self._holes[again]
-            bounds = np.concatenate([self._holes[~again], bounds])
-        # A row is committed after the one before it in its stream. So once a pass finds nothing
-        # new, no row that was found is ahead of its predecessor.
-        found = []
-        while len(bounds):
-            ids, left = self._ring.sweep(bounds, head)
-            bounds = bounds[:left]
-            if not len(ids):
-                break
-            found.append(ids)
-        queue = (
-            np.sort(np.concatenate([self._queue, *found]), kind="stable") if found else self._queue
-        )
-        self._holes, self._swept_to, self._queue = bounds.copy(), head, queue
-
-    def _drop_overwritten(self) -> int:
-        before = len(self._queue)
-        self._queue = self._queue[self._ring.holds(self._queue)]
-        return before - len(self._queue)
+    def _recount(self) -> None:
+        """Count the rows that are held and unread: by looking at those, or at the read ones."""
+        counters = self._ring.counters()  # first: what happens later can only lower the result
+        sweep, head = self._sweep, counters["head"]
+        if not self._store.has_wrapped() or self._recounted_at == _moment(counters):
+            return
+        sweep.drop_overwritten()
+        passed = sweep.position
+        if passed - self._lowest < head - passed and not self._store.layout.frame_stack:
+            unread = (
+                counters["added"]
+                - counters["evicted"]
+                - self._ring.count_held(self._lowest, passed)
+            )
+            sweep.move_to(passed)
+            unread += int(np.count_nonzero(sweep.queue >= self._lowest))
+        else:
+            unread = self._ring.count_held(passed, head)
+            sweep.move_to(passed)
+            unread += len(sweep.queue)
+        self._missed = max(self._missed, counters["added"] - self._accounted - unread)
+        self._recounted_at = _moment(counters)
 
     def _check(self) -> None:
-        if self._pid is None:
+        if self._closed:
             raise ClosedError("this cursor is closed")
         if self._pid != os.getpid():
             raise ClosedError("this cursor belongs to the parent process; open one in the child")
 
     def close(self) -> None:
         """Stop reading. A lossless cursor no longer holds writers back."""
-        self._missed = self.missed
-        self._pid = None
-        if self._seat:
-            self._seat.release()
-            if not self._ring.closed:
+        if self._pid != os.getpid():
+            return
+        with self._lock, contextlib.suppress(ClosedError):
+            self._missed, self._closed = self.missed, True
+            if self._seat:
+                self._seat.release()
                 self._store.lossless_seats()
 
     def __reduce__(self) -> Any:
@@ -157,3 +159,7 @@ class Cursor(Handle):
 
     def __repr__(self) -> str:
         return f"<Cursor on {self._store.segment.name} lossless={self._seat is not None}>"
+
+
+def _moment(counters: dict[str, int]) -> tuple[int, ...]:
+    return counters["added"], counters["evicted"], counters["head"]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .. import _checks, _waiting
 from .._convert import Leaf
 from .._schema import Batch, Schema
 from .._store import Store
@@ -69,7 +69,12 @@ def relabel(hindsight: Hindsight, store: Store, plan: Plan, batch: Batch) -> Non
     rows = np.flatnonzero(store.generator().random(plan.rows) < hindsight.probability)
     template = schema.template["next_obs"][achieved]
     leaves = list(tree_leaves(template))
-    sources = store.ring.later(batch["ids"][rows], hindsight.strategy == "final")
+    sources, done = batch["ids"][rows], 0
+    while done < len(rows):
+        _waiting.check_cancelled()
+        later = store.ring.later(sources[done:], hindsight.strategy == "final")
+        sources[done : done + len(later)] = later
+        done += len(later)
     columns, held = store.ring.read(sources, leaves[0], leaves[-1] + 1)
     rows = rows[held]  # a row that was overwritten meanwhile keeps its goal
     if not len(rows):

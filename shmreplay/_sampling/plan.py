@@ -15,6 +15,7 @@ from .._tree import flatten
 from ..errors import InputError
 
 DEFAULT_BETA = 0.4
+_SLICE_STEPS, _SLICE_BYTES = 1 << 20, 64 << 20
 # Numbered after the schema's leaves, in the order of csrc/bindings/request.c.
 _ADDED = {"ids": np.int64, "discount": np.float32, "weights": np.float32, "mask": np.bool_}
 
@@ -27,6 +28,7 @@ class Plan(NamedTuple):
     length: int  # 0 for transitions
     burn_in: int
     replace: bool
+    slice_rows: int  # how many to fill between two chances for Ctrl-C
 
     @property
     def cost(self) -> int:
@@ -71,7 +73,18 @@ def make_plan(
     wanted = True, gamma is not None, layout.alpha is not None, length is not None
     first = len(layout.schema.leaves)
     added = {key: first + n for n, key in enumerate(_ADDED) if wanted[n]}
-    return Plan(layout.schema.template | added, rows, n_step, gamma, length or 0, burn_in, replace)
+    steps, step_bytes = burn_in + (length or 1), sum(leaf.nbytes for leaf in layout.schema.leaves)
+    slice_rows = max(1, min(_SLICE_STEPS // (steps * n_step), _SLICE_BYTES // (steps * step_bytes)))
+    return Plan(
+        layout.schema.template | added,
+        rows,
+        n_step,
+        gamma,
+        length or 0,
+        burn_in,
+        replace,
+        slice_rows,
+    )
 
 
 def check_beta(layout: Layout, beta: Any) -> float:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 from .. import _core, _waiting
 from .._schema import Batch
 from .._store import Slot, Store
-from ..errors import EmptyError, WaitTimeoutError
+from ..errors import ClosedError, EmptyError, WaitTimeoutError
+from .loan import Loan
 from .plan import Plan, make_plan, refuse_out
 
 # On a tiny ring, every row can be in the middle of a write for a moment.
@@ -23,7 +26,7 @@ class Sampler:
         self._counted = store.segment.writable
         self.limited = limited and self._counted and store.layout.limiter is not None
         self._slot: Slot | None = None
-        self._seated = False
+        self._seated = self._closed = False
         self._seating = threading.Lock()
         self._plans = functools.lru_cache(32, typed=True)(
             functools.partial(make_plan, store.layout)
@@ -42,7 +45,7 @@ class Sampler:
 
     def begin(self, plan: Plan, out: Any, timeout: float | None) -> _core.Request:
         """An unfilled batch that the limiter has admitted."""
-        template, rows, n_step, gamma, length, burn_in, replace = plan
+        template, rows, n_step, gamma, length, burn_in, replace, _ = plan
         if n_step > 1 or length + burn_in > 1:
             self.store.check_links()
         request = self._ring.request(template, out, rows, n_step, gamma, length, burn_in, replace)
@@ -51,6 +54,14 @@ class Sampler:
         if self.limited:
             self.admit(plan.cost, timeout)
         return request
+
+    def fill(self, plan: Plan, request: _core.Request, start: int, stop: int) -> bool:
+        """False if too few rows could be read just now."""
+        while stop - start > plan.slice_rows:
+            _waiting.check_cancelled()
+            if not request.fill(start, start := start + plan.slice_rows):
+                return False
+        return request.fill(start, stop)
 
     def finish(
         self,
@@ -65,7 +76,11 @@ class Sampler:
         With a `beta` of None, the weights are left as masses: priority ** alpha.
         """
         try:
-            if not (request.fill(0, plan.rows) if filled is None else filled):
+            if filled is None:
+                rows = plan.rows
+                short = rows <= plan.slice_rows
+                filled = request.fill(0, rows) if short else self.fill(plan, request, 0, rows)
+            if not filled:
                 request = self._draw_again(plan, request.batch, timeout)
         except BaseException:
             self.charge(-plan.cost)
@@ -82,13 +97,13 @@ class Sampler:
             if reason := self._shortage(plan):
                 if not self.limited:
                     raise EmptyError(f"nothing to sample: {reason}")
-                if not plan.replace and not ring.may_add():
-                    raise EmptyError(f"nothing to sample: {reason}. Raise the limiter's min_size")
+                if not ring.may_add():
+                    raise _hopeless(reason)
                 if not plan.replace and self.store.is_full_of_frames():
                     raise EmptyError(f"nothing to sample: {reason}, and is full")
                 return False
-            request = ring.request(plan.template, out, *plan[1:])
-            if request and request.fill(0, plan.rows):
+            request = ring.request(plan.template, out, *plan[1:-1])
+            if request and self.fill(plan, request, 0, plan.rows):
                 filled.append(request)
             return bool(filled)
 
@@ -111,7 +126,24 @@ class Sampler:
     ) -> None:
         """Repeat an attempt: as a wait if there is a limiter, otherwise for a moment only."""
         if self.limited:
-            self.store.wait(attempt, lambda: f"rows to sample: {why()}", timeout, self._own_slot())
+            writers_free_at = time.monotonic()
+
+            def attempt_unless_hopeless() -> bool:
+                nonlocal writers_free_at
+                if attempt():
+                    return True
+                if self._ring.may_add():
+                    writers_free_at = time.monotonic()
+                elif time.monotonic() - writers_free_at > _GRACE_SECONDS:
+                    raise _hopeless(why())
+                return False
+
+            self.store.wait(
+                attempt_unless_hopeless,
+                lambda: f"rows to sample: {why()}",
+                timeout,
+                self._own_slot(),
+            )
             return
         try:
             grace = _GRACE_SECONDS if timeout is None else min(timeout, _GRACE_SECONDS)
@@ -131,8 +163,9 @@ class Sampler:
 
     def charge(self, rows: int) -> None:
         """Count rows against the limiter without asking it; a negative number pays it back."""
-        if self.limited and not self._ring.closed:
-            self._ring.charge(rows)
+        if self.limited:
+            with contextlib.suppress(ClosedError):
+                self._ring.charge(rows)
 
     def count(self, rows: int) -> None:
         if self._counted:
@@ -144,13 +177,42 @@ class Sampler:
     def _own_slot(self) -> Slot | None:
         """Taken at the first draw, and again after a fork."""
         wanted = not self._seated or (self._slot and self._slot.seat.fd < 0)
-        if wanted and self._seating.acquire(blocking=False):
+        if wanted and not self._closed and self._seating.acquire(blocking=False):
             try:
+                if self._slot:
+                    self._slot.release()
                 self._slot, self._seated = self.store.reader_slot(), True
             finally:
                 self._seating.release()
+            if self._closed:  # meanwhile, by another thread
+                self.close()
         return self._slot
 
+    def wait_for(self, size: int, timeout: float | None) -> None:
+        """Wait until `size` rows are held, or with frames until the ring is full."""
+        store, ring = self.store, self._ring
+
+        def reached() -> bool:
+            if ring.held() >= size or store.is_full_of_frames():
+                return True
+            loan.offer(size - ring.held())
+            return False
+
+        def why() -> str:
+            held_back = "" if ring.may_add() else ", and writers wait for the rate limiter"
+            return f"{size:,} rows; the buffer holds {ring.held():,}{held_back}"
+
+        with contextlib.closing(Loan(store, self._slot)) as loan:
+            store.wait(reached, why, timeout, self._slot)
+
     def close(self) -> None:
+        self._closed = True
         if self._slot:
             self._slot.release()
+
+
+def _hopeless(reason: str) -> EmptyError:
+    return EmptyError(
+        f"nothing to sample: {reason}, and the rate limiter lets no writer add. Raise its min_size "
+        "or its tolerance"
+    )

@@ -1,4 +1,4 @@
-"""A ring's contents, episode by episode, for export."""
+"""A ring's contents, episode by episode, for export. It takes a bit of memory for each position."""
 
 from __future__ import annotations
 
@@ -7,46 +7,47 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core, _system
+from .. import _system
+from .._sampling.sweep import Sweep
+from .._schema import Columns
 from .._store import Store
-from .checkpoint_format import ENTRY
 from .progress import progress_bar
 from .recorder import Recorder, RecorderTap
 
+_PIECE_BYTES = 2 << 20
 
-def held_episodes(store: Store) -> Iterator[tuple[NDArray[np.int64], bool]]:
-    """The ids of each run of linked steps, the oldest first, and whether it starts its episode."""
-    entries = np.empty(store.extent(), ENTRY)
-    no_contents = np.zeros(0, np.int64), 1
-    entries = entries[: store.ring.dump(*no_contents, entries, np.empty(len(entries), np.uint8), 0)]
-    entries = entries[entries["kind"] == _core.STEP]
-    entries = entries[np.argsort(entries["id"])]
-    ids = entries["id"].astype(np.int64)
-    before = np.searchsorted(ids, ids - entries["back"])
-    first = np.where(ids[before] == ids - entries["back"], before, np.arange(len(ids)))
-    while (first != (further := first[first])).any():  # each pass doubles the distance covered
-        first = further
-    order = np.argsort(first, kind="stable")
-    for run in np.split(order, np.flatnonzero(np.diff(first[order])) + 1) if len(ids) else ():
-        yield ids[run], not entries["back"][run[0]]
+
+def held_runs(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
+    """The rows now held, in pieces, with each run of linked rows together and the oldest first.
+
+    With them come times: -1 for a row that continues the one before it, 0 for one that starts an
+    episode, and 1 for one whose earlier steps are gone.
+    """
+    ring, sweep, leaves = store.ring, Sweep(store), store.schema.leaves
+    head, listed = ring.counters()["head"], np.zeros(-(-store.layout.capacity // 8), np.uint8)
+    room, last = max(1, _PIECE_BYTES // (16 + sum(leaf.nbytes for leaf in leaves))), -1
+    while True:
+        sweep.fill(room, head)
+        ids, times, used = ring.runs(last, sweep.queue, head, listed, room)
+        sweep.queue = sweep.queue[used:]
+        if len(ids):
+            columns, held = ring.read(ids, 0, len(leaves))
+            last = int(ids[-1]) if held[-1] else -1
+            if not held.all():
+                times[1:][~held[:-1] & (times[1:] < 0)] = 1
+                columns, times = [column[held] for column in columns], times[held]
+            if len(times):
+                yield columns, times
+        elif sweep.position == head and not len(sweep.queue):
+            return
 
 
 def export(store: Store, record: Recorder | _system.Path, progress: bool) -> int:
-    ring, leaves = store.ring, store.schema.leaves
-    piece = store.schema.piece_rows
     tap, total = RecorderTap(record, store.schema, "flags"), 0
-    with progress_bar(progress, "exporting", ring.held()) as advance:
-        for ids, starts in held_episodes(store):
-            for start in range(0, len(ids), piece):
-                columns, held = ring.read(ids[start : start + piece], 0, len(leaves))
-                # Rows are overwritten oldest first, so those after the last lost one are a run.
-                lost = len(held) - np.append(held[::-1], False).argmin()
-                if lost:
-                    tap.cut(0)
-                whole = starts and not start and not lost  # how much is lost is not known
-                tap.append([column[lost:] for column in columns], [0], 0 if whole else 1)
-                total += int(len(held) - lost)
-                advance(len(held))
-            tap.cut(0)
+    with progress_bar(progress, "exporting", store.ring.held()) as advance:
+        for columns, times in held_runs(store):
+            tap.append_runs(columns, times)
+            total += len(times)
+            advance(len(times))
     tap.close()
     return total

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import itertools
 import re
 import shutil
 from collections.abc import Iterator
@@ -11,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._schema import Schema, observations_of
+from .._schema import Columns, Schema, observations_of
 from .._store import Store
 from .._tree import tree_map, tree_take
 from ..errors import EmptyError, InputError, MissingExtraError, NameInUseError, NotFoundError
-from .held import held_episodes
+from .held import held_runs
 from .progress import progress_bar
 from .steps import Steps, natural_key
 
@@ -52,6 +53,19 @@ def read_steps(dataset: Any, schema: Schema) -> Iterator[Steps]:
         yield Steps(schema.columns(step, rows), [episode.id], np.zeros(rows, np.int64))
 
 
+def _whole_runs(store: Store) -> Iterator[Columns]:
+    parts: list[Columns] = []
+    for columns, times in held_runs(store):
+        bounds = np.union1d(np.flatnonzero(times >= 0), [0, len(times)])
+        for start, stop in itertools.pairwise(bounds):
+            if parts and times[start] >= 0:
+                yield [np.concatenate(column) for column in zip(*parts, strict=True)]
+                parts = []
+            parts.append([column[start:stop] for column in columns])
+    if parts:
+        yield [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
 def export(store: Store, dataset_id: str, progress: bool, metadata: dict[str, Any]) -> Any:
     minari, schema = _checks.require("minari", "minari"), store.schema
     episode_buffer = _checks.require("minari.data_collector", "minari").EpisodeBuffer
@@ -66,13 +80,9 @@ def export(store: Store, dataset_id: str, progress: bool, metadata: dict[str, An
         raise NameInUseError(f"the Minari dataset {dataset_id} exists; choose another id")
 
     def episodes(advance: Any) -> Iterator[Any]:
-        for ids, _ in held_episodes(store):
-            columns, held = store.ring.read(ids, 0, len(schema.leaves))
-            start = len(ids) - np.append(held[::-1], False).argmin()  # after the last lost row
-            advance(len(ids))
-            if start == len(ids):
-                continue
-            rows = schema.nest([column[start:] for column in columns])
+        for columns in _whole_runs(store):
+            advance(len(columns[0]))
+            rows = schema.nest(columns)
             rows["truncated"][-1] |= not rows["terminated"][-1]  # Minari has no open episodes
             yield episode_buffer(
                 observations=observations_of(rows),

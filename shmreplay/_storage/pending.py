@@ -43,13 +43,7 @@ class Pending:
 
         `start` is the first row's place in its episode, in case the rows before it never came.
         """
-        store, count, files = self._state
-        total = count + len(columns[0])
-        if total > len(store):
-            store = np.concatenate([store[:count], np.zeros(2 * total - count, store.dtype)])
-        new = store[count:total]
-        for number, column in enumerate(columns):
-            new[str(number)] = column
+        store, new = self._stage(columns)
         raw = new.view(np.uint8).reshape(len(new), store.itemsize)
         ended = (columns[self._schema.terminated] | columns[self._schema.truncated]).tolist()
         labels = []
@@ -64,7 +58,30 @@ class Pending:
                 self.open[stream] = episode, t + 1, raw[row, self._next_obs].tobytes()
         if labels:
             new["episode"], new["t"] = zip(*labels, strict=True)
-        self._state = store, total, files
+        self._state = store, self._state[1] + len(new), self._state[2]
+
+    def append_runs(self, columns: Columns, stream: Hashable, times: NDArray[np.int64]) -> None:
+        """Take rows whose links are known: each continues the last, or starts at its `times`."""
+        store, new = self._stage(columns)
+        episode, t, _ = self.open.pop(stream, (0, 0, b""))
+        starts = np.flatnonzero(times >= 0)
+        runs = np.cumsum(times >= 0)  # 0 for the run that is open
+        new["episode"] = np.where(runs, self._episodes + runs - 1, episode)
+        new["t"] = np.append(t, times[starts] - starts)[runs] + np.arange(len(new))
+        self._episodes += len(starts)
+        self.open[stream] = int(new["episode"][-1]), int(new["t"][-1]) + 1, b""
+        self._state = store, self._state[1] + len(new), self._state[2]
+
+    def _stage(self, columns: Columns) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Copy rows in behind the pending ones. Returns the whole array, and the new part."""
+        store, count, _ = self._state
+        total = count + len(columns[0])
+        if total > len(store):
+            store, old = np.empty(2 * total, store.dtype), store
+            store[:count] = old[:count]
+        for number, column in enumerate(columns):
+            store[count:total][str(number)] = column
+        return store, store[count:total]
 
     def first_closed(self, most: int | None) -> NDArray[np.bool_]:
         """Which rows make up the first `most` episodes that can get no further step."""

@@ -11,8 +11,11 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .. import _checks, _system
 from .._convert import count_rows
@@ -20,11 +23,11 @@ from .._episode import Episode, episode_step
 from .._handle import Handle
 from .._schema import Columns, Schema
 from .._streams import stream_key, stream_keys
-from ..errors import ClosedError, InputError
+from ..errors import ClosedError, InputError, StorageError
 from .parquet_files import ParquetFiles, choose_codecs
 from .pending import Pending
 
-_MOST_PENDING_BYTES = 256 << 20
+_MOST_PENDING_BYTES, _MOST_EXPORT_BYTES = 256 << 20, 32 << 20
 _OWN = object()  # a stream is named by its owner and a key; this owns those of direct adds
 
 
@@ -69,6 +72,7 @@ class Recorder(Handle):
         """Start a run: when made, unpickled or forked."""
         self._run = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
         self._lock, self._stopped = threading.RLock(), False
+        self._failure_raised = False  # for all the rows that are pending
         if self._files:
             self._pending = Pending(self._files.schema, self._files.row_dtype)
         _running.add(self)
@@ -158,11 +162,15 @@ class Recorder(Handle):
         self, columns: Columns, streams: Sequence[Hashable], start: int = 0, by_flags: bool = False
     ) -> None:
         with self._lock:
-            self._check()
-            assert self._pending
-            _stop_all_at_exit_of(os.getpid())
-            self._pending.append(columns, streams, start, by_flags)
+            self._accepting().append(columns, streams, start, by_flags)
             self._write(everything=False)
+
+    def _accepting(self) -> Pending:
+        self._check()
+        assert self._pending
+        _stop_all_at_exit_of(os.getpid())
+        self._failure_raised = False
+        return self._pending
 
     def _cut(self, streams: Sequence[Hashable]) -> None:
         with self._lock:
@@ -175,12 +183,12 @@ class Recorder(Handle):
             streams: Any = self._pending.open if self._pending else ()
             self._cut([stream for stream in streams if stream[0] is owner])
 
-    def _write(self, everything: bool) -> None:
+    def _write(self, everything: bool, most_bytes: int = _MOST_PENDING_BYTES) -> None:
         with self._lock:
             pending, files = self._pending, self._files
             while pending and files and len(rows := pending.rows):
                 ready = pending.closed_episodes if self._episodes else len(rows)
-                full = ready >= (self._limit or ready + 1) or rows.nbytes >= _MOST_PENDING_BYTES
+                full = ready >= (self._limit or ready + 1) or rows.nbytes >= most_bytes
                 if not everything and not (ready and full):
                     return
                 first = slice(min(len(rows), self._limit or len(rows)))
@@ -189,12 +197,19 @@ class Recorder(Handle):
                     return
                 # A file that is written again after an interruption replaces itself.
                 name = f"{self._run}-{pending.files_written:08d}.parquet"
+                self._failure_raised = True
                 files.write(os.path.join(self.directory, name), rows, self._run)
+                self._failure_raised = False
                 pending.drop(chosen)
 
-    def __del__(self) -> None:
-        if self._pending and len(self._pending.rows):
+    def _stop_unasked(self) -> None:
+        """The last chance to write. A failure that the caller has seen is not shown again."""
+        with contextlib.suppress(*[StorageError] * self._failure_raised):
             self.stop()
+
+    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not _is_finalizing() and self._pending and len(self._pending.rows):
+            self._stop_unasked()
 
     def __getstate__(self) -> dict[str, Any]:
         settings = ("directory", "_episodes", "_limit", "_codecs", "_files")
@@ -226,6 +241,12 @@ class RecorderTap:
             columns, [(self._key, stream) for stream in streams], start, self._by_flags
         )
 
+    def append_runs(self, columns: Columns, times: NDArray[np.int64]) -> None:
+        """For an export, which writes smaller files so that it needs little memory."""
+        with self._recorder._lock:
+            self._recorder._accepting().append_runs(columns, (self._key, 0), times)
+            self._recorder._write(False, _MOST_EXPORT_BYTES)
+
     def cut(self, stream: Hashable) -> None:
         self._recorder._cut([(self._key, stream)])
 
@@ -241,7 +262,7 @@ _running: weakref.WeakSet[Recorder] = weakref.WeakSet()
 def _stop_all() -> None:
     with contextlib.ExitStack() as stopping:
         for recorder in list(_running):
-            stopping.callback(recorder.stop)
+            stopping.callback(recorder._stop_unasked)
 
 
 @functools.cache

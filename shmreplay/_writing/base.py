@@ -13,7 +13,7 @@ from .. import _checks, _convert, _core
 from .._handle import Handle
 from .._schema import STEP_KEYS, Columns
 from .._store import Slot, Store, Waiting
-from ..errors import InputError, WaitTimeoutError
+from ..errors import ClosedError, InputError, WaitTimeoutError
 
 
 class Tap(Protocol):
@@ -48,9 +48,14 @@ class BaseWriter(_core.Writer, Handle):
         words = np.full(streams, _core.STREAM_START, np.int64)
         templates = tuple(store.schema.template.get(key) for key in (*STEP_KEYS, "extras"))
         self._slot = store.writer_slot()
-        super().__init__(
-            store.ring, self._slot.index, templates, words, skips_resets, link == "flags"
-        )
+        try:
+            super().__init__(
+                store.ring, self._slot.index, templates, words, skips_resets, link == "flags"
+            )
+        except BaseException:
+            self._release()
+            raise
+        self._needs_owner = store.needs_owner
 
     def _cut(self, lanes: NDArray[np.int64]) -> None:
         """Let the next step of each of these streams start an episode."""
@@ -59,12 +64,11 @@ class BaseWriter(_core.Writer, Handle):
     def close(self) -> None:
         """Give the slot back. Every row added so far stays."""
         try:
-            if self._slot:
+            if self._slot and not self._closing:
                 self._leave_off()
         finally:
-            if self._finish() and self._slot:
-                slot, self._slot = self._slot, None
-                slot.release()
+            if self._finish():
+                self._release()
 
     def _leave_off(self) -> None:
         """The last thing that a writer does while it can still add."""
@@ -84,6 +88,14 @@ class BaseWriter(_core.Writer, Handle):
         return f"<{kind} on {self._store.segment.name} {state} added={self._steps}>"
 
     # The C core calls the rest.
+
+    def _release(self) -> None:
+        slot, self._slot = self._slot, None
+        if slot:
+            slot.release()
+
+    def _check_owner(self) -> None:
+        self._store.segment.check_owner()
 
     def _flatten(self, *step: Any) -> list[Any]:
         return self._store.schema.flatten(*step)
@@ -109,8 +121,13 @@ class BaseWriter(_core.Writer, Handle):
         self._wait(has_room, "a lossless cursor to read", Waiting.cursor)
 
     def _wait(self, ready: Callable[[], bool], why: str, shown: Waiting) -> None:
+        def ready_unless_closed() -> bool:
+            if self._closing:
+                raise ClosedError("this writer was closed while the add was waiting")
+            return ready()
+
         try:
-            self._store.wait(ready, lambda: why, self._timeout, self._slot, shown)
+            self._store.wait(ready_unless_closed, lambda: why, self._timeout, self._slot, shown)
         except WaitTimeoutError as error:
             error.rows_done = self._written
             error.args = (f"{error}; the first {self._written} rows of the call were taken",)

@@ -1,5 +1,7 @@
 #include "cursor.h"
 
+#include "links.h"
+
 size_t sr_sweep(const sr_ring *ring, int64_t head, int64_t *bounds, size_t *bound_count,
                 int64_t *found) {
     size_t kept = 0, count = 0;
@@ -22,12 +24,26 @@ size_t sr_sweep(const sr_ring *ring, int64_t head, int64_t *bounds, size_t *boun
     return count;
 }
 
+size_t sr_count_held(const sr_ring *ring, int64_t low, int64_t high) {
+    size_t count = 0, capacity = (size_t)ring->capacity, position = sr_position(ring, low);
+    uint64_t span = low < high ? (uint64_t)high - (uint64_t)low : 0;
+    for (size_t left = span < capacity ? span : capacity; left; left--) {
+        sr_step step;
+        if (position + 16 < capacity) __builtin_prefetch(sr_row_at(ring, position + 16));
+        count += sr_visit_position(ring, position, &step) && low <= step.id && step.id < high;
+        if (++position == capacity) position = 0;
+    }
+    return count;
+}
+
 static uint64_t next_generation(uint64_t word) { return word + (1 << SR_LOSSLESS_SEATS); }
 
 void sr_activate_seat(const sr_ring *ring, unsigned seat) {
     /* The bits of the seat's last holder go first. Only a seat's holder sets them. */
     uint64_t bit = UINT64_C(4) << seat;
-    for (size_t position = 0, extent = sr_extent(ring); position < extent; position++) {
+    size_t extent =
+        atomic_load(&ring->control->lossless) ? sr_extent(ring) : 0; /* else: none yet */
+    for (size_t position = 0; position < extent; position++) {
         sr_row *row = sr_row_at(ring, position);
         uint64_t stamp = sr_load(&row->stamp, relaxed);
         while (stamp & bit && !sr_swap(&row->stamp, &stamp, stamp & ~bit)) {}

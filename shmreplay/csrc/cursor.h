@@ -10,6 +10,9 @@
 size_t sr_sweep(const sr_ring *ring, int64_t head, int64_t *bounds, size_t *bound_count,
                 int64_t *found);
 
+/* How many steps with ids in [low, high) can be read. */
+size_t sr_count_held(const sr_ring *ring, int64_t low, int64_t high);
+
 /* A seat's bit in a step's stamp says that the seat's cursor has read it. Writers leave a step
  * alone until every active seat's bit is set. The caller holds the seat's lock. */
 void sr_activate_seat(const sr_ring *ring, unsigned seat);

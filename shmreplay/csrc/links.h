@@ -61,7 +61,21 @@ size_t sr_episode_ends(const sr_ring *ring, uint64_t *random, size_t tries, int6
  * room for them, end at ids[room - 1]. */
 size_t sr_trace_episode(const sr_ring *ring, int64_t last, int64_t *ids, size_t room);
 /* The last held step of the episode from `id` on, or with `random` any of them; -1 if it is gone.
- */
-int64_t sr_later_step(const sr_ring *ring, int64_t id, uint64_t *random);
+ * Adds the steps that it passed to `walked`. */
+int64_t sr_later_step(const sr_ring *ring, int64_t id, uint64_t *random, size_t *walked);
+
+/* Lists the steps below `head`, each run of linked ones together, in as many calls as it takes. */
+typedef struct {
+    int64_t head;
+    uint8_t *listed; /* a bit for each position */
+    int64_t *ids;
+    int64_t *times; /* -1 within a run; at its start 0 if that starts an episode, or else 1 */
+    size_t count, room;
+} sr_runs;
+
+/* Goes on after step `last`, then from each start that is not listed yet, until there is no room.
+ * Returns how many of the starts it has dealt with. */
+size_t sr_list_runs(const sr_ring *ring, sr_runs *runs, int64_t last, const int64_t *starts,
+                    size_t start_count);
 
 #endif

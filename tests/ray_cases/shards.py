@@ -1,5 +1,8 @@
+import functools
 import os
+import shutil
 import signal
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +15,7 @@ from shmreplay.integrations.ray import ShardedBuffer
 from shmreplay.integrations.ray._actors import on_node
 
 from .. import rows
-from ..support import assert_frequencies, assert_same, until
+from ..support import ROOT, assert_frequencies, assert_same, until
 
 NODE = {"num_cpus": 1, "object_store_memory": 100 << 20, "include_dashboard": False}
 
@@ -124,11 +127,103 @@ def test_a_dead_shard_is_replaced(nodes):
     buffer, _ = unequal(nodes, alpha=1)
     with buffer:
         old = buffer.sample(5000)["ids"]
-        os.kill(buffer.local()._store.segment.header.creator, signal.SIGKILL)  # this test's actor
+        kill_shard(buffer)
         until(lambda: len(buffer) == 40)
         write(buffer, 5, 300)
         assert buffer.update_priorities(old, 0) < 5000
         assert set(rows.stream_of(buffer.sample(99)["action"])) == {5}
+
+
+def kill_shard(buffer):
+    os.kill(buffer.local()._store.segment.header.creator, signal.SIGKILL)  # this test's actor
+
+
+def test_an_open_writer_notices_that_its_shard_is_dead(nodes):
+    with ShardedBuffer(64, rows.OBS, rows.ACTION) as buffer:
+        add = functools.partial(buffer.writer().add_transitions, **rows.stream(1, 0, 1))
+        add()
+        kill_shard(buffer)
+        with pytest.raises(sr.errors.ClosedError, match="died"):
+            until(lambda: add() is None)
+        write(buffer, 5, 3)
+        assert len(buffer) == 3
+
+
+def test_no_save_loses_rows_without_saying_so(nodes, tmp_path):
+    buffer, _ = unequal(nodes)
+    with buffer:
+        buffer.save(tmp_path)
+        there(nodes[1], kill_shard, buffer)
+        until(lambda: len(buffer) == 300)
+        with pytest.warns(sr.errors.ShmReplayWarning, match="1 of the previous .* are kept"):
+            buffer.save(tmp_path)
+        files = sorted(tmp_path.iterdir())
+        assert sorted(len(sr.ReplayBuffer.load(f)) for f in files if f.suffix == ".ckpt") == [
+            40,
+            300,
+        ]
+        kill_shard(buffer)
+        until(lambda: len(buffer) == 0)
+        with pytest.raises(sr.errors.ClosedError, match="no shard is alive"):
+            buffer.save(tmp_path)
+    assert sorted(tmp_path.iterdir()) == files
+    with ShardedBuffer.load(tmp_path) as loaded:
+        assert len(loaded) == 300
+
+
+def test_a_shard_that_is_unavailable_stays_and_one_out_of_memory_goes(nodes, monkeypatch):
+    """Ray raises these only across a broken network or on a full machine, so they are injected."""
+    buffer, _ = unequal(nodes)
+    real_get, faults = ray.get, []
+
+    def get(reference, **options):
+        result = real_get(reference, **options)
+        if faults and getattr(result, "size", None) == 40:
+            raise faults.pop()
+        return result
+
+    monkeypatch.setattr(ray, "get", get)
+    with buffer:
+        faults += [ray.exceptions.ActorUnavailableError("for now", None)] * 3
+        assert set(rows.stream_of(buffer.sample(500)["action"])) == {1}
+        assert len(buffer) == 340 and not faults
+        faults.append(ray.exceptions.OutOfMemoryError("killed"))
+        buffer.sample(1)
+        assert len(buffer) == 300
+
+
+def test_a_stopped_shard_holds_up_no_timeout_and_no_close(nodes):
+    buffer, _ = unequal(nodes)
+    with buffer:
+        os.kill(actor := buffer.local()._store.segment.header.creator, signal.SIGSTOP)
+        try:
+            with pytest.raises(TimeoutError):
+                buffer.sample(1, timeout=0)
+            batches = buffer.batches(1)
+            threading.Timer(0.5, batches.close).start()
+            assert list(batches) == []
+        finally:
+            os.kill(actor, signal.SIGCONT)
+
+
+def test_neither_side_of_a_limiter_waits_for_the_other(nodes):
+    limiter = sr.RateLimiter(2, min_size=5, tolerance=0)
+    with ShardedBuffer(64, rows.OBS, rows.ACTION, limiter=limiter, alpha=1) as buffer:
+        writer = buffer.writer(timeout=60)
+        writer.add_transitions(**rows.stream(1, 0, 9), priority=0)
+        with pytest.raises(sr.errors.EmptyError):
+            buffer.sample(1)
+        threading.Thread(target=writer.add_transitions, kwargs=rows.stream(1, 9, 30)).start()
+        buffer.wait_for(30)
+
+
+def test_the_fixture_of_the_manifest(nodes, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/fixtures/shards-1.tar", tmp_path)
+    with ShardedBuffer.load(tmp_path) as buffer:
+        codes = np.concatenate([rows.codes(1, 0, 30), rows.codes(2, 0, 9)])
+        assert len(buffer) == 39 and set(buffer.sample(9999)["action"]) == set(codes)
+        write(buffer, 3, 5)
+        rows.check_everything(buffer)
 
 
 def test_nodes_come_and_go_and_shutdown_leaves_nothing(cluster, nodes):

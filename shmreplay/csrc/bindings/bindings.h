@@ -53,6 +53,9 @@ extern unsigned fork_count;
 /* mapping.c */
 void prefer_huge_pages(void *memory, size_t size);
 
+/* orphan.c */
+PyObject *exit_after_parent(PyObject *module, PyObject *args);
+
 /* ring.c */
 bool ring_is_open(Ring *ring);
 bool ring_is_writable(Ring *ring);
@@ -99,7 +102,8 @@ PyObject *ring_update(Ring *, PyObject *const *, Py_ssize_t);  /* rows.c */
 PyObject *ring_read(Ring *, PyObject *), *ring_holds(Ring *, PyObject *);
 PyObject *ring_episode_ends(Ring *, PyObject *), *ring_trace(Ring *, PyObject *);
 PyObject *ring_later(Ring *, PyObject *), *ring_sweep(Ring *, PyObject *);
-PyObject *ring_mark_seen(Ring *, PyObject *);
+PyObject *ring_mark_seen(Ring *, PyObject *), *ring_count_held(Ring *, PyObject *);
+PyObject *ring_runs(Ring *, PyObject *);
 PyObject *ring_dump(Ring *, PyObject *), *ring_restore(Ring *, PyObject *); /* checkpoint.c */
 PyObject *ring_begin_restore(Ring *, PyObject *), *ring_finish_restore(Ring *, PyObject *);
 

@@ -25,7 +25,9 @@ static PyObject *ring_size(PyObject *Py_UNUSED(module), PyObject *args) {
     return size ? PyLong_FromSize_t(size) : PyErr_Format(InputError, "impossible ring sizes");
 }
 
-static PyMethodDef functions[] = {METHOD("ring_size", ring_size, METH_VARARGS), {0}};
+static PyMethodDef functions[] = {METHOD("ring_size", ring_size, METH_VARARGS),
+                                  METHOD("exit_after_parent", exit_after_parent, METH_VARARGS),
+                                  {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shmreplay._core", .m_size = -1,
                                  .m_methods = functions};
 

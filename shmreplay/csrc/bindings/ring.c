@@ -112,6 +112,13 @@ static PyObject *ring_close(Ring *self, PyObject *Py_UNUSED(none)) {
     Py_RETURN_NONE;
 }
 
+static PyObject *ring_keep_mapped(Ring *self, PyObject *keep) {
+    if (keep == Py_False) {
+        if (self->users) ring_leave(self);
+    } else if (ring_is_open(self)) ring_enter(self);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *ring_held(Ring *self, PyObject *Py_UNUSED(none)) {
     return ring_is_open(self) ? PyLong_FromLongLong(sr_counts(&self->view).held) : NULL;
 }
@@ -187,15 +194,25 @@ static PyObject *ring_slot(Ring *self, PyObject *index) {
                 : NULL;
 }
 
+static PyObject *ring_writer_pids(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    size_t used = atomic_load(&self->view.control->slots_used);
+    PyObject *pids = new_ids(used < self->view.slot_count ? used : self->view.slot_count);
+    for (size_t s = 0; pids && s < SIZE(pids); s++)
+        ((int64_t *)DATA(pids))[s] = atomic_load(&self->view.slots[s].pid);
+    return pids;
+}
+
+/* It works for as long as the memory is mapped, so that a slot that outlasts `close` can be freed.
+ */
 static PyObject *ring_label(Ring *self, PyObject *args) {
-    Py_ssize_t index;
+    size_t index;
     int pid, waiting;
-    sr_slot *slot;
-    if (!PyArg_ParseTuple(args, "nii", &index, &pid, &waiting) || !ring_is_writable(self) ||
-        !(slot = slot_at(self, index)))
-        return NULL;
-    atomic_store(&slot->waiting, waiting);
-    atomic_store(&slot->pid, pid);
+    if (!PyArg_ParseTuple(args, "nii", &index, &pid, &waiting)) return NULL;
+    if (self->mapping && self->view.writable && index < self->view.slot_count + SR_READER_SLOTS) {
+        atomic_store(&self->view.slots[index].waiting, waiting);
+        atomic_store(&self->view.slots[index].pid, pid);
+    }
     Py_RETURN_NONE;
 }
 
@@ -236,6 +253,7 @@ static PyObject *ring_next_seed(Ring *self, PyObject *Py_UNUSED(none)) {
 
 #define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
 static PyMethodDef methods[] = {RING_METHOD(close, METH_NOARGS),
+                                RING_METHOD(keep_mapped, METH_O),
                                 RING_METHOD(held, METH_NOARGS),
                                 RING_METHOD(counters, METH_NOARGS),
                                 RING_METHOD(links, METH_NOARGS),
@@ -259,6 +277,9 @@ static PyMethodDef methods[] = {RING_METHOD(close, METH_NOARGS),
                                 RING_METHOD(trace, METH_VARARGS),
                                 RING_METHOD(later, METH_VARARGS),
                                 RING_METHOD(sweep, METH_VARARGS),
+                                RING_METHOD(runs, METH_VARARGS),
+                                RING_METHOD(count_held, METH_VARARGS),
+                                RING_METHOD(writer_pids, METH_NOARGS),
                                 RING_METHOD(mark_seen, METH_VARARGS),
                                 RING_METHOD(dump, METH_VARARGS),
                                 RING_METHOD(begin_restore, METH_VARARGS),

@@ -6,7 +6,8 @@
 #include "../links.h"
 #include "../tree.h"
 
-#define MANY_IDS 16384 /* from here on, a call lets other threads run */
+#define LONG_WALK (1 << 21) /* steps after which a call returns, so that it can be interrupted */
+#define MANY_IDS 16384      /* from here on, a call lets other threads run */
 
 static bool is_vector(PyObject *object) {
     PyArrayObject *array = (PyArrayObject *)object;
@@ -118,12 +119,39 @@ PyObject *ring_later(Ring *self, PyObject *args) {
         return NULL;
     const int64_t *from = DATA(ids);
     int64_t *to = DATA(later);
-    size_t count = SIZE(ids);
+    size_t count = SIZE(ids), done = 0, walked = 0;
     uint64_t random = ring_seed(self);
-    WITH_RING(self, count >= 1024,
-              for (size_t i = 0; i < count; i++) to[i] =
-                  sr_later_step(&self->view, from[i], last ? NULL : &random));
-    return later;
+    WITH_RING(self, count >= 1024, {
+        for (; done < count && walked < LONG_WALK; done++)
+            to[done] = sr_later_step(&self->view, from[done], last ? NULL : &random, &walked);
+    });
+    return first_ids(later, done);
+}
+
+PyObject *ring_runs(Ring *self, PyObject *args) {
+    PyObject *starts, *listed, *ids, *times;
+    long long last, head;
+    size_t room, done;
+    if (!PyArg_ParseTuple(args, "LO&LO&n", &last, ids_argument, &starts, &head, memory_argument,
+                          &listed, &room) ||
+        !ring_is_open(self))
+        return NULL;
+    if (8 * SIZE(listed) < (size_t)self->view.capacity)
+        return PyErr_Format(PyExc_TypeError, "too few bits");
+    if (!(ids = new_ids(room)) || !(times = new_ids(room))) return Py_XDECREF(ids), NULL;
+    sr_runs runs = {head, DATA(listed), DATA(ids), DATA(times), 0, room};
+    WITH_RING(self, true,
+              done = sr_list_runs(&self->view, &runs, last, DATA(starts), SIZE(starts)));
+    return Py_BuildValue("NNn", first_ids(ids, runs.count), first_ids(times, runs.count),
+                         (Py_ssize_t)done);
+}
+
+PyObject *ring_count_held(Ring *self, PyObject *args) {
+    long long low, high;
+    size_t count;
+    if (!PyArg_ParseTuple(args, "LL", &low, &high) || !ring_is_open(self)) return NULL;
+    WITH_RING(self, low < high - MANY_IDS, count = sr_count_held(&self->view, low, high));
+    return PyLong_FromSize_t(count);
 }
 
 PyObject *ring_sweep(Ring *self, PyObject *args) {

@@ -3,6 +3,7 @@
 #include "bindings.h"
 
 #include <structmember.h>
+#include <time.h>
 
 #include "../counts.h"
 #include "../resets.h"
@@ -26,7 +27,8 @@ typedef struct {
     char **columns, *scalars;
     unsigned forks;
     Py_ssize_t written; /* rows of the last call that were dealt with */
-    char busy, skips_resets, warned_aliased, warned_unshared;
+    int64_t checked_at; /* when the owner was last seen alive, in hundredths of a second */
+    char busy, closing, needs_owner, skips_resets, warned_aliased, warned_unshared;
 } Writer;
 
 /* One call. A lane is an index into `streams`: one for each row, or else `lane` for all. */
@@ -81,7 +83,7 @@ static bool is_usable(Writer *self) {
     if (self->ring && self->forks != fork_count)
         return PyErr_Format(ClosedError, "this writer belongs to the parent process; call "
                                          "buffer.writer() in the child");
-    if (!self->ring || self->ring->closed)
+    if (!self->ring || self->closing || self->ring->closed)
         return PyErr_Format(ClosedError, "this writer, or its buffer, is closed");
     if (self->busy)
         return PyErr_Format(InputError, "this writer is in use; open one writer for each thread");
@@ -218,12 +220,24 @@ __attribute__((flatten)) static sr_status write_stretch(Writer *self, call *work
     return status;
 }
 
+static bool owner_lives(Writer *self) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t tick = now.tv_sec * 100 + now.tv_nsec / 10000000;
+    if (tick != self->checked_at && !call_hook(self, "_check_owner")) return false;
+    self->checked_at = tick;
+    return true;
+}
+
 static bool write_rows(Writer *self, call *work) {
     Ring *ring = self->ring;
+    if (self->needs_owner && !owner_lives(self)) return false;
     if (ring->view.ratio > 0 && !sr_may_add(&ring->view) && !call_hook(self, "_wait_for_learners"))
         return false;
     sr_begin(&self->writer.claimer);
     while (ring_is_open(ring)) {
+        if (self->closing)
+            return PyErr_Format(ClosedError, "this writer was closed during the add");
         size_t count = work->rows - work->done < STRETCH ? work->rows - work->done : STRETCH;
         sr_status status;
         WITH_RING(ring, count * ring->row_bytes >= LONG_COPY,
@@ -243,6 +257,14 @@ static bool shares_nothing(const Writer *self) {
     int64_t stack = (int64_t)self->ring->view.stack, steps = self->writer.steps;
     return steps >= 16 * (int64_t)SIZE(self->streams) &&
            10 * self->writer.records >= 9 * steps * (stack < 2 ? 2 : stack);
+}
+
+/* For a writer that another thread closed during an add. It keeps the add's own exception. */
+static void release_slot(Writer *self) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (!call_hook(self, "_release")) PyErr_WriteUnraisable((PyObject *)self);
+    PyErr_Restore(type, value, traceback);
 }
 
 /* `lanes` is one index into the streams, or an array with one for each row. */
@@ -282,11 +304,12 @@ static PyObject *add(Writer *self, PyObject *const *args, npy_intp rows, PyObjec
     ok = ok && (!work.rows || write_rows(self, &work));
     if (ok && ring->view.stack && !self->warned_unshared && shares_nothing(self))
         ok = (self->warned_unshared = true) && call_hook(self, "_warn_unshared");
-    ring_leave(ring);
     for (size_t f = 0; f < ring->view.field_count; f++) Py_CLEAR(self->values[f]);
     if (work.masses) PyMem_Free(work.masses);
     if (work.skipped) PyMem_Free(work.skipped);
+    if (self->closing) release_slot(self);
     self->busy = false;
+    ring_leave(ring);
     if (!ok) Py_CLEAR(ids);
     return ok && !ids ? PyLong_FromLongLong(id) : ids;
 }
@@ -350,9 +373,9 @@ static PyObject *blocked(Writer *self, PyObject *Py_UNUSED(none)) {
                                     : NULL;
 }
 
-/* False if another thread is inside an add: its slot must not be given away. */
+/* False if another thread is inside an add: it will give the slot back itself. */
 static PyObject *finish(Writer *self, PyObject *Py_UNUSED(none)) {
-    if (!self->busy) Py_CLEAR(self->ring);
+    self->closing = true;
     return PyBool_FromLong(!self->busy);
 }
 
@@ -369,6 +392,8 @@ static PyMethodDef methods[] = {
     {0}};
 static PyMemberDef members[] = {
     {"_streams", T_OBJECT_EX, offsetof(Writer, streams), READONLY, NULL},
+    {"_closing", T_BOOL, offsetof(Writer, closing), READONLY, NULL},
+    {"_needs_owner", T_BOOL, offsetof(Writer, needs_owner), 0, NULL},
     {"_skips_resets", T_BOOL, offsetof(Writer, skips_resets), 0, NULL},
     {"_matched", T_LONGLONG, offsetof(Writer, writer.matched), 0, NULL},
     {"_mismatched", T_LONGLONG, offsetof(Writer, writer.mismatched), 0, NULL},

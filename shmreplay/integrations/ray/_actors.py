@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+import enum
+import functools
+import os
+import time
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ... import _checks
+from ... import _checks, _waiting
 from ..._buffer import ReplayBuffer
 from ..._layout import Layout
 from ..._sampling.hindsight import Hindsight, relabel
+from ..._sampling.loan import Loan
 from ..._sampling.sampler import Sampler
 from ..._schema import Batch
 from ..._weights import SharedWeights
-from ...errors import EmptyError, InputError, NoSlotError, ShmReplayError
+from ...errors import EmptyError, InputError, NoSlotError, ShmReplayError, WaitTimeoutError
 
 ray: Any = _checks.require("ray", "ray")
 ID_BITS = 50  # a row's id within its shard; the shard's number lies above
+_PATIENCE_SECONDS = 60  # with an actor that cannot be reached, for calls that cannot do without it
+
+
+class Silence(enum.Enum):
+    """Why an actor gave no answer."""
+
+    DEAD = enum.auto()
+    UNAVAILABLE = enum.auto()  # for now
 
 
 class Member(NamedTuple):
@@ -29,6 +42,7 @@ class Load(NamedTuple):
     size: int
     mass: float
     admits: bool  # its limiter, if any, lets learners go on
+    holds_writers: bool
 
 
 def on_node(remote: Any, node: str) -> Any:
@@ -36,25 +50,53 @@ def on_node(remote: Any, node: str) -> Any:
     return remote.options(scheduling_strategy=strategy, num_cpus=0)
 
 
-def get(reference: Any) -> Any:
-    """`ray.get`, with our errors raised as themselves."""
-    try:
-        return ray.get(reference)
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, ShmReplayError):
-            raise error.cause from None
-        raise
+def get(reference: Any, deadline: float | None = None) -> Any:
+    """`ray.get`, which can be cancelled, with our errors raised as themselves."""
+    while True:
+        try:
+            return ray.get(reference, timeout=0.2)
+        except ray.exceptions.GetTimeoutError:
+            _waiting.check_cancelled()
+            if deadline is not None and time.monotonic() > deadline:
+                raise WaitTimeoutError("timed out waiting for an actor to answer") from None
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, ShmReplayError):
+                raise error.cause from None
+            raise
 
 
-def gather(references: Iterable[Any]) -> list[Any]:
-    """Wait for calls that run in parallel. One whose shard or node is lost gives None."""
-    lost = ray.exceptions.RayActorError, ray.exceptions.ObjectLostError
-    results: list[Any] = []
+def gather(references: Iterable[Any], deadline: float | None = None) -> list[Any]:
+    """Wait for calls to actors that run in parallel. Each gives its result, or a Silence."""
+    errors, results = ray.exceptions, []
+    # Ray's memory monitor kills the whole actor, and ours are never restarted.
+    dead = (
+        errors.RayActorError,
+        errors.ObjectLostError,
+        errors.ActorUnschedulableError,
+        errors.OutOfMemoryError,
+    )
     for reference in list(references):
         try:
-            results.append(get(reference))
-        except (*lost, ray.exceptions.ActorUnschedulableError):
-            results.append(None)
+            results.append(get(reference, deadline))
+        except errors.ActorUnavailableError:
+            results.append(Silence.UNAVAILABLE)
+        except dead:
+            results.append(Silence.DEAD)
+    return results
+
+
+def insist(calls: list[Callable[[], Any]], deadline: float | None = None) -> list[Any]:
+    """Make calls, and again to actors that are unavailable. Each gives its result, or DEAD."""
+    results: list[Any] = [Silence.UNAVAILABLE] * len(calls)
+
+    def answered() -> bool:
+        due = [n for n, result in enumerate(results) if result is Silence.UNAVAILABLE]
+        for n, result in zip(due, gather((calls[n]() for n in due), deadline), strict=True):
+            results[n] = result
+        return not any(result is Silence.UNAVAILABLE for result in results)
+
+    patience = _PATIENCE_SECONDS if deadline is None else max(deadline - time.monotonic(), 0)
+    _waiting.wait(answered, lambda: "an actor that cannot be reached", patience)
     return results
 
 
@@ -67,6 +109,7 @@ class Shard:
         )
         # Learners wait for the cluster as a whole, never inside one shard.
         self._sampler = Sampler(self._buffer._store, limited=False)
+        self._loans: dict[str, Loan] = {}
 
     def names(self) -> tuple[str, str, str | None]:
         segment = self._buffer._store.segment
@@ -77,7 +120,15 @@ class Shard:
 
     def load(self) -> Load:
         ring = self._buffer._ring
-        return Load(ring.held(), ring.masses()[0], ring.admit(0))
+        return Load(ring.held(), ring.masses()[0], ring.admit(0), not ring.may_add())
+
+    def lend(self, waiter: str, rows: int) -> None:
+        """For `wait_for`, which ends by lending no rows."""
+        loan = self._loans.setdefault(waiter, Loan(self._buffer._store, self._sampler._slot))
+        if rows:
+            loan.offer(rows)
+        else:
+            self._loans.pop(waiter).close()
 
     def draw(self, options: tuple[Any, ...], hindsight: Hindsight | None) -> Batch | None:
         """A batch with masses for weights, or None if the rows have gone since `load`."""
@@ -115,6 +166,7 @@ class Registry:
         self._members: dict[str, Member] = {}
         self._numbers = iter(range(1 << (63 - ID_BITS)))  # never reused, like ids
         self._weights: Any = None
+        self._files: dict[str, int] = {}  # the shard whose rows each checkpoint file holds
 
     def start(
         self, arguments: tuple[Any, ...], options: dict[str, Any], paths: list[str]
@@ -152,11 +204,17 @@ class Registry:
         if self._weights:
             get(actor.publish.remote(self._weights))
         self._members[node] = Member(number, node, actor)
+        self._files |= {os.path.realpath(path): number} if path else {}
+
+    def files(self, saved: dict[str, int]) -> dict[str, int]:
+        """Note newly saved files, and return all that are known, each with its shard's number."""
+        self._files |= saved
+        return self._files
 
     def join(self, node: str) -> Member:
         """The node's shard; a new one if the node is new or its shard has died."""
         member = self._members.get(node)
-        if not member or gather([member.actor.names.remote()]) == [None]:
+        if not member or insist([member.actor.names.remote]) == [Silence.DEAD]:
             self._add(node, None)
         return self._members[node]
 
@@ -166,7 +224,7 @@ class Registry:
 
     def publish(self, arrays: dict[str, Any]) -> None:
         stored = ray.put(arrays)  # Ray copies an object to each node once
-        gather(member.actor.publish.remote(stored) for member in self.members())
+        insist([functools.partial(m.actor.publish.remote, stored) for m in self.members()])
         self._weights = stored
 
     def close(self) -> None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from ... import _checks, _system
 from ..._buffer import ReplayBuffer
 from ..._segment import described_by
-from ...errors import FormatError, ShmReplayError
-from ._actors import Member, gather, get, on_node, ray
+from ...errors import ClosedError, FormatError, ShmReplayError
+from ._actors import Member, Silence, get, insist, on_node, ray
 
 VERSION = 1
 _MANIFEST = "shards.json"
@@ -22,8 +24,15 @@ def _save_shard(name: str, directory: str, path: str) -> None:
         buffer.save(path)
 
 
-def save(members: list[Member], directory: _system.Path) -> None:
-    """The manifest changes last, so the previous checkpoint stays whole until this one is."""
+def save(
+    members: list[Member],
+    directory: _system.Path,
+    note_files: Callable[[dict[str, int]], dict[str, int]],
+) -> None:
+    """The manifest changes last, so the previous checkpoint stays whole until this one is.
+
+    `note_files` is the registry's `files`.
+    """
     root, token, older = (
         Path(_checks.path("directory", directory)).absolute(),
         secrets.token_hex(4),
@@ -33,27 +42,40 @@ def save(members: list[Member], directory: _system.Path) -> None:
         root.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(ShmReplayError):
         older = shard_files(root)
-    saving = {}
-    for member, names in zip(members, gather(m.actor.names.remote() for m in members), strict=True):
-        if names:  # in a task of its own, so that the shard goes on serving batches
+    saving, numbers = {}, {}
+    for member, names in zip(members, insist([m.actor.names.remote for m in members]), strict=True):
+        if (
+            names is not Silence.DEAD
+        ):  # in a task of its own, so that the shard goes on serving batches
             path = root / f"shard-{token}-{member.number}.ckpt"
+            numbers[os.path.realpath(path)] = member.number
             saving[path] = on_node(ray.remote(_save_shard), member.node).remote(
                 *names[:2], str(path)
             )
+    if not saving:
+        raise ClosedError(f"no shard is alive, so there is nothing to save; {root} is unchanged")
     ray.wait(list(saving.values()), num_returns=len(saving))
     try:
         for path, reference in saving.items():
             get(reference)
             with _system.storage_errors(f"see {path}; all nodes must share its directory"):
                 path.stat()
+        known = note_files(numbers)
     except BaseException:
         for path in saving:
             path.unlink(missing_ok=True)
         raise
     with _system.whole_file(root / _MANIFEST) as file:
         file.write(json.dumps({"version": VERSION, "shards": [p.name for p in saving]}).encode())
-    for old in older:
+    gone = set(known.values()) - set(numbers.values())
+    kept = [old for old in older if known.get(os.path.realpath(old)) in gone]
+    for old in set(older) - set(kept):
         Path(old).unlink(missing_ok=True)
+    if kept:
+        _checks.warn(
+            f"{len(kept)} of the previous checkpoint's shards have been lost since, so this one "
+            f"lacks their rows. Their files are kept, and open with ReplayBuffer.load: {kept}"
+        )
 
 
 def shard_files(directory: _system.Path) -> list[str]:

@@ -6,17 +6,17 @@ import collections
 import contextlib
 import functools
 import itertools
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import secrets
+import time
 from typing import Any
 
 import numpy as np
 
 from ... import _checks, _convert, _system, _waiting
 from ..._buffer import ReplayBuffer
-from ..._handle import Handle
+from ..._handle import Children, Handle
 from ..._layout import Layout
+from ..._sampling.batches import Batches, Recipe
 from ..._sampling.hindsight import Hindsight, check_hindsight
 from ..._sampling.plan import DEFAULT_BETA, check_beta, make_plan
 from ..._schema import Batch, Schema
@@ -27,7 +27,9 @@ from ..._writing.vector import VectorWriter
 from ..._writing.writer import Writer
 from ...errors import ClosedError, EmptyError, InputError
 from . import _checkpoint
-from ._actors import ID_BITS, Load, Member, Registry, gather, get, on_node, ray
+from ._actors import ID_BITS, Load, Member, Registry, Silence, gather, get, insist, on_node, ray
+
+_ANSWER_SECONDS = 2.0  # that a call with a timeout leaves the actors beyond it
 
 
 class ShardedBuffer(Handle):
@@ -72,23 +74,39 @@ class ShardedBuffer(Handle):
         self._registry, self._layout = state[0], Layout.from_description(state[1])
         self._owner, self._random = False, np.random.default_rng()
         self._local: ReplayBuffer | None = None
+        self._children = Children()
 
-    def _ask(self, method: str, *arguments: Any) -> Any:
-        with contextlib.suppress(ray.exceptions.RayActorError):
-            if self._registry:
-                return get(getattr(self._registry, method).remote(*arguments))
+    def _ask(self, method: str, *arguments: Any, deadline: float | None = None) -> Any:
+        if registry := self._registry:
+            call = functools.partial(getattr(registry, method).remote, *arguments)
+            if (answer := insist([call], deadline)[0]) is not Silence.DEAD:
+                return answer
         raise ClosedError("this sharded buffer is closed, or its creator is gone")
 
-    def _ask_shards(self, method: str) -> list[tuple[Member, Any]]:
-        members = self._ask("members")
-        answers = gather(getattr(member.actor, method).remote() for member in members)
+    def _ask_shards(
+        self, method: str, *arguments: Any, deadline: float | None = None
+    ) -> list[tuple[Member, Any]]:
+        """The answer of each live shard, which is UNAVAILABLE if it cannot be reached just now."""
+        members = self._ask("members", deadline=deadline)
+        answers = gather((getattr(m.actor, method).remote(*arguments) for m in members), deadline)
         pairs = list(zip(members, answers, strict=True))
-        if lost := [member.number for member, answer in pairs if answer is None]:
-            self._ask("members", lost)
-        return [pair for pair in pairs if pair[1] is not None]
+        if lost := [member.number for member, answer in pairs if answer is Silence.DEAD]:
+            self._ask("members", lost, deadline=deadline)
+        return [pair for pair in pairs if pair[1] is not Silence.DEAD]
+
+    def _ask_every_shard(
+        self, method: str, deadline: float | None = None
+    ) -> list[tuple[Member, Any]]:
+        members = self._ask("members", deadline=deadline)
+        answers = insist([getattr(member.actor, method).remote for member in members], deadline)
+        return [pair for pair in zip(members, answers, strict=True) if pair[1] is not Silence.DEAD]
 
     def _local_names(self) -> Any:
-        return get(self._ask("join", _this_node()).actor.names.remote())
+        while (
+            names := insist([self._ask("join", _this_node()).actor.names.remote])[0]
+        ) is Silence.DEAD:
+            pass
+        return names
 
     def local(self) -> ReplayBuffer:
         """This node's shard, as an ordinary buffer with ids of its own and no serialization."""
@@ -97,7 +115,8 @@ class ShardedBuffer(Handle):
                 self._local._store.segment.check_owner()
                 return self._local
         name, directory, _ = self._local_names()
-        self._local = ReplayBuffer.attach(name, directory=directory)
+        self._local = self._children.adopt(ReplayBuffer.attach(name, directory=directory))
+        self._local._store.needs_owner = True
         return self._local
 
     def writer(self, **options: Any) -> Writer:
@@ -117,16 +136,31 @@ class ShardedBuffer(Handle):
         return SharedWeights.attach(name)
 
     def __len__(self) -> int:
-        return sum(load.size for _, load in self._ask_shards("load"))
+        return sum(load.size for _, load in self._ask_every_shard("load"))
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
         """Wait until the shards together hold `size` rows."""
         size = _checks.integer("size", size, 0)
-        _waiting.wait(lambda: len(self) >= size, lambda: f"{size:,} rows", _checks.seconds(timeout))
+        timeout, waiter = _checks.seconds(timeout), secrets.token_hex(8)
+        deadline, lenders = _deadline(timeout), set()
+
+        def reached() -> bool:
+            loads = self._ask_every_shard("load", deadline)
+            missing = size - sum(load.size for _, load in loads)
+            for member, load in loads:
+                if missing > 0 and load.holds_writers:
+                    lenders.add(member.actor)
+                    gather([member.actor.lend.remote(waiter, missing)], deadline)
+            return missing <= 0
+
+        try:
+            _waiting.wait(reached, lambda: f"{size:,} rows", timeout)
+        finally:
+            gather((actor.lend.remote(waiter, 0) for actor in lenders), deadline)
 
     def stats(self) -> dict[str, Any]:
         """Totals, and under "shards" each live shard's own stats by node id."""
-        shards = {member.node: stats for member, stats in self._ask_shards("stats")}
+        shards = {member.node: stats for member, stats in self._ask_every_shard("stats")}
         totals = collections.Counter[str]()
         for stats in shards.values():
             totals.update({key: value for key, value in stats.items() if key != "slots"})
@@ -159,12 +193,16 @@ class ShardedBuffer(Handle):
 
     def batches(
         self, batch_size: int, *, prefetch: int = 2, count: int | None = None, **options: Any
-    ) -> Iterator[Batch]:
+    ) -> Batches:
         """Batches of `sample`, or given `length` of `sample_sequences`, `prefetch` on their way."""
         call: Any = self.sample_sequences if "length" in options else self.sample
-        turns = itertools.count() if count is None else range(_checks.integer("count", count, 0))
-        draws = (functools.partial(call, batch_size, **options) for _ in turns)
-        return _ahead(draws, _checks.integer("prefetch", prefetch, 0, 1024))
+        prefetch = _checks.integer("prefetch", prefetch, 0, 1024)
+        count = None if count is None else _checks.integer("count", count, 0)
+        draw = functools.partial(call, batch_size, **options)
+        recipe = Recipe(
+            draw, lambda *_: True, lambda batch, _: batch, lambda _: None, [(0, 0)], prefetch + 1
+        )
+        return self._children.adopt(Batches(recipe, prefetch, count))
 
     def _draw(
         self, options: tuple[Any, ...], beta: float, timeout: float | None, hindsight: Any
@@ -178,12 +216,14 @@ class ShardedBuffer(Handle):
 
         def attempt() -> bool:
             """Draws again in full if a shard is lost or emptied on the way."""
-            loads: list[tuple[Member, Load]] = self._ask_shards("load")
+            answers = self._ask_shards("load", deadline=deadline)
+            loads = [(member, load) for member, load in answers if isinstance(load, Load)]
             shares = np.array(
                 [load.size if layout.alpha is None else load.mass for _, load in loads]
             )
             if not shares.any() or (not plan.replace and shares.sum() < plan.rows):
-                if layout.limiter:
+                free = layout.limiter and not any(load.holds_writers for _, load in loads)
+                if free or len(loads) < len(answers):
                     return False
                 raise EmptyError(
                     "nothing to sample: the shards hold too few rows that can be drawn"
@@ -195,7 +235,10 @@ class ShardedBuffer(Handle):
             else:
                 counts = self._random.multivariate_hypergeometric(shares, plan.rows)
             asked = [(member, int(n)) for (member, _), n in zip(loads, counts, strict=True) if n]
-            drawn = gather(m.actor.draw.remote((n, *options[1:]), hindsight) for m, n in asked)
+            calls = (m.actor.draw.remote((n, *options[1:]), hindsight) for m, n in asked)
+            drawn = gather(calls, deadline)
+            if any(isinstance(part, Silence) for part in drawn):
+                return False
             if None in drawn:
                 if not layout.limiter and next(failures) > 2:
                     raise EmptyError("nothing to sample: the shards hold too few whole rows")
@@ -204,7 +247,7 @@ class ShardedBuffer(Handle):
                 parts.append(part | {"ids": part["ids"] | member.number << ID_BITS})
             return True
 
-        failures = itertools.count()
+        failures, deadline = itertools.count(), _deadline(_checks.seconds(timeout))
         _waiting.wait(attempt, lambda: "writers to add rows to any shard", _checks.seconds(timeout))
         order = self._random.permutation(plan.rows)
         batch: Batch = tree_map(lambda *columns: np.concatenate(columns)[order], *parts)
@@ -229,23 +272,24 @@ class ShardedBuffer(Handle):
                 "alpha at most 1e28. Nothing was changed"
             )
         chosen = ((member, numbers == member.number) for member in self._ask("members"))
-        calls = (
-            m.actor.update.remote(local[own], priorities[own]) for m, own in chosen if own.any()
-        )
-        return sum(applied or 0 for applied in gather(calls))
+        calls = [
+            functools.partial(m.actor.update.remote, local[own], priorities[own])
+            for m, own in chosen
+            if own.any()
+        ]
+        return sum(applied for applied in insist([*calls]) if applied is not Silence.DEAD)
 
     def save(self, directory: _system.Path) -> None:
         """Checkpoint every shard, in parallel, into a directory that all nodes share."""
-        _checkpoint.save(self._ask("members"), directory)
+        _checkpoint.save(self._ask("members"), directory, functools.partial(self._ask, "files"))
 
     def close(self) -> None:
         """Close this handle. The creator's close also removes every shard."""
-        if self._local is not None:
-            self._local.close()
-        if self._owner and self._registry and ray.is_initialized():
-            self._ask("close")
-            ray.kill(self._registry)
-        self._registry = None
+        self._children.close()
+        registry, self._registry = self._registry, None
+        if self._owner and registry and ray.is_initialized():
+            insist([registry.close.remote])
+            ray.kill(registry)
 
     def __repr__(self) -> str:
         return f"<ShardedBuffer {self._layout.capacity:,} rows a node>"
@@ -255,17 +299,5 @@ def _this_node() -> str:
     return str(ray.get_runtime_context().get_node_id())
 
 
-def _ahead(draws: Iterator[Callable[[], Batch]], prefetch: int) -> Iterator[Batch]:
-    stopping, running = threading.Event(), collections.deque[Future[Batch]]()
-    with ThreadPoolExecutor(
-        prefetch + 1, "shmreplay-shards", _waiting.cancellation.set, (stopping,)
-    ) as pool:
-        try:
-            for draw in draws:
-                running.append(pool.submit(draw))
-                if len(running) > prefetch:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
-        finally:
-            stopping.set()
+def _deadline(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout + _ANSWER_SECONDS

@@ -58,7 +58,7 @@ def _place(
     description: dict[str, Any], end: int, fixed: dict[str, int]
 ) -> tuple[list[dict[str, Any]], int]:
     schema, stack, axis = (description[key] for key in ("schema", "frame_stack", "frame_axis"))
-    reward, flag = ({"dtype": dtype, "shape": []} for dtype in ("float32", "bool"))
+    reward, flag = ({"dtype": dtype, "shape": ()} for dtype in ("float32", "bool"))
     nodes = {"obs": schema["obs"], "action": schema["action"], "reward": reward}
     nodes |= {"next_obs": schema["obs"], "terminated": flag, "truncated": flag}
     nodes |= {"extras": {"items": schema["extras"]}}

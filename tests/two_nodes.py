@@ -21,9 +21,15 @@ OWN_SHM = "mount -t tmpfs tmpfs /dev/shm"
 APART = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
-def start(address, role):
-    sizes = f"--num-cpus 1 --object-store-memory {100 << 20}"
-    return f"{RAY} start {role} --node-ip-address {address} {sizes} --disable-usage-stats"
+def serve():
+    """The second node. `ray start` joins none with the settings of tests.offnet, so this starts
+    one as ray.cluster_utils does."""
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    sizes = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_manager_port": 0}
+    node = Node(RayParams(gcs_address=ADDRESS, node_ip_address=OTHER, **sizes), head=False)
+    node.all_processes["raylet"][0].process.wait()
 
 
 @contextlib.contextmanager
@@ -31,7 +37,7 @@ def other_node():
     """Yields its process, which joins the cluster on a line of input. Killing it kills the node."""
     script = (
         f"{OWN_SHM} && echo && read _ && ip link set lo up && ip address add {OTHER}/24 dev far && "
-        f"ip link set far up && exec {start(OTHER, f'--address {ADDRESS}')} --block >/dev/null"
+        f"ip link set far up && exec {sys.executable} -m tests.two_nodes serve >&2"
     )
     command = [*APART, "--net", "sh", "-c", script]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as node:
@@ -74,6 +80,8 @@ def lose_a_node(node):
 
 def main():
     assert is_isolated(), "run this through `python -m tests.offnet`"
+    if sys.argv[1:] == ["serve"]:
+        return serve()
     if os.getpid() != 1:  # so that all of Ray's processes end with this one
         script = f"{OWN_SHM} && exec {sys.executable} -m tests.two_nodes"
         return subprocess.run([*APART, "sh", "-c", script]).returncode
@@ -81,7 +89,8 @@ def main():
 
     succeed([RAY, "get-auth-token", "--generate"])  # into the private home that both nodes share
     with other_node() as node:
-        succeed(start(HEAD, "--head --port 6379 --include-dashboard false").split())
+        options = f"--node-ip-address {HEAD} --port 6379 --num-cpus 1 --include-dashboard false"
+        succeed([RAY, "start", "--head", *options.split(), "--object-store-memory", 100 << 20])
         os.write(node.stdin.fileno(), b"\n")
         ray.init(ADDRESS, _node_ip_address=HEAD)
         until(lambda: len(ray.nodes()) == 2)

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-CORE := pyproject.toml $(wildcard shmreplay/csrc/*.[ch] shmreplay/csrc/bindings/*.[ch])
+CORE := pyproject.toml $(wildcard shmreplay/csrc/*/*.[ch])
 WARNINGS := -std=gnu11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror
 HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
@@ -25,25 +25,25 @@ lint: dev
 	$(CC) $(WARNINGS) $(HEADERS) -shared -fPIC $(filter %.c,$(CORE)) -o /dev/null
 
 cross:  # the protocol, compiled for a weakly ordered processor
-	aarch64-linux-gnu-gcc $(WARNINGS) -shared -fPIC shmreplay/csrc/*.c -o /dev/null
+	aarch64-linux-gnu-gcc $(WARNINGS) -shared -fPIC shmreplay/csrc/table/*.c shmreplay/csrc/replay/*.c -o /dev/null
 
 sanitize: $(VENV)/.test
-	$(BIN)/python -m tests.builds $(ARGS)
+	$(BIN)/python -m tests.helpers.builds $(ARGS)
 
 torture: dev
-	$(BIN)/python -m tests.torture --peers $(ARGS)
+	$(BIN)/python -m tests.faults.torture --peers $(ARGS)
 
 two-nodes: dev  # as root
-	$(BIN)/python -m tests.offnet $(abspath $(BIN))/python -m tests.two_nodes
+	$(BIN)/python -m tests.helpers.offnet $(abspath $(BIN))/python -m tests.integrations.two_nodes
 
 soak: $(VENV)/.test
-	$(BIN)/python -m tests.soak $(ARGS)
+	$(BIN)/python -m tests.faults.soak $(ARGS)
 
 bench: dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
 matrix: dev
-	$(BIN)/python -m tests.installs $(ARGS)
+	$(BIN)/python -m tests.project.installs $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info shmreplay/*.so

@@ -1,6 +1,7 @@
-"""What the extension needs beyond pyproject.toml: NumPy's headers, and link-time optimization."""
+"""What the extension needs beyond pyproject.toml: sources, headers, link-time optimization."""
 
 import copy
+import glob
 
 import numpy
 from setuptools import Extension
@@ -11,6 +12,8 @@ from setuptools.errors import CompileError, LinkError
 class BuildWithNumPy(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
+        for extension in self.extensions:
+            extension.sources = sorted(glob.glob("shmreplay/csrc/*/*.c"))
         self.include_dirs.append(numpy.get_include())
         self.force = True  # it does not know which sources include which headers
 

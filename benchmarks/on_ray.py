@@ -15,7 +15,7 @@ from .timing import Results, seconds
 def shards(results: Results) -> None:
     with tempfile.NamedTemporaryFile() as file:
         child = [sys.executable, "-m", "benchmarks.on_ray", str(results.effort), file.name]
-        subprocess.run([sys.executable, "-m", "tests.offnet", *child], check=True)
+        subprocess.run([sys.executable, "-m", "tests.helpers.offnet", *child], check=True)
         results.rows |= json.loads(Path(file.name).read_text())
 
 
@@ -93,7 +93,7 @@ if __name__ == "__main__":
     import ray
     from ray.cluster_utils import Cluster
 
-    from tests.offnet import is_isolated
+    from tests.helpers.offnet import is_isolated
 
     assert is_isolated()
     cluster, measured = Cluster(), Results(float(sys.argv[1]))

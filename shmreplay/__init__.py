@@ -1,20 +1,24 @@
 """A lock-free shared-memory replay buffer for reinforcement learning."""
 
-from . import errors, offline
-from ._buffer import ReplayBuffer
-from ._episode import Episode
-from ._limiter import RateLimiter
-from ._rollout.collect import collect
-from ._rollout.factories import WorkerInfo
-from ._rollout.pool import EpisodeReport, RolloutPool
-from ._sampling.batches import Batches
-from ._sampling.cursor import Cursor
-from ._sampling.hindsight import Hindsight
-from ._storage.recorder import Recorder
-from ._weights import SharedWeights
-from ._writing.vector import VectorWriter
-from ._writing.writer import Writer
-from .errors import ShmReplayError
+import sys as _sys
+
+from shmreplay import errors, offline, segments
+from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._api.table import Table
+from shmreplay._base.batches import Batches
+from shmreplay._formats.recorder import Recorder
+from shmreplay._replay.episode import Episode
+from shmreplay._replay.hindsight import Hindsight
+from shmreplay._replay.vector import VectorWriter
+from shmreplay._replay.writer import Writer
+from shmreplay._rollout.collect import collect
+from shmreplay._rollout.factories import WorkerInfo
+from shmreplay._rollout.pool import EpisodeReport, RolloutPool
+from shmreplay._rollout.weights import SharedWeights
+from shmreplay._table.limiter import RateLimiter
+from shmreplay._table.reading.cursor import Cursor
+from shmreplay._table.writing.writer import TableWriter
+from shmreplay.errors import ShmReplayError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,10 +33,17 @@ __all__ = [
     "RolloutPool",
     "SharedWeights",
     "ShmReplayError",
+    "Table",
+    "TableWriter",
     "VectorWriter",
     "WorkerInfo",
     "Writer",
     "collect",
     "errors",
     "offline",
+    "segments",
 ]
+
+# An Episode, a RateLimiter or a Hindsight that a user pickled with release 0.1 names these modules.
+for _module in ("_episode", "_limiter", "_sampling", "_sampling.hindsight"):
+    _sys.modules[f"{__name__}.{_module}"] = _sys.modules[__name__]

@@ -1,19 +1,21 @@
-"""The C core. The protocol is told in csrc/protocol.h."""
+"""The C core. The protocol is told in csrc/table/protocol.h."""
 
-from typing import Any
+from collections.abc import Hashable
+from collections.abc import Mapping as _Mapping
+from typing import Any, Protocol, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
 
 _Ids = NDArray[np.int64]
 
-ROW_HEADER: int
+RECORD_HEADER: int
 READER_SLOTS: int
 LOSSLESS_SEATS: int
+UPDATER_SEATS: int
+MAX_REWARDS: int
 FAR: int
 MAX_ID: int
-STEP: int
-FRAME: int
 STREAM_START: int
 STREAM_CUT: int
 STREAM_GAP: int
@@ -21,7 +23,12 @@ STREAM_RESETTING: int
 STREAM_OVER: int
 STREAM_DOUBT: int
 
-def ring_size(capacity: int, stride: int, slots: int, prioritized: bool, /) -> int: ...
+def regions(capacity: int, slots: int, units: int, prioritized: bool, /) -> tuple[int, ...]:
+    """The offsets of slots, updaters, tree and records."""
+
+def weigh(masses: NDArray[np.float32], beta: float, /) -> None:
+    """Turn masses into importance weights, in place."""
+
 def exit_after_parent(pid: int, seconds: int, /) -> None:
     """End this process that long after its parent has died, with or without the GIL."""
 
@@ -39,27 +46,28 @@ class Request:
     def batch(self) -> dict[str, Any]: ...
     def fill(self, start: int, stop: int, /) -> bool:
         """False if too few rows could be read just now."""
-    def weigh(self, beta: float, /) -> None:
-        """Turn the masses under 'weights' into importance weights."""
 
 class Ring:
     def __new__(
         cls,
         mapping: Mapping,
         offset: int,
+        regions: tuple[int, ...],
         capacity: int,
         stride: int,
         slots: int,
         stack: int,
-        fields: tuple[tuple[np.dtype[Any], tuple[int, ...], int, int, int, bool], ...],
-        obs_count: int,
-        next_obs: int,
+        distances: int,
+        fields: tuple[tuple[Any, ...], ...],
+        units: tuple[tuple[int, ...], ...],
+        roles: tuple[int, ...],
         alpha: float,
         ratio: float,
         min_size: int,
         tolerance: float,
         seed: int,
-    ) -> Ring: ...
+    ) -> Ring:
+        """A field is (dtype, shape, offset, outer, inner, late); see csrc/table/layout.h."""
     @property
     def closed(self) -> bool: ...
     def close(self) -> None: ...
@@ -87,25 +95,23 @@ class Ring:
     def activate_seat(self, seat: int, /) -> None: ...
     def release_seat(self, seat: int, word: int, /) -> bool: ...
     def mark_seen(self, seat: int, ids: _Ids, /) -> None: ...
-    def request(
-        self,
-        template: dict[str, Any],
-        out: Any,
-        rows: int,
-        n_step: int,
-        gamma: float | None,
-        length: int,
-        burn_in: int,
-        replace: bool,
-        /,
-    ) -> Request | None:
+    def added(self) -> int: ...
+    def clear(self) -> None: ...
+    def newest(self, count: int, /) -> tuple[_Ids, int]:
+        """The highest held ids within a lap of the head, and the head."""
+    def request(self, plan: tuple[Any, ...], out: Any, /) -> Request | None:
         """None if `out` does not fit."""
-    def update(self, ids: Any, priorities: Any, /) -> int | None:
-        """None if the arguments need converting first."""
     def read(
-        self, ids: _Ids, first_leaf: int, stop_leaf: int, /
-    ) -> tuple[list[NDArray[Any]], NDArray[np.bool_]]:
-        """The columns, and which of their rows are good."""
+        self, template: dict[str, Any], leaves: tuple[int, ...], ids: Any, /
+    ) -> dict[str, Any] | None:
+        """None if the ids need converting first."""
+    def update_priorities(self, ids: Any, priorities: Any, /) -> int | None:
+        """None if the arguments need converting first."""
+    def new_holder(self, seat: int, /) -> int: ...
+    def update(
+        self, holder: int, ids: _Ids, columns: tuple[NDArray[Any] | None, ...], /
+    ) -> tuple[NDArray[np.bool_], bytes]:
+        """Which rows were updated, and for each seat whether its holder was in the way."""
     def holds(self, ids: _Ids, /) -> NDArray[np.bool_]: ...
     def episode_ends(self, tries: int, most: int, /) -> _Ids: ...
     def trace(self, last: int, /) -> _Ids: ...
@@ -114,7 +120,7 @@ class Ring:
     def runs(
         self, last: int, starts: _Ids, head: int, listed: NDArray[np.uint8], room: int, /
     ) -> tuple[_Ids, _Ids, int]:
-        """The ids and times of sr_list_runs in csrc/links.h, and how many starts it used."""
+        """The ids and times of sr_list_runs in csrc/table/links.h, and how many starts it used."""
     def count_held(self, low: int, high: int, /) -> int: ...
     def writer_pids(self) -> _Ids: ...
     def sweep(self, bounds: _Ids, head: int, /) -> tuple[_Ids, int]:
@@ -134,13 +140,34 @@ class Ring:
         sampled: int,
         updated: int,
         dropped: int,
+        joined: int,
+        broken: int,
         largest_mass: float,
         /,
     ) -> None:
         """An `inserted` of -1 starts the limiter in balance."""
 
+@type_check_only
+class Hooks(Protocol):
+    """Everything that the core asks of Python."""
+
+    def flatten(self, values: tuple[Any, ...], /) -> list[Any]:
+        """The leaves of an add's values, if they are not nested in plain dicts and tuples."""
+    def convert(self, leaf: int, value: Any, rows: int, /) -> NDArray[Any]:
+        """A value that the core cannot take as it is. `rows` is -1 for no leading axis."""
+    def priorities(self, value: Any, rows: int, /) -> NDArray[np.float64]: ...
+    def lane(self, writer: Writer, stream: Any, /) -> int:
+        """The index in `_streams` for a key."""
+    def wait_for_learners(self, writer: Writer, /) -> None: ...
+    def wait_for_cursors(self, writer: Writer, /) -> None: ...
+    def check_owner(self) -> None:
+        """Raise if the segment's owner is gone. Asked every 10 ms at most, if `_needs_owner`."""
+    def warn(self, about: str, /) -> None:
+        """Of "aliased" observations or "unshared" frames."""
+    def release(self) -> None:
+        """Give back the slot of a writer that another thread closed during an add."""
+
 class Writer:
-    _closing: bool
     _needs_owner: bool
     _skips_resets: bool
     _matched: int
@@ -149,19 +176,34 @@ class Writer:
         self,
         ring: Ring,
         slot: int,
+        hooks: Hooks,
         templates: tuple[Any, ...],
         streams: _Ids,
-        skips_resets: bool,
         by_flags: bool,
         /,
     ) -> None: ...
     @property
     def _streams(self) -> _Ids: ...
+    @property
+    def _closing(self) -> bool: ...
+    @property
+    def _written(self) -> int:
+        """How many rows of the last call were dealt with."""
+    @property
+    def _added(self) -> int: ...
     def _use_streams(self, streams: _Ids, /) -> None: ...
-    @property
-    def _written(self) -> int: ...
-    @property
-    def _steps(self) -> int: ...
+    def _add_rows(self, *arguments: Any) -> Any:
+        """The values, priority, the number of rows, and one lane or each row's. Gives the ids."""
+    def _check(self) -> None: ...
+    def _blocked(self) -> bool: ...
+    def _finish(self) -> bool: ...
+
+class RowWriter(Writer):
+    def add(
+        self, row: _Mapping[str, Any], *, priority: Any = None, stream: Hashable = None
+    ) -> int: ...
+
+class StepWriter(Writer):
     def add_transition(
         self,
         obs: Any,
@@ -173,10 +215,5 @@ class Writer:
         *,
         extras: Any = None,
         priority: Any = None,
-        stream: Any = None,
+        stream: Hashable = None,
     ) -> int: ...
-    def _add_rows(self, *arguments: Any) -> Any:
-        """The six, extras, priority, the number of rows, and one lane or each row's. Gives ids."""
-    def _check(self) -> None: ...
-    def _blocked(self) -> bool: ...
-    def _finish(self) -> bool: ...

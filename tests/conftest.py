@@ -7,9 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import shmreplay as sr
-
-from . import rows
-from .support import Children
+from tests.helpers import rows
+from tests.helpers.support import Children
 
 settings.register_profile(
     "seeded",

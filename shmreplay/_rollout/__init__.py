@@ -1,1 +1,1 @@
-"""Running envs and policies."""
+"""Running envs and policies, and getting weights to them."""

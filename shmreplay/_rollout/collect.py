@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .. import _checks
-from .._episode import Episode
-from ..errors import InputError
-from .stepping import Stepper, act
+from shmreplay._base import checks
+from shmreplay._replay.episode import Episode
+from shmreplay._rollout.stepping import Stepper, act
+from shmreplay.errors import InputError
 
 
 def collect(
@@ -36,7 +36,7 @@ def collect(
         raise InputError(f"resume: expected the last Episode, got a {type(resume).__name__}")
     if resume is not None and seed is not None:
         raise InputError("seed would reset the env, and resume must not")
-    left = _checks.integer("steps or episodes", episodes if steps is None else steps, 0)
+    left = checks.integer("steps or episodes", episodes if steps is None else steps, 0)
     episode = None if resume is None or resume.done else resume.cut()
     collected = [episode] if episode is not None and left else []
     stepper = Stepper(env)

@@ -10,8 +10,8 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from .. import _envs
-from ..errors import InputError
+from shmreplay._replay import env_facts
+from shmreplay.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ def make_envs(make_env: Callable[..., Any], info: WorkerInfo) -> Any:
             *(value for p, value in values.items() if p.kind is not p.KEYWORD_ONLY),
             **{p.name: value for p, value in values.items() if p.kind is p.KEYWORD_ONLY},
         )
-        if info.num_envs > 1 and _envs.is_vector(env):
+        if info.num_envs > 1 and env_facts.is_vector(env):
             raise InputError("envs_per_worker needs a factory of single envs, got a VectorEnv")
         return env
 
@@ -63,18 +63,18 @@ def make_envs(make_env: Callable[..., Any], info: WorkerInfo) -> Any:
         makers = [functools.partial(make, number) for number in range(info.num_envs)]
         return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
     env = make(0)
-    if _envs.comes_from(env, "envpool") and all(p.name == "index" for p in required):
+    if env_facts.comes_from(env, "envpool") and all(p.name == "index" for p in required):
         return _reseeded(env, info.seed)
     return env
 
 
 def _reseeded(env: Any, seed: int) -> Any:
     """EnvPool takes its seed when it is made and ignores that of `reset`, so make it again."""
-    old = _envs.unwrapped(env)
+    old = env_facts.unwrapped(env)
     new = type(old)(type(old.spec)(old.spec.config._replace(seed=seed, env_seed=[])))
     old.close()
     if env is old:
         return new
-    *_, innermost = _envs.wrappers(env)
+    *_, innermost = env_facts.wrappers(env)
     innermost.env = new
     return env

@@ -15,10 +15,10 @@ from typing import Any
 
 import multiprocess.reduction
 
-from .. import _system
+from shmreplay._base.files import storage_errors
 
-STARTED, EPISODE, FAILURE = b"s", b"e", b"f"
-REPORT = struct.Struct("<dq")  # return, length
+STARTED, FAILURE = b"s", b"f"
+EPISODE = b"e"  # its data is float64: the length, then each element of the return
 MOST_REPORTS = 1_000_000
 _FRAME = struct.Struct("<cQ")  # kind, size
 
@@ -94,7 +94,7 @@ class Parcel:
     """
 
     def __init__(self, data: bytes) -> None:
-        with _system.storage_errors("write the factories to a temporary file"):
+        with storage_errors("write the factories to a temporary file"):
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the pool
             self._file.write(data)
             self._file.flush()

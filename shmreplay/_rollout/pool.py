@@ -17,15 +17,18 @@ import multiprocess
 import multiprocess.connection
 import multiprocess.resource_tracker
 import multiprocess.util
+import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from .. import _checks, _envs, _system
-from .._buffer import ReplayBuffer
-from .._handle import Handle
-from .._storage.recorder import Recorder
-from ..errors import InputError, WorkerError
-from . import mail, worker
-from .factories import WorkerInfo, required_parameters
+from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._base import checks
+from shmreplay._base.files import Path
+from shmreplay._base.handle import Handle
+from shmreplay._formats.recorder import Recorder
+from shmreplay._replay import env_facts
+from shmreplay._rollout import mail, worker
+from shmreplay._rollout.factories import WorkerInfo, required_parameters
+from shmreplay.errors import InputError, WorkerError
 
 _THREAD_SETTINGS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMEXPR_NUM", "VECLIB_MAXIMUM")
 _GUARD_HINT = (
@@ -37,7 +40,7 @@ _starting = threading.Lock()
 
 class EpisodeReport(NamedTuple):
     worker: int
-    total_reward: float
+    total_reward: Any  # a float, or an array of the buffer's reward_shape
     length: int
 
 
@@ -63,26 +66,28 @@ class RolloutPool(Handle):
         seed: int | None = None,
         max_restarts: int = 3,
         blas_threads: int | None = 1,
-        record: Recorder | _system.Path | None = None,
+        record: Recorder | Path | None = None,
         autoreset_mode: AutoresetMode | str | None = None,
     ) -> None:
         if not isinstance(buffer, ReplayBuffer):
-            raise InputError(f"buffer: expected a ReplayBuffer, got {buffer!r}")
+            raise InputError(
+                f"buffer: expected a ReplayBuffer, whose rows are steps; got {buffer!r}"
+            )
         for name, factory in (("make_env", make_env), ("make_policy", make_policy)):
             if not callable(factory):
                 raise InputError(f"{name}: expected a function that makes one, got {factory!r}")
-        self._store = buffer._store
-        count = _checks.integer("workers", workers, 1, self._store.layout.slots)
-        envs_per_worker = _checks.integer("envs_per_worker", envs_per_worker, 1, 2**16)
-        self._max_restarts = _checks.integer("max_restarts", max_restarts, 0)
+        self._store, self._reward_shape = buffer._store, buffer.reward_shape
+        count = checks.integer("workers", workers, 1, self._store.layout.slots)
+        envs_per_worker = checks.integer("envs_per_worker", envs_per_worker, 1, 2**16)
+        self._max_restarts = checks.integer("max_restarts", max_restarts, 0)
         self._threads = (
-            None if blas_threads is None else _checks.integer("blas_threads", blas_threads)
+            None if blas_threads is None else checks.integer("blas_threads", blas_threads)
         )
-        self._seed = secrets.randbits(32) if seed is None else _checks.integer("seed", seed, 0)
+        self._seed = secrets.randbits(32) if seed is None else checks.integer("seed", seed, 0)
         # A pool that goes on from earlier rows must not make them again.
-        self._seed += self._store.ring.counters()["added"] * 0x632BE5AB
+        self._seed += buffer.added * 0x632BE5AB
         required_parameters(make_env)
-        if (mode := _envs.parse_mode(autoreset_mode)) and envs_per_worker > 1:
+        if (mode := env_facts.parse_mode(autoreset_mode)) and envs_per_worker > 1:
             raise InputError("autoreset_mode: with envs_per_worker the pool resets each env itself")
         if record is not None:
             record = record if isinstance(record, Recorder) else Recorder(record)
@@ -197,7 +202,9 @@ class RolloutPool(Handle):
     def _receive(self, index: int, inbox: mail.Inbox) -> None:
         for kind, data in inbox.receive():
             if kind == mail.EPISODE:
-                self._reports.append(EpisodeReport(index, *mail.REPORT.unpack(data)))
+                length, *parts = memoryview(data).cast("d")
+                total = np.reshape(parts, self._reward_shape) if self._reward_shape else parts[0]
+                self._reports.append(EpisodeReport(index, total, int(length)))
             elif kind == mail.FAILURE:
                 self._fail(_rebuild(index, *worker.unpack(data)))
 

@@ -15,11 +15,13 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from .. import _checks, _envs
-from .._convert import Leaf, as_array
-from .._tree import tree_map, tree_take
-from .._writing.vector import VectorWriter
-from ..errors import InputError
+from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._base.convert import Leaf, as_array
+from shmreplay._base.tree import tree_map, tree_take
+from shmreplay._base.warning import warn
+from shmreplay._replay import env_facts
+from shmreplay._replay.vector import VectorWriter
+from shmreplay.errors import InputError
 
 _FLAGS = [Leaf((name,), np.dtype(bool)) for name in ("terminated", "truncated")]
 
@@ -58,7 +60,7 @@ def has_ended(terminated: Any, truncated: Any, rows: int = -1) -> Any:
 
 def _final_in(info: Any, obs: Any) -> Any:
     """At an episode's end: the final observation, which is `obs` unless the env has reset."""
-    key = _envs.final_key(info)
+    key = env_facts.final_key(info)
     return info[key] if key else obs
 
 
@@ -66,8 +68,8 @@ class Stepper:
     """Steps one env, and says which true step each call made."""
 
     def __init__(self, env: Any, autoreset_mode: Any = None) -> None:
-        self._env, self._mode = env, _envs.parse_mode(autoreset_mode)
-        layers = _envs.wrappers(env)
+        self._env, self._mode = env, env_facts.parse_mode(autoreset_mode)
+        layers = env_facts.wrappers(env)
         if not self._mode and any(isinstance(layer, gym.wrappers.Autoreset) for layer in layers):
             self._mode = AutoresetMode.NEXT_STEP
         self.obs: Any = None
@@ -87,13 +89,13 @@ class Stepper:
         if reset_due and self._mode is not AutoresetMode.DISABLED:
             if not self._mode and not self._warned:
                 self._warned = True
-                _checks.warn(
+                warn(
                     "the env was stepped after its episode's end without a reset. That step may be "
-                    f"the env's own reset, so it is not stored. {_envs.STATE_THE_MODE}"
+                    f"the env's own reset, so it is not stored. {env_facts.STATE_THE_MODE}"
                 )
             return result, None
         if self.ended and self._mode in (None, AutoresetMode.SAME_STEP):
-            if _envs.final_key(info):
+            if env_facts.final_key(info):
                 next_obs, self._reset_due = _final_in(info, next_obs), False
             elif self._mode:
                 raise InputError(
@@ -122,8 +124,8 @@ class VectorStepper:
     """Steps a vector env into its writer. `lanes` are the sub-environments of the latest rows."""
 
     def __init__(self, envs: Any, writer: VectorWriter) -> None:
-        self._envs, self._writer, self._inner = envs, writer, _envs.unwrapped(envs)
-        self._takes_ids = writer._partial and _envs.comes_from(envs, "envpool")
+        self._envs, self._writer, self._inner = envs, writer, env_facts.unwrapped(envs)
+        self._takes_ids = writer._partial and env_facts.comes_from(envs, "envpool")
         if self._takes_ids and envs is not self._inner:
             raise InputError(
                 "env: EnvPool with batch_size below num_envs must be told whose actions it gets, "
@@ -178,3 +180,10 @@ class VectorStepper:
         self._sent |= {lane: tree_take(sent, row) for row, lane in enumerate(asked.tolist())}
         rows = [self._sent.get(lane, self._sent[asked[0]]) for lane in self.lanes.tolist()]
         return tree_map(lambda *leaves: np.stack(leaves), *rows)
+
+
+def require_spaces(buffer: ReplayBuffer, env: Any) -> None:
+    """Refuse an env whose steps do not fit the buffer."""
+    if not isinstance(buffer, ReplayBuffer):
+        raise InputError(f"buffer: expected a ReplayBuffer, whose rows are steps; got {buffer!r}")
+    buffer._schema.require_spaces_of(env)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import pickle
 import random
@@ -19,15 +20,17 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from .. import _core, _envs, _waiting
-from .._buffer import ReplayBuffer
-from .._convert import as_array
-from .._spaces import spaces_of
-from .._storage.recorder import Recorder
-from ..errors import InputError
-from . import mail
-from .factories import WorkerInfo, make_envs
-from .stepping import Stepper, VectorStepper, act, has_ended
+from shmreplay import _core
+from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._base import waiting
+from shmreplay._base.convert import as_array
+from shmreplay._formats.recorder import Recorder
+from shmreplay._replay import env_facts
+from shmreplay._replay.env_facts import spaces_of
+from shmreplay._rollout import mail
+from shmreplay._rollout.factories import WorkerInfo, make_envs
+from shmreplay._rollout.stepping import Stepper, VectorStepper, act, has_ended
+from shmreplay.errors import InputError
 
 _STUCK_SECONDS = 3  # after being told to stop, for a step to end
 KILL_AFTER_SECONDS = 30  # for a recording to be written too
@@ -56,7 +59,7 @@ def main(payload: bytes, index: int, seed: int, connection: socket.socket, paren
     _core.exit_after_parent(parent_pid, _STUCK_SECONDS)
     stopping, outbox = threading.Event(), mail.Outbox(connection)
     outbox.send(mail.STARTED)
-    _waiting.cancellation.set(stopping)
+    waiting.cancellation.set(stopping)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
@@ -82,7 +85,7 @@ def main(payload: bytes, index: int, seed: int, connection: socket.socket, paren
         job = unpack(payload)
         if job.recorder:
             last_acts.append(job.recorder.stop)
-        with contextlib.suppress(_waiting.Cancelled):
+        with contextlib.suppress(waiting.Cancelled):
             _Rollout(job, outbox, stopping).run(index, seed)
     except BaseException as error:
         try:
@@ -113,9 +116,9 @@ class _Rollout:
 
         env = make_envs(job.make_env, describe(job.envs_per_worker, job.buffer))
         with contextlib.closing(env):
-            several = _envs.is_vector(env)
+            several = env_facts.is_vector(env)
             self._policy = job.make_policy(
-                describe(_envs.rows_per_step(env) if several else 1, env)
+                describe(env_facts.rows_per_step(env) if several else 1, env)
             )
             if not callable(self._policy):
                 raise InputError(
@@ -125,11 +128,12 @@ class _Rollout:
             self._reset_policy = getattr(self._policy, "reset", lambda *mask: None)
             (self._run_many if several else self._run_one)(env, seed)
 
-    def _report(self, total: float, length: int) -> None:
-        self._outbox.send(mail.EPISODE, mail.REPORT.pack(total, length))
+    def _report(self, total: Any, length: int) -> None:
+        self._outbox.send(mail.EPISODE, np.append(float(length), total).tobytes())
 
     def _run_one(self, env: Any, seed: int) -> None:
-        stepper, total, length = Stepper(env, self._job.autoreset_mode), 0.0, 0
+        stepper, length = Stepper(env, self._job.autoreset_mode), 0
+        total: Any = 0.0
         stepper.reset(seed=seed)
         with self._job.buffer.writer(record=self._job.recorder) as writer:
             while not self._stopping.is_set():
@@ -140,7 +144,11 @@ class _Rollout:
                 assert step  # the env is reset after each episode
                 writer.add_transition(*step, extras=extras)
                 reward = step[2]
-                total += reward if type(reward) is float else as_array(reward, "reward").item()
+                total += (
+                    reward
+                    if type(reward) is float
+                    else as_array(reward, "reward").astype(float).ravel()
+                )
                 length += 1
                 if stepper.ended:
                     self._report(total, length)
@@ -149,17 +157,20 @@ class _Rollout:
 
     def _run_many(self, envs: Any, seed: int) -> None:
         job, count = self._job, envs.num_envs
-        if hasattr(self._policy, "reset") and _envs.rows_per_step(envs) < count:
+        if hasattr(self._policy, "reset") and env_facts.rows_per_step(envs) < count:
             raise InputError(
                 "a policy with reset() keeps state for each row, but this env returns other "
                 "sub-environments at each step. Make its batch_size equal to num_envs"
             )
-        totals, lengths = np.zeros(count), np.zeros(count, np.int64)
+        totals, lengths = (
+            np.zeros((count, math.prod(job.buffer.reward_shape))),
+            np.zeros(count, np.int64),
+        )
         with job.buffer.vector_writer(
             envs, record=job.recorder, autoreset_mode=job.autoreset_mode
         ) as writer:
             stepper = VectorStepper(envs, writer)
-            stepper.reset(seed=None if _envs.comes_from(envs, "envpool") else seed)
+            stepper.reset(seed=None if env_facts.comes_from(envs, "envpool") else seed)
             starting = np.ones(count, bool)
             while not self._stopping.is_set():
                 if starting.any():
@@ -169,7 +180,9 @@ class _Rollout:
                 lanes = stepper.lanes
                 ended = has_ended(terminated, truncated, len(lanes))
                 stepped = (ids >= 0) | ended
-                totals[lanes] += np.where(stepped, as_array(rewards, "reward").reshape(-1), 0)
+                totals[lanes] += np.where(
+                    stepped[:, None], as_array(rewards, "reward").reshape(len(lanes), -1), 0
+                )
                 lengths[lanes] += stepped
                 # After an end in ale-py, the next row may be a reset or a step of the next life.
                 reset_row_follows = writer._mode is AutoresetMode.NEXT_STEP and not writer._ale

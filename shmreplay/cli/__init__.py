@@ -7,10 +7,8 @@ import json
 import sys
 from collections.abc import Sequence
 
-from .. import __version__
-from .._buffer import ReplayBuffer
-from ..errors import ShmReplayError
-from . import _inspect, _segments, _top
+from shmreplay import ReplayBuffer, ShmReplayError, Table, __version__, segments
+from shmreplay.cli import _inspect, _segments, _top
 
 __all__ = ["main"]
 
@@ -44,9 +42,11 @@ def _run(args: argparse.Namespace) -> None:
         return _segments.show(args.directory)
     if args.command == "clean":
         return _segments.clean(args.directory, args.dry_run)
-    with ReplayBuffer.attach(args.name, directory=args.directory, readonly=True) as buffer:
+    kinds = {segment.name: segment.kind for segment in segments.find(args.directory)}
+    kind = Table if kinds.get(args.name) == "Table" else ReplayBuffer
+    with kind.attach(args.name, directory=args.directory, readonly=True) as buffer:
         if args.command == "inspect":
-            facts = _inspect.describe(buffer)
+            facts = buffer.describe() | buffer.stats()
             print(json.dumps(facts, indent=2) if args.json else _inspect.render(facts))
         elif args.command == "top":
             _top.watch(buffer, args.interval, args.count)

@@ -8,17 +8,17 @@ import sys
 import time
 from typing import Any
 
-from .. import _checks
-from .._buffer import ReplayBuffer
-from . import _text
+from shmreplay import ReplayBuffer, Table
+from shmreplay._base import checks
+from shmreplay.cli import _text
 
 _BAR = 30
 _CLEAR = "\x1b[H\x1b[J"
 
 
-def watch(buffer: ReplayBuffer, interval: float, count: int | None) -> None:
-    interval = _checks.number("--interval", interval, 86_400)
-    screens = itertools.count() if count is None else range(_checks.integer("--count", count))
+def watch(buffer: ReplayBuffer | Table, interval: float, count: int | None) -> None:
+    interval = checks.number("--interval", interval, 86_400)
+    screens = itertools.count() if count is None else range(checks.integer("--count", count))
     before, then = buffer.stats(), time.monotonic()
     for _ in screens:
         time.sleep(interval)
@@ -31,12 +31,12 @@ def watch(buffer: ReplayBuffer, interval: float, count: int | None) -> None:
             print(_CLEAR + "\n".join(lines), flush=True)
         else:
             print(*lines, "", sep="\n", flush=True)
-        buffer._store.segment.check_owner()
+        buffer.check_owner()
         before, then = stats, now
 
 
 def render(
-    buffer: ReplayBuffer, before: dict[str, Any], stats: dict[str, Any], seconds: float
+    buffer: ReplayBuffer | Table, before: dict[str, Any], stats: dict[str, Any], seconds: float
 ) -> str:
     fill = stats["size"] / stats["capacity"]
     added, sampled = (stats[key] - before[key] for key in ("added", "sampled"))

@@ -10,21 +10,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from .. import _envs
-from .._buffer import ReplayBuffer
-from .._rollout.stepping import Stepper, VectorStepper
-from .._schema import Schema
-from .._spaces import spaces_of
-from .._writing.vector import VectorWriter
-from .._writing.writer import Writer
-from ..errors import InputError
+from shmreplay import ReplayBuffer, VectorWriter, Writer
+from shmreplay._rollout.stepping import Stepper, VectorStepper, require_spaces
+from shmreplay.errors import InputError
 
 __all__ = ["VectorWriteToBuffer", "WriteToBuffer"]
-
-
-def _check_spaces(env: Any, buffer: ReplayBuffer) -> None:
-    ours, theirs = (Schema.from_spaces(*spaces_of(each)) for each in (buffer, env))
-    ours.require_same(theirs, "the env")
 
 
 class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
@@ -33,10 +23,10 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
     _writer: Writer | None = None
 
     def __init__(self, env: gym.Env[Any, Any], buffer: ReplayBuffer, **options: Any) -> None:
-        if _envs.is_vector(env):
+        if hasattr(env, "single_observation_space"):
             raise InputError("env: use VectorWriteToBuffer for a vector env")
         super().__init__(env)
-        _check_spaces(env, buffer)
+        require_spaces(buffer, env)
         self._stepper = Stepper(env, options.pop("autoreset_mode", None))
         self._buffer, self._options, self._extras = buffer, options, list(buffer.extras)
 
@@ -78,7 +68,7 @@ class VectorWriteToBuffer(gym.vector.VectorWrapper):
                 "extras. Wrap each sub-environment in WriteToBuffer instead"
             )
         super().__init__(env)
-        _check_spaces(env, buffer)
+        require_spaces(buffer, env)
         self._buffer, self._options = buffer, options
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:

@@ -12,24 +12,23 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from .. import _checks
-from .._buffer import ReplayBuffer
-from .._schema import Batch
-from .._tree import tree_map, tree_take
-from .._writing.vector import VectorWriter
-from ..errors import InputError
+from shmreplay import ReplayBuffer, VectorWriter
+from shmreplay._base import checks, limits, optional
+from shmreplay._base.tree import Batch, tree_map
+from shmreplay.errors import InputError
 
 if TYPE_CHECKING:
     from stable_baselines3.common import buffers, type_aliases
 else:
-    buffers = _checks.require("stable_baselines3.common.buffers", "sb3")
-    type_aliases = _checks.require("stable_baselines3.common.type_aliases", "sb3")
+    buffers = optional.require("stable_baselines3.common.buffers", "sb3")
+    type_aliases = optional.require("stable_baselines3.common.type_aliases", "sb3")
 
 __all__ = ["SharedReplayBuffer"]
 
 _REFUSED = {
     "alpha": "SB3 neither applies importance weights nor updates priorities",
     "extras": "SB3 has none to add",
+    "reward_shape": "SB3's rewards are single numbers",
     "limiter": "SB3 adds and samples in one thread, which would wait for itself",
     "name": "SB3 builds a second buffer when it loads one; use `shared.name`",
     "keep": "SB3 builds a new buffer with each model; use save_replay_buffer",
@@ -60,10 +59,10 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             raise InputError("optimize_memory_usage: pass frame_stack=1, which also keeps timeouts")
         for option in options.keys() & _REFUSED:
             raise InputError(f"{option} is refused here: {_REFUSED[option]}")
-        self.n_steps = _checks.integer("n_steps", n_steps, 1, _checks.MAX_STEPS)
+        self.n_steps = checks.integer("n_steps", n_steps, 1, limits.MAX_STEPS)
         if n_steps > 1 and gamma is None:
             raise InputError("n_steps needs the model's gamma in replay_buffer_kwargs too")
-        self.gamma = None if gamma is None else _checks.number("gamma", gamma, 1)
+        self.gamma = None if gamma is None else checks.number("gamma", gamma, 1)
         # The parent's own constructor would allocate its arrays.
         steps = max(buffer_size // n_envs, 1)
         buffers.BaseBuffer.__init__(self, steps, observation_space, action_space, device, n_envs)
@@ -135,20 +134,24 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         if self.gamma is None or self.n_steps == 1:
             batch = self.shared.sample(batch_size)
             return batch | {"reward": self._normalize_reward(batch["reward"], env)}
-        # Each reward is normalized and clipped before the sum, so the steps are needed one by one.
-        steps = self.shared.sample_sequences(batch_size, self.n_steps)
-        lengths, powers = (
-            steps["mask"].sum(1),
-            np.float32(self.gamma) ** np.arange(self.n_steps + 1),
-        )
-        rewards = self._normalize_reward(steps["reward"], env) * steps["mask"] @ powers[:-1]
-        last = np.arange(batch_size), lengths - 1
-        return {
-            **{key: tree_take(steps[key], (last[0], 0)) for key in ("obs", "action")},
-            **{key: tree_take(steps[key], last) for key in ("next_obs", "terminated", "truncated")},
-            "reward": rewards.astype(np.float32),
-            "discount": powers[lengths].astype(np.float32),
-        }
+        while True:
+            batch = self.shared.sample(
+                batch_size, n_step=self.n_steps, gamma=self.gamma, step_ids=True
+            )
+            taken, powers = (
+                batch["step_ids"] >= 0,
+                np.float32(self.gamma) ** np.arange(self.n_steps + 1),
+            )
+            batch["discount"] = powers[taken.sum(1)].astype(
+                np.float32
+            )  # SB3 applies `dones` itself
+            if env is None:
+                return batch
+            # SB3 normalizes and clips each reward before the sum.
+            steps = self.shared.get(batch["step_ids"], fields=["reward"])
+            if (steps["mask"] == taken).all():  # or else some have just been overwritten
+                rewards = self._normalize_reward(steps["reward"], env) * taken @ powers[:-1]
+                return batch | {"reward": rewards.astype(np.float32)}
 
     def __getstate__(self) -> dict[str, Any]:
         state = {

@@ -10,17 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _checks
-from .._buffer import ReplayBuffer
-from .._schema import Batch
-from .._tree import tree_leaves, tree_map
-from .._weights import SharedWeights
-from ..errors import InputError
+from shmreplay import ReplayBuffer, SharedWeights, Table
+from shmreplay._base import checks, optional
+from shmreplay._base.tree import Batch, tree_leaves, tree_map
+from shmreplay.errors import InputError
 
 if TYPE_CHECKING:
     import torch
 else:
-    torch = _checks.require("torch", "torch")
+    torch = optional.require("torch", "torch")
 
 __all__ = ["ReplayDataset", "pull_state_dict", "tensor_batches", "to_tensors"]
 
@@ -28,18 +26,21 @@ __all__ = ["ReplayDataset", "pull_state_dict", "tensor_batches", "to_tensors"]
 def to_tensors(batch: Batch, device: Any = None) -> Batch:
     """The batch as tensors that share its memory, or as copies on `device`.
 
-    `ids` stay on the CPU, where `update_priorities` needs them.
+    `ids` and `step_ids` stay on the CPU, where updates need them.
     """
     tensors: Batch = tree_map(torch.from_numpy, batch)
     return tensors if device is None else _move(tensors, lambda tensor: tensor.to(device))
 
 
 def _move(tensors: Batch, move: Any) -> Batch:
-    return {key: value if key == "ids" else tree_map(move, value) for key, value in tensors.items()}
+    return {
+        key: value if key in ("ids", "step_ids") else tree_map(move, value)
+        for key, value in tensors.items()
+    }
 
 
 def tensor_batches(
-    buffer: ReplayBuffer, batch_size: int, *, device: Any = None, **options: Any
+    buffer: ReplayBuffer | Table, batch_size: int, *, device: Any = None, **options: Any
 ) -> Iterator[Batch]:
     """`buffer.batches` as tensors on `device`.
 
@@ -83,7 +84,12 @@ class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
     """
 
     def __init__(
-        self, buffer: ReplayBuffer, batch_size: int, *, count: int | None = None, **options: Any
+        self,
+        buffer: ReplayBuffer | Table,
+        batch_size: int,
+        *,
+        count: int | None = None,
+        **options: Any,
     ) -> None:
         buffer.batches(batch_size, count=count, **options)  # refuses bad options here and now
         self._buffer, self._batch_size = buffer, batch_size
@@ -123,7 +129,7 @@ class _LateWeights:
 
 
 def _weigh(token: uuid.UUID, weights: torch.Tensor) -> torch.Tensor:
-    beta = _checks.number("beta", _datasets[token]._options["beta"]())
+    beta = checks.number("beta", _datasets[token]._options["beta"]())
     return weights ** (beta / _WORKER_BETA)
 
 

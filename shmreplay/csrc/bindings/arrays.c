@@ -40,8 +40,10 @@ static PyObject *new_block(size_t size) {
 }
 
 PyObject *new_array(const Leaf *leaf, int lead_axes, const npy_intp *lead) {
-    npy_intp shape[MAX_LEAF_AXES + 2];
+    npy_intp shape[MAX_AXES];
     int axes = lead_axes + leaf->axes;
+    if (axes > MAX_AXES)
+        return PyErr_Format(InputError, "ids: too many axes; an array has %d at most", MAX_AXES);
     size_t size = (size_t)PyDataType_ELSIZE(leaf->dtype);
     for (int a = 0; a < axes; a++) {
         shape[a] = a < lead_axes ? lead[a] : leaf->shape[a - lead_axes];

@@ -13,9 +13,11 @@
 #include <numpy/arrayobject.h>
 #include <numpy/arrayscalars.h>
 
-#include "../protocol.h"
+#include "../replay/roles.h"
 
 #define MAX_LEAF_AXES 30
+#define MAX_AXES 32            /* of any array, as in NumPy 1 */
+#define MANY_IDS 16384         /* from here on, a call lets other threads run */
 #define LONG_COPY (256 * 1024) /* bytes from which a call lets other threads run */
 #define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}
 #define DATA(array) PyArray_DATA((PyArrayObject *)(array))
@@ -37,6 +39,8 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     sr_ring view;
+    sr_roles roles;
+    bool has_roles;
     Leaf *leaves;
     size_t row_bytes;  /* of one row of a batch */
     PyObject *mapping; /* kept after close until the last call has left */
@@ -46,7 +50,7 @@ typedef struct {
     unsigned forks; /* when `random` was last made our own */
 } Ring;
 
-extern PyTypeObject MappingType, RingType, WriterType, RequestType;
+extern PyTypeObject MappingType, RingType, RequestType, WriterType, RowWriterType, StepWriterType;
 extern PyObject *ClosedError, *FormatError, *InputError;
 extern unsigned fork_count;
 
@@ -59,6 +63,7 @@ PyObject *exit_after_parent(PyObject *module, PyObject *args);
 /* ring.c */
 bool ring_is_open(Ring *ring);
 bool ring_is_writable(Ring *ring);
+bool ring_has_roles(Ring *ring);
 /* Around any use of the mapping during which another thread could close the ring. */
 static inline void ring_enter(Ring *ring) { ring->users++; }
 void ring_leave(Ring *ring);
@@ -96,15 +101,14 @@ bool take_value(PyObject **value, const Leaf *leaf, npy_intp rows, char *scalar,
 bool take_masses(const sr_ring *ring, PyObject *priorities, float *masses);
 bool take_mass(const sr_ring *ring, double priority, float *mass);
 
-/* The ring's methods, by the file that holds them. */
-PyObject *ring_request(Ring *, PyObject *const *, Py_ssize_t); /* request.c */
-PyObject *ring_update(Ring *, PyObject *const *, Py_ssize_t);  /* rows.c */
-PyObject *ring_read(Ring *, PyObject *), *ring_holds(Ring *, PyObject *);
-PyObject *ring_episode_ends(Ring *, PyObject *), *ring_trace(Ring *, PyObject *);
-PyObject *ring_later(Ring *, PyObject *), *ring_sweep(Ring *, PyObject *);
-PyObject *ring_mark_seen(Ring *, PyObject *), *ring_count_held(Ring *, PyObject *);
-PyObject *ring_runs(Ring *, PyObject *);
-PyObject *ring_dump(Ring *, PyObject *), *ring_restore(Ring *, PyObject *); /* checkpoint.c */
-PyObject *ring_begin_restore(Ring *, PyObject *), *ring_finish_restore(Ring *, PyObject *);
+/* The ring's methods, in one table for each file. */
+extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_methods[],
+    episode_methods[], checkpoint_methods[];
+#define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
+
+/* request.c */
+/* A batch's leaves are numbered: the schema's, then these. */
+enum { IDS, DISCOUNT, WEIGHTS, MASK, STEP_IDS, ADDED_LEAVES };
+PyObject *weigh(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

@@ -1,8 +1,9 @@
 /* The ring's methods for saving and loading. */
 #include "bindings.h"
 
-#include "../records.h"
-#include "../tree.h"
+#include "../table/counts.h"
+#include "../table/records.h"
+#include "../table/tree.h"
 
 typedef struct {
     sr_packing packing;
@@ -30,7 +31,7 @@ static bool parse_chunk(Ring *self, PyObject *args, chunk *out) {
     return PyErr_Format(FormatError, "the records do not fit the ring");
 }
 
-PyObject *ring_dump(Ring *self, PyObject *args) {
+static PyObject *ring_dump(Ring *self, PyObject *args) {
     chunk c;
     if (!parse_chunk(self, args, &c)) return NULL;
     size_t stop = c.start + c.count, count;
@@ -40,7 +41,7 @@ PyObject *ring_dump(Ring *self, PyObject *args) {
     return PyLong_FromSize_t(count);
 }
 
-PyObject *ring_begin_restore(Ring *self, PyObject *args) {
+static PyObject *ring_begin_restore(Ring *self, PyObject *args) {
     long long origin, head;
     if (!PyArg_ParseTuple(args, "LL", &origin, &head) || !ring_is_writable(self)) return NULL;
     self->view.origin = self->view.control->origin = origin;
@@ -48,18 +49,18 @@ PyObject *ring_begin_restore(Ring *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-PyObject *ring_restore(Ring *self, PyObject *args) {
+static PyObject *ring_restore(Ring *self, PyObject *args) {
     chunk c;
     if (!parse_chunk(self, args, &c) || !ring_is_writable(self)) return NULL;
     WITH_RING(self, true, sr_restore(&self->view, &c.packing, c.entries, c.records, c.count));
     Py_RETURN_NONE;
 }
 
-PyObject *ring_finish_restore(Ring *self, PyObject *args) {
-    long long added, inserted, charged, sampled, updated, dropped, held;
+static PyObject *ring_finish_restore(Ring *self, PyObject *args) {
+    long long added, inserted, charged, sampled, updated, dropped, joined, broken, held;
     float largest;
-    if (!PyArg_ParseTuple(args, "LLLLLLf", &added, &inserted, &charged, &sampled, &updated,
-                          &dropped, &largest) ||
+    if (!PyArg_ParseTuple(args, "LLLLLLLLf", &added, &inserted, &charged, &sampled, &updated,
+                          &dropped, &joined, &broken, &largest) ||
         !ring_is_writable(self))
         return NULL;
     sr_control *control = self->view.control;
@@ -68,6 +69,7 @@ PyObject *ring_finish_restore(Ring *self, PyObject *args) {
         if (added < held) added = held;
         self->view.slots[0].count = added;
         self->view.slots[0].evicted = added - held;
+        sr_note_links(&self->view, &self->view.slots[0], (sr_links){joined, broken});
         control->slots_used = 1;
         control->inserted = inserted >= 0                ? inserted
                             : held < self->view.min_size ? held
@@ -80,3 +82,9 @@ PyObject *ring_finish_restore(Ring *self, PyObject *args) {
     });
     Py_RETURN_NONE;
 }
+
+PyMethodDef checkpoint_methods[] = {RING_METHOD(dump, METH_VARARGS),
+                                    RING_METHOD(begin_restore, METH_VARARGS),
+                                    RING_METHOD(restore, METH_VARARGS),
+                                    RING_METHOD(finish_restore, METH_VARARGS),
+                                    {0}};

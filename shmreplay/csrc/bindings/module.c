@@ -4,28 +4,27 @@
 
 #include <pthread.h>
 
-#include "../tree.h"
-#include "../write.h"
+#include "../replay/steps.h"
 
 PyObject *ClosedError, *FormatError, *InputError;
 unsigned fork_count;
 
 static void count_fork(void) { fork_count++; }
 
-static PyObject *ring_size(PyObject *Py_UNUSED(module), PyObject *args) {
-    long long capacity;
-    Py_ssize_t stride, slots;
+static PyObject *regions(PyObject *Py_UNUSED(module), PyObject *args) {
+    sr_ring ring = {0};
+    sr_regions at;
     int prioritized;
-    if (!PyArg_ParseTuple(args, "Lnnp", &capacity, &stride, &slots, &prioritized)) return NULL;
-    sr_ring ring = {.capacity = capacity,
-                    .stride = (size_t)stride,
-                    .slot_count = (size_t)slots,
-                    .prioritized = prioritized};
-    size_t size = sr_lay_out(&ring, NULL);
-    return size ? PyLong_FromSize_t(size) : PyErr_Format(InputError, "impossible ring sizes");
+    if (!PyArg_ParseTuple(args, "Lnnp", &ring.capacity, &ring.slot_count, &ring.unit_count,
+                          &prioritized))
+        return NULL;
+    ring.prioritized = prioritized;
+    if (!sr_pack_regions(&ring, &at)) return PyErr_Format(InputError, "impossible ring sizes");
+    return Py_BuildValue("nnnn", at.slots, at.updaters, at.tree, at.records);
 }
 
-static PyMethodDef functions[] = {METHOD("ring_size", ring_size, METH_VARARGS),
+static PyMethodDef functions[] = {METHOD("regions", regions, METH_VARARGS),
+                                  METHOD("weigh", weigh, METH_FASTCALL),
                                   METHOD("exit_after_parent", exit_after_parent, METH_VARARGS),
                                   {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shmreplay._core", .m_size = -1,
@@ -40,6 +39,25 @@ static bool import_errors(void) {
     return found;
 }
 
+static bool add_types(PyObject *module) {
+    PyTypeObject *types[] = {&MappingType, &RingType,      &RequestType,
+                             &WriterType,  &RowWriterType, &StepWriterType};
+    PyMethodDef *tables[] = {counter_methods, slot_methods,    request_methods,
+                             row_methods,     episode_methods, checkpoint_methods};
+    for (size_t t = 0; t < Py_ARRAY_LENGTH(types); t++)
+        if (PyModule_AddType(module, types[t])) return false;
+    for (size_t t = 0; t < Py_ARRAY_LENGTH(tables); t++)
+        for (PyMethodDef *method = tables[t]; method->ml_name; method++) {
+            PyObject *descriptor = PyDescr_NewMethod(&RingType, method);
+            bool added =
+                descriptor && !PyDict_SetItemString(RingType.tp_dict, method->ml_name, descriptor);
+            Py_XDECREF(descriptor);
+            if (!added) return false;
+        }
+    PyType_Modified(&RingType);
+    return true;
+}
+
 #define CONSTANT(name) PyModule_AddIntConstant(module, #name, SR_##name)
 
 PyMODINIT_FUNC PyInit__core(void) {
@@ -47,13 +65,11 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (!import_errors()) return NULL;
     if (pthread_atfork(NULL, NULL, count_fork)) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
-    if (module &&
-        (PyModule_AddType(module, &MappingType) || PyModule_AddType(module, &RingType) ||
-         PyModule_AddType(module, &WriterType) || PyModule_AddType(module, &RequestType) ||
-         CONSTANT(ROW_HEADER) || CONSTANT(READER_SLOTS) || CONSTANT(LOSSLESS_SEATS) ||
-         CONSTANT(FAR) || CONSTANT(MAX_ID) || CONSTANT(STEP) || CONSTANT(FRAME) ||
-         CONSTANT(STREAM_START) || CONSTANT(STREAM_CUT) || CONSTANT(STREAM_GAP) ||
-         CONSTANT(STREAM_RESETTING) || CONSTANT(STREAM_OVER) || CONSTANT(STREAM_DOUBT)))
+    if (module && (!add_types(module) || CONSTANT(RECORD_HEADER) || CONSTANT(READER_SLOTS) ||
+                   CONSTANT(LOSSLESS_SEATS) || CONSTANT(UPDATER_SEATS) || CONSTANT(MAX_REWARDS) ||
+                   CONSTANT(FAR) || CONSTANT(MAX_ID) || CONSTANT(STREAM_START) ||
+                   CONSTANT(STREAM_CUT) || CONSTANT(STREAM_GAP) || CONSTANT(STREAM_RESETTING) ||
+                   CONSTANT(STREAM_OVER) || CONSTANT(STREAM_DOUBT)))
         Py_CLEAR(module);
     return module;
 }

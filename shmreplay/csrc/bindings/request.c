@@ -3,15 +3,18 @@
 
 #include <structmember.h>
 
-#include "../draw.h"
-#include "../random.h"
+#include "../replay/returns.h"
+#include "../table/draw.h"
+#include "../table/random.h"
 
-enum { IDS, DISCOUNT, WEIGHTS, MASK, ADDED_LEAVES }; /* numbered after the schema's leaves */
+/* The first items of a Plan. */
+enum { TEMPLATE, FIELDS, ROWS, LENGTH, BURN_IN, SEQUENCES, REPLACE, WANTS_STEP_IDS, GAMMA, ITEMS };
 
 typedef struct {
     PyObject_VAR_HEAD
     Ring *ring;
     PyObject *batch;
+    sr_returns returns; /* whose reading serves the other ways of reading too */
     sr_request request;
     size_t rows;
     uint64_t seed;
@@ -26,6 +29,16 @@ static void request_dealloc(Request *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
+static Request *new_request(Ring *ring) {
+    size_t count = ring->view.field_count + ADDED_LEAVES;
+    Request *self = (Request *)PyType_GenericAlloc(&RequestType, 2 * (Py_ssize_t)count);
+    if (!self) return NULL;
+    self->returns.reading.columns = (char **)&self->arrays[count];
+    self->request.reading = &self->returns.reading;
+    self->ring = (Ring *)Py_NewRef(ring);
+    return self;
+}
+
 /* Makes array `index`, or checks the one that `out` gave. False with no exception: it is unfit. */
 static bool provide(Request *self, size_t index, const Leaf *leaf, int lead_axes,
                     const npy_intp *lead) {
@@ -34,7 +47,19 @@ static bool provide(Request *self, size_t index, const Leaf *leaf, int lead_axes
     if (self->batch &&
         (!is_array_of(*array, leaf, lead_axes, lead) || !PyArray_ISCARRAY((PyArrayObject *)*array)))
         return false;
-    self->request.reading.columns[index] = DATA(*array);
+    self->returns.reading.columns[index] = DATA(*array);
+    return true;
+}
+
+/* `fields` is a tuple of their numbers. */
+static bool provide_fields(Request *self, PyObject *fields, int lead_axes, const npy_intp *lead) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(fields); i++) {
+        size_t f = PyLong_AsSize_t(PyTuple_GET_ITEM(fields, i));
+        if (f >= self->ring->view.field_count)
+            return PyErr_Format(PyExc_IndexError, "no such field");
+        if (!provide(self, f, &self->ring->leaves[f], lead_axes, lead)) return false;
+    }
+    sr_measure(&self->ring->view, &self->returns.reading);
     return true;
 }
 
@@ -49,7 +74,7 @@ static bool provide_scalars(Request *self, size_t added, int type, int lead_axes
 }
 
 static bool arrays_overlap(const Request *self, size_t count) {
-    char *const *starts = self->request.reading.columns;
+    char *const *starts = self->returns.reading.columns;
     for (size_t a = 0; a < count; a++) {
         size_t size =
             self->arrays[a] ? (size_t)PyArray_NBYTES((PyArrayObject *)self->arrays[a]) : 0;
@@ -61,54 +86,96 @@ static bool arrays_overlap(const Request *self, size_t count) {
     return false;
 }
 
-/* Returns None if `out` does not fit. */
-PyObject *ring_request(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
-    if (arg_count != 8) return PyErr_Format(PyExc_TypeError, "expected 8 arguments");
-    PyObject *template = args[0], *out = args[1];
-    size_t rows = PyLong_AsSize_t(args[2]), fields = ring->view.field_count;
-    bool discounted = args[4] != Py_None, distinct = args[7] == Py_False;
-    sr_reading reading = {.n_step = PyLong_AsSize_t(args[3]),
-                          .gamma = discounted ? PyFloat_AsDouble(args[4]) : 1,
-                          .length = PyLong_AsSize_t(args[5]),
-                          .burn_in = PyLong_AsSize_t(args[6])};
-    if (PyErr_Occurred() || !ring_is_open(ring)) return NULL;
+static bool provide_batch(Request *self, PyObject *const *plan) {
+    const sr_ring *view = &self->ring->view;
+    const sr_reading *reading = self->request.reading;
+    size_t count = view->field_count + ADDED_LEAVES;
+    bool sequences = plan[SEQUENCES] == Py_True;
+    npy_intp lead[] = {(npy_intp)self->rows, (npy_intp)(reading->burn_in + reading->length)};
+    return (!self->batch || flatten(plan[TEMPLATE], self->batch, self->arrays, count)) &&
+           provide_fields(self, plan[FIELDS], 1 + sequences, lead) &&
+           provide_scalars(self, IDS, NPY_INT64, 1, lead) &&
+           (plan[GAMMA] == Py_None || provide_scalars(self, DISCOUNT, NPY_FLOAT, 1, lead)) &&
+           (!view->prioritized || provide_scalars(self, WEIGHTS, NPY_FLOAT, 1, lead)) &&
+           (!sequences || provide_scalars(self, MASK, NPY_BOOL, 2, lead)) &&
+           (plan[WANTS_STEP_IDS] != Py_True ||
+            provide_scalars(self, STEP_IDS, NPY_INT64, 2, lead)) &&
+           (self->batch ? !arrays_overlap(self, count)
+                        : !!(self->batch = nest(plan[TEMPLATE], self->arrays, count)));
+}
 
-    size_t count = fields + ADDED_LEAVES;
-    Request *self = (Request *)PyType_GenericAlloc(&RequestType, 2 * (Py_ssize_t)count);
+/* Takes a Plan and `out`. Returns None if `out` does not fit. */
+static PyObject *ring_request(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
+    if (arg_count != 2 || !PyTuple_Check(args[0]) || PyTuple_GET_SIZE(args[0]) < ITEMS ||
+        !PyTuple_Check(PyTuple_GET_ITEM(args[0], FIELDS)))
+        return PyErr_Format(PyExc_TypeError, "expected a plan and out");
+    PyObject *const *plan = &PyTuple_GET_ITEM(args[0], 0);
+    bool sequences = plan[SEQUENCES] == Py_True;
+    bool returns = !sequences && (plan[GAMMA] != Py_None || plan[WANTS_STEP_IDS] == Py_True);
+    Request *self =
+        (returns ? ring_has_roles(ring) : ring_is_open(ring)) ? new_request(ring) : NULL;
     if (!self) return NULL;
     sr_request *request = &self->request;
-    char **data = reading.columns = (char **)&self->arrays[count];
-    request->reading = reading;
-    self->ring = (Ring *)Py_NewRef(ring);
-    self->rows = rows;
+    sr_reading *reading = &self->returns.reading;
+    reading->gather = sequences ? sr_gather_sequences
+                      : returns ? sr_gather_returns
+                                : sr_gather_rows;
+    reading->length = PyLong_AsSize_t(plan[LENGTH]);
+    reading->burn_in = PyLong_AsSize_t(plan[BURN_IN]);
+    self->returns.gamma = plan[GAMMA] == Py_None ? 1 : PyFloat_AsDouble(plan[GAMMA]);
+    self->returns.roles = &ring->roles;
+    self->rows = PyLong_AsSize_t(plan[ROWS]);
     self->seed = ring_seed(ring);
-    if (out != Py_None) self->batch = Py_NewRef(out);
+    if (args[1] != Py_None) self->batch = Py_NewRef(args[1]);
 
-    npy_intp lead[] = {(npy_intp)rows, (npy_intp)(reading.burn_in + reading.length)};
-    bool ok = !self->batch || flatten(template, out, self->arrays, count);
-    for (size_t f = 0; f < fields && ok; f++)
-        ok = provide(self, f, &ring->leaves[f], reading.length ? 2 : 1, lead);
-    ok = ok && provide_scalars(self, IDS, NPY_INT64, 1, lead) &&
-         (!discounted || provide_scalars(self, DISCOUNT, NPY_FLOAT, 1, lead)) &&
-         (!ring->view.prioritized || provide_scalars(self, WEIGHTS, NPY_FLOAT, 1, lead)) &&
-         (!reading.length || provide_scalars(self, MASK, NPY_BOOL, 2, lead)) &&
-         (self->batch ? !arrays_overlap(self, count)
-                      : !!(self->batch = nest(template, self->arrays, count)));
-    if (ok && distinct) {
+    bool ok = !PyErr_Occurred() && provide_batch(self, plan);
+    if (ok && plan[REPLACE] == Py_False) {
         /* Rows that are overwritten while being read stay in the set, so leave room. */
-        for (request->taken_size = 1024; request->taken_size < 3 * rows;) request->taken_size *= 2;
+        for (request->taken_size = 1024; request->taken_size < 3 * self->rows;)
+            request->taken_size *= 2;
         ok = (request->taken = calloc(request->taken_size, sizeof(int64_t))) || PyErr_NoMemory();
     }
     if (!ok) {
         Py_DECREF(self);
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     }
-    request->ids = (int64_t *)data[fields + IDS];
-    request->masses = (float *)data[fields + WEIGHTS];
-    request->reading.discount = (float *)data[fields + DISCOUNT];
-    request->reading.mask = (uint8_t *)data[fields + MASK];
+    char **added = reading->columns + ring->view.field_count;
+    request->ids = (int64_t *)added[IDS];
+    request->masses = (float *)added[WEIGHTS];
+    self->returns.discount = (float *)added[DISCOUNT];
+    reading->mask = (uint8_t *)added[MASK];
+    reading->step_ids = (int64_t *)added[STEP_IDS];
     return (PyObject *)self;
 }
+
+/* Takes a template, its fields and ids of any shape. Returns None if the ids need converting. */
+static PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
+    if (arg_count != 3 || !PyTuple_Check(args[1]))
+        return PyErr_Format(PyExc_TypeError, "expected a template, fields and ids");
+    PyArrayObject *ids;
+    if (!ids_argument(args[2], &ids)) return PyErr_Clear(), Py_NewRef(Py_None);
+    Request *self = new_request(ring);
+    if (!self) return NULL;
+    const sr_reading *reading = self->request.reading;
+    size_t count = SIZE(ids), fields = ring->view.field_count;
+    int axes = PyArray_NDIM(ids);
+    npy_intp *lead = PyArray_DIMS(ids);
+    PyObject *batch = NULL;
+    if (provide_fields(self, args[1], axes, lead) &&
+        provide_scalars(self, IDS, NPY_INT64, axes, lead) &&
+        provide_scalars(self, MASK, NPY_BOOL, axes, lead) && ring_is_open(ring)) {
+        char **added = reading->columns + fields;
+        const int64_t *own = memcpy(added[IDS], DATA(ids), count * sizeof *own);
+        WITH_RING(ring, count * reading->bytes >= LONG_COPY,
+                  sr_read_ids(&ring->view, reading, own, (uint8_t *)added[MASK], count));
+        batch = nest(args[0], self->arrays, fields + ADDED_LEAVES);
+    }
+    Py_DECREF(self);
+    return batch;
+}
+
+PyMethodDef request_methods[] = {
+    RING_METHOD(request, METH_FASTCALL), RING_METHOD(read, METH_FASTCALL), {0}};
 
 static PyObject *request_fill(Request *self, PyObject *const *args, Py_ssize_t count) {
     if (count != 2) return PyErr_Format(PyExc_TypeError, "expected start and stop");
@@ -116,24 +183,26 @@ static PyObject *request_fill(Request *self, PyObject *const *args, Py_ssize_t c
     Ring *ring = self->ring;
     if (PyErr_Occurred() || !ring_is_open(ring)) return NULL;
     if (start > stop || stop > self->rows) return PyErr_Format(PyExc_IndexError, "bad range");
-    const sr_reading *reading = &self->request.reading;
-    size_t steps = reading->length ? reading->burn_in + reading->length : 1;
-    bool slow = stop - start < self->rows || self->rows * steps * ring->row_bytes >= LONG_COPY;
+    const sr_reading *reading = self->request.reading;
+    size_t steps = reading->mask ? reading->burn_in + reading->length : 1;
+    bool slow = stop - start < self->rows || self->rows * steps * reading->bytes >= LONG_COPY;
     uint64_t seed = sr_random(&(uint64_t){self->seed + start});
     sr_status status;
     WITH_RING(ring, slow, status = sr_fill(&ring->view, &self->request, start, stop, seed));
     return status == SR_NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(status == SR_OK);
 }
 
-static PyObject *request_weigh(Request *self, PyObject *beta) {
-    double exponent = PyFloat_AsDouble(beta);
+PyObject *weigh(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    PyArrayObject *masses;
+    if (count != 2 || !memory_argument(args[0], &masses) || PyArray_TYPE(masses) != NPY_FLOAT)
+        return PyErr_Format(PyExc_TypeError, "expected float32 masses and beta");
+    double beta = PyFloat_AsDouble(args[1]);
     if (PyErr_Occurred()) return NULL;
-    if (self->request.masses) sr_weigh(self->request.masses, self->rows, exponent);
+    sr_weigh(DATA(masses), SIZE(masses), beta);
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {
-    METHOD("fill", request_fill, METH_FASTCALL), METHOD("weigh", request_weigh, METH_O), {0}};
+static PyMethodDef methods[] = {METHOD("fill", request_fill, METH_FASTCALL), {0}};
 static PyMemberDef members[] = {{"batch", T_OBJECT_EX, offsetof(Request, batch), READONLY, NULL},
                                 {0}};
 

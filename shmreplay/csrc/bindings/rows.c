@@ -1,13 +1,12 @@
 /* The ring's methods that take or give row ids. */
 #include "bindings.h"
 
-#include "../cursor.h"
-#include "../gather.h"
-#include "../links.h"
-#include "../tree.h"
-
-#define LONG_WALK (1 << 21) /* steps after which a call returns, so that it can be interrupted */
-#define MANY_IDS 16384      /* from here on, a call lets other threads run */
+#include "../table/cursor.h"
+#include "../table/draw.h"
+#include "../table/floor.h"
+#include "../table/links.h"
+#include "../table/tree.h"
+#include "../table/units.h"
 
 static bool is_vector(PyObject *object) {
     PyArrayObject *array = (PyArrayObject *)object;
@@ -26,7 +25,7 @@ static bool were_issued(const sr_ring *view, const int64_t *ids, size_t count) {
 }
 
 /* Returns None unless it is given an int64 vector and a float32 or float64 one of the same size. */
-PyObject *ring_update(Ring *self, PyObject *const *args, Py_ssize_t arg_count) {
+static PyObject *ring_update_priorities(Ring *self, PyObject *const *args, Py_ssize_t arg_count) {
     if (arg_count != 2) return PyErr_Format(PyExc_TypeError, "expected ids and priorities");
     if (!ring_is_writable(self)) return NULL;
     PyArrayObject *ids = (PyArrayObject *)args[0], *priorities = (PyArrayObject *)args[1];
@@ -49,86 +48,76 @@ PyObject *ring_update(Ring *self, PyObject *const *args, Py_ssize_t arg_count) {
     return ok ? PyLong_FromSize_t(applied) : NULL;
 }
 
-PyObject *ring_read(Ring *self, PyObject *args) {
-    PyObject *ids, *result = NULL;
-    Py_ssize_t start, stop;
-    if (!PyArg_ParseTuple(args, "O&nn", ids_argument, &ids, &start, &stop)) return NULL;
-    if (start < 0 || start > stop || (size_t)stop > self->view.field_count)
-        return PyErr_Format(PyExc_IndexError, "bad range of fields");
-    npy_intp count = (npy_intp)SIZE(ids);
-    PyObject *arrays = PyList_New(stop - start), *held = PyArray_SimpleNew(1, &count, NPY_BOOL);
-    char **columns = PyMem_Calloc(self->view.field_count, sizeof(char *));
-    bool ok = arrays && held && (columns || PyErr_NoMemory());
-    for (Py_ssize_t f = start; f < stop && ok; f++) {
-        PyObject *array = new_array(&self->leaves[f], 1, &count);
-        if (!(ok = array)) break;
-        PyList_SET_ITEM(arrays, f - start, array);
-        columns[f] = DATA(array);
-    }
-    if (ok && ring_is_open(self)) {
-        WITH_RING(self, (size_t)count * self->row_bytes >= LONG_COPY,
-                  sr_read_ids(&self->view, columns, DATA(ids), DATA(held), (size_t)count));
-        result = PyTuple_Pack(2, arrays, held);
+/* Takes a holder, ids, and for each field an array or None. */
+static PyObject *ring_update(Ring *self, PyObject *args) {
+    unsigned long long holder;
+    PyObject *ids, *arrays, *landed = NULL;
+    uint8_t in_the_way[SR_UPDATER_SEATS] = {0};
+    if (!PyArg_ParseTuple(args, "KO&O!", &holder, ids_argument, &ids, &PyTuple_Type, &arrays) ||
+        !ring_is_writable(self))
+        return NULL;
+    const sr_ring *view = &self->view;
+    size_t count = SIZE(ids), bytes = 0;
+    char **columns = PyMem_Calloc(view->field_count, sizeof *columns);
+    if (!columns) return PyErr_NoMemory();
+    bool fit = (size_t)PyTuple_GET_SIZE(arrays) == view->field_count;
+    for (const sr_unit *unit = view->units; fit && unit < view->units + view->unit_count; unit++)
+        for (size_t f = unit->first;
+             fit && f < unit->stop && PyTuple_GET_ITEM(arrays, unit->first) != Py_None; f++) {
+            PyObject *array = PyTuple_GET_ITEM(arrays, f);
+            if ((fit = is_array_of(array, &self->leaves[f], 1, &(npy_intp){count})))
+                columns[f] = DATA(array);
+            bytes += view->fields[f].size;
+        }
+    if (!fit) PyErr_SetString(PyExc_TypeError, "bad columns");
+    else if ((landed = PyArray_SimpleNew(1, &(npy_intp){count}, NPY_BOOL))) {
+        const int64_t *id = DATA(ids);
+        uint8_t *flags = DATA(landed);
+        WITH_RING(self, count >= MANY_IDS || count * bytes >= LONG_COPY, {
+            for (size_t i = 0; i < count; i++) {
+                if (i + 8 < count) __builtin_prefetch(sr_record_of(view, id[i + 8]));
+                flags[i] = sr_update(view, holder, id[i], columns, i, in_the_way);
+            }
+        });
     }
     PyMem_Free(columns);
-    Py_XDECREF(arrays);
-    Py_XDECREF(held);
-    return result;
+    return landed ? Py_BuildValue("Ny#", landed, in_the_way, (Py_ssize_t)sizeof in_the_way) : NULL;
 }
 
-PyObject *ring_holds(Ring *self, PyObject *args) {
+static PyObject *ring_clear(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_writable(self)) return NULL;
+    WITH_RING(self, self->view.prioritized, sr_clear(&self->view));
+    Py_RETURN_NONE;
+}
+
+static PyObject *ring_newest(Ring *self, PyObject *count) {
+    size_t most = PyLong_AsSize_t(count), found;
+    if (PyErr_Occurred() || !ring_is_open(self)) return NULL;
+    int64_t head = sr_head(&self->view);
+    size_t span = sr_live_span(&self->view).count;
+    PyObject *ids = new_ids(most = most < span ? most : span);
+    if (!ids) return NULL;
+    WITH_RING(self, most >= MANY_IDS, found = sr_newest(&self->view, head, DATA(ids), most));
+    if (found < most)
+        Py_SETREF(ids, PySequence_GetSlice(ids, (Py_ssize_t)(most - found), (Py_ssize_t)most));
+    return Py_BuildValue("NL", ids, (long long)head);
+}
+
+static PyObject *ring_holds(Ring *self, PyObject *args) {
     PyObject *ids, *held;
     if (!PyArg_ParseTuple(args, "O&", ids_argument, &ids) || !ring_is_open(self)) return NULL;
     size_t count = SIZE(ids);
     if (!(held = PyArray_SimpleNew(1, &(npy_intp){count}, NPY_BOOL))) return NULL;
     const int64_t *id = DATA(ids);
     uint8_t *flags = DATA(held);
-    sr_step step;
+    sr_place step;
     WITH_RING(self, count >= MANY_IDS,
               for (size_t i = 0; i < count; i++) flags[i] =
-                  sr_visit(&self->view, sr_row_of(&self->view, id[i]), id[i], &step));
+                  sr_visit(&self->view, sr_record_of(&self->view, id[i]), id[i], &step));
     return held;
 }
 
-PyObject *ring_episode_ends(Ring *self, PyObject *args) {
-    size_t tries, most, found;
-    PyObject *ids;
-    if (!PyArg_ParseTuple(args, "nn", &tries, &most) || !ring_is_open(self) ||
-        !(ids = new_ids(most)))
-        return NULL;
-    uint64_t random = ring_seed(self);
-    WITH_RING(self, !tries, found = sr_episode_ends(&self->view, &random, tries, DATA(ids), most));
-    return first_ids(ids, found);
-}
-
-PyObject *ring_trace(Ring *self, PyObject *args) {
-    long long last;
-    if (!PyArg_ParseTuple(args, "L", &last) || !ring_is_open(self)) return NULL;
-    size_t length = sr_trace_episode(&self->view, last, NULL, 0);
-    PyObject *ids = new_ids(length);
-    if (!ids) return NULL;
-    return first_ids(ids,
-                     sr_trace_episode(&self->view, last, DATA(ids), length) == length ? length : 0);
-}
-
-PyObject *ring_later(Ring *self, PyObject *args) {
-    PyObject *ids, *later;
-    int last;
-    if (!PyArg_ParseTuple(args, "O&p", ids_argument, &ids, &last) || !ring_is_open(self) ||
-        !(later = new_ids(SIZE(ids))))
-        return NULL;
-    const int64_t *from = DATA(ids);
-    int64_t *to = DATA(later);
-    size_t count = SIZE(ids), done = 0, walked = 0;
-    uint64_t random = ring_seed(self);
-    WITH_RING(self, count >= 1024, {
-        for (; done < count && walked < LONG_WALK; done++)
-            to[done] = sr_later_step(&self->view, from[done], last ? NULL : &random, &walked);
-    });
-    return first_ids(later, done);
-}
-
-PyObject *ring_runs(Ring *self, PyObject *args) {
+static PyObject *ring_runs(Ring *self, PyObject *args) {
     PyObject *starts, *listed, *ids, *times;
     long long last, head;
     size_t room, done;
@@ -146,7 +135,7 @@ PyObject *ring_runs(Ring *self, PyObject *args) {
                          (Py_ssize_t)done);
 }
 
-PyObject *ring_count_held(Ring *self, PyObject *args) {
+static PyObject *ring_count_held(Ring *self, PyObject *args) {
     long long low, high;
     size_t count;
     if (!PyArg_ParseTuple(args, "LL", &low, &high) || !ring_is_open(self)) return NULL;
@@ -154,7 +143,7 @@ PyObject *ring_count_held(Ring *self, PyObject *args) {
     return PyLong_FromSize_t(count);
 }
 
-PyObject *ring_sweep(Ring *self, PyObject *args) {
+static PyObject *ring_sweep(Ring *self, PyObject *args) {
     PyObject *bounds, *found;
     long long head;
     if (!PyArg_ParseTuple(args, "O&L", ids_argument, &bounds, &head) ||
@@ -167,7 +156,7 @@ PyObject *ring_sweep(Ring *self, PyObject *args) {
     return Py_BuildValue("Nn", first_ids(found, count), (Py_ssize_t)kept);
 }
 
-PyObject *ring_mark_seen(Ring *self, PyObject *args) {
+static PyObject *ring_mark_seen(Ring *self, PyObject *args) {
     unsigned seat;
     PyObject *ids;
     if (!PyArg_ParseTuple(args, "IO&", &seat, ids_argument, &ids) || !ring_is_writable(self))
@@ -175,3 +164,14 @@ PyObject *ring_mark_seen(Ring *self, PyObject *args) {
     sr_mark_seen(&self->view, seat % SR_LOSSLESS_SEATS, DATA(ids), SIZE(ids));
     Py_RETURN_NONE;
 }
+
+PyMethodDef row_methods[] = {RING_METHOD(update_priorities, METH_FASTCALL),
+                             RING_METHOD(update, METH_VARARGS),
+                             RING_METHOD(clear, METH_NOARGS),
+                             RING_METHOD(newest, METH_O),
+                             RING_METHOD(holds, METH_VARARGS),
+                             RING_METHOD(runs, METH_VARARGS),
+                             RING_METHOD(count_held, METH_VARARGS),
+                             RING_METHOD(sweep, METH_VARARGS),
+                             RING_METHOD(mark_seen, METH_VARARGS),
+                             {0}};

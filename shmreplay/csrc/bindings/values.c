@@ -4,7 +4,7 @@
 
 #include <float.h>
 
-#include "../tree.h"
+#include "../table/tree.h"
 
 static bool put_float(const Leaf *leaf, double value, char *scalar) {
     if (leaf->dtype->type_num == NPY_DOUBLE) return memcpy(scalar, &value, sizeof value);

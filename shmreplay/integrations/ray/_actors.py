@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 import functools
 import os
@@ -10,18 +9,13 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ... import _checks, _waiting
-from ..._buffer import ReplayBuffer
-from ..._layout import Layout
-from ..._sampling.hindsight import Hindsight, relabel
-from ..._sampling.loan import Loan
-from ..._sampling.sampler import Sampler
-from ..._schema import Batch
-from ..._weights import SharedWeights
-from ...errors import EmptyError, InputError, NoSlotError, ShmReplayError, WaitTimeoutError
+from shmreplay import Hindsight, ReplayBuffer, SharedWeights
+from shmreplay._api.parts import ID_BITS, Load, Part, Whole
+from shmreplay._base import optional, waiting
+from shmreplay._base.tree import Batch
+from shmreplay.errors import InputError, NoSlotError, ShmReplayError, WaitTimeoutError
 
-ray: Any = _checks.require("ray", "ray")
-ID_BITS = 50  # a row's id within its shard; the shard's number lies above
+ray: Any = optional.require("ray", "ray")
 _PATIENCE_SECONDS = 60  # with an actor that cannot be reached, for calls that cannot do without it
 
 
@@ -38,13 +32,6 @@ class Member(NamedTuple):
     actor: Any
 
 
-class Load(NamedTuple):
-    size: int
-    mass: float
-    admits: bool  # its limiter, if any, lets learners go on
-    holds_writers: bool
-
-
 def on_node(remote: Any, node: str) -> Any:
     strategy = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
     return remote.options(scheduling_strategy=strategy, num_cpus=0)
@@ -56,7 +43,7 @@ def get(reference: Any, deadline: float | None = None) -> Any:
         try:
             return ray.get(reference, timeout=0.2)
         except ray.exceptions.GetTimeoutError:
-            _waiting.check_cancelled()
+            waiting.check_cancelled()
             if deadline is not None and time.monotonic() > deadline:
                 raise WaitTimeoutError("timed out waiting for an actor to answer") from None
         except ray.exceptions.RayTaskError as error:
@@ -96,7 +83,7 @@ def insist(calls: list[Callable[[], Any]], deadline: float | None = None) -> lis
         return not any(result is Silence.UNAVAILABLE for result in results)
 
     patience = _PATIENCE_SECONDS if deadline is None else max(deadline - time.monotonic(), 0)
-    _waiting.wait(answered, lambda: "an actor that cannot be reached", patience)
+    waiting.wait(answered, lambda: "an actor that cannot be reached", patience)
     return results
 
 
@@ -107,39 +94,26 @@ class Shard:
         self._buffer = (
             ReplayBuffer.load(path, **options) if path else ReplayBuffer(*arguments, **options)
         )
-        # Learners wait for the cluster as a whole, never inside one shard.
-        self._sampler = Sampler(self._buffer._store, limited=False)
-        self._loans: dict[str, Loan] = {}
+        self._part = Part(self._buffer)
 
     def names(self) -> tuple[str, str, str | None]:
-        segment = self._buffer._store.segment
-        return segment.name, segment.directory, self._weights.name if self._weights else None
+        return (
+            self._buffer.name,
+            self._part.directory,
+            self._weights.name if self._weights else None,
+        )
 
     def describe(self) -> dict[str, Any]:
-        return self._buffer._store.layout.describe()
+        return self._part.describe()
 
     def load(self) -> Load:
-        ring = self._buffer._ring
-        return Load(ring.held(), ring.masses()[0], ring.admit(0), not ring.may_add())
+        return self._part.load()
 
     def lend(self, waiter: str, rows: int) -> None:
-        """For `wait_for`, which ends by lending no rows."""
-        loan = self._loans.setdefault(waiter, Loan(self._buffer._store, self._sampler._slot))
-        if rows:
-            loan.offer(rows)
-        else:
-            self._loans.pop(waiter).close()
+        self._part.lend(waiter, rows)
 
     def draw(self, options: tuple[Any, ...], hindsight: Hindsight | None) -> Batch | None:
-        """A batch with masses for weights, or None if the rows have gone since `load`."""
-        plan = self._sampler.plan(*options)
-        with contextlib.suppress(EmptyError):
-            batch = self._sampler.draw(plan, None)
-            self._buffer._ring.charge(plan.cost)
-            if hindsight:
-                relabel(hindsight, self._buffer._store, plan, batch)
-            return batch
-        return None
+        return self._part.draw(options, hindsight)
 
     def update(self, ids: Any, priorities: Any) -> int:
         return self._buffer.update_priorities(ids, priorities)
@@ -182,10 +156,10 @@ class Registry:
         for node, path in zip(nodes, paths, strict=False):
             self._add(node, path)
         if paths:
-            layout = Layout.from_description(get(self._members[nodes[0]].actor.describe.remote()))
-            schema, saved = layout.schema, layout.settings()
-            self._arguments = saved.pop("capacity"), schema.observation_space, schema.action_space
-            self._options = options | saved | {"extras": schema.extras}
+            self._arguments, saved = Whole(
+                get(self._members[nodes[0]].actor.describe.remote())
+            ).arguments()
+            self._options = options | saved
             self._options.pop("capacity", None)
         for node in nodes[len(paths) :]:
             self._add(node, None)

@@ -9,11 +9,12 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from ... import _checks, _system
-from ..._buffer import ReplayBuffer
-from ..._segment import described_by
-from ...errors import ClosedError, FormatError, ShmReplayError
-from ._actors import Member, Silence, get, insist, on_node, ray
+from shmreplay import ReplayBuffer
+from shmreplay._base import checks
+from shmreplay._base.files import described_by, storage_errors, whole_file
+from shmreplay._base.warning import warn
+from shmreplay.errors import ClosedError, FormatError, ShmReplayError
+from shmreplay.integrations.ray._actors import Member, Silence, get, insist, on_node, ray
 
 VERSION = 1
 _MANIFEST = "shards.json"
@@ -26,7 +27,7 @@ def _save_shard(name: str, directory: str, path: str) -> None:
 
 def save(
     members: list[Member],
-    directory: _system.Path,
+    directory: str | os.PathLike[str],
     note_files: Callable[[dict[str, int]], dict[str, int]],
 ) -> None:
     """The manifest changes last, so the previous checkpoint stays whole until this one is.
@@ -34,11 +35,11 @@ def save(
     `note_files` is the registry's `files`.
     """
     root, token, older = (
-        Path(_checks.path("directory", directory)).absolute(),
+        Path(checks.path("directory", directory)).absolute(),
         secrets.token_hex(4),
         [],
     )
-    with _system.storage_errors(f"create the directory {root}"):
+    with storage_errors(f"create the directory {root}"):
         root.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(ShmReplayError):
         older = shard_files(root)
@@ -58,29 +59,29 @@ def save(
     try:
         for path, reference in saving.items():
             get(reference)
-            with _system.storage_errors(f"see {path}; all nodes must share its directory"):
+            with storage_errors(f"see {path}; all nodes must share its directory"):
                 path.stat()
         known = note_files(numbers)
     except BaseException:
         for path in saving:
             path.unlink(missing_ok=True)
         raise
-    with _system.whole_file(root / _MANIFEST) as file:
+    with whole_file(root / _MANIFEST) as file:
         file.write(json.dumps({"version": VERSION, "shards": [p.name for p in saving]}).encode())
     gone = set(known.values()) - set(numbers.values())
     kept = [old for old in older if known.get(os.path.realpath(old)) in gone]
     for old in set(older) - set(kept):
         Path(old).unlink(missing_ok=True)
     if kept:
-        _checks.warn(
+        warn(
             f"{len(kept)} of the previous checkpoint's shards have been lost since, so this one "
             f"lacks their rows. Their files are kept, and open with ReplayBuffer.load: {kept}"
         )
 
 
-def shard_files(directory: _system.Path) -> list[str]:
-    path = Path(_checks.path("directory", directory)).absolute() / _MANIFEST
-    with _system.storage_errors(f"read {path}"), described_by(str(path)):
+def shard_files(directory: str | os.PathLike[str]) -> list[str]:
+    path = Path(checks.path("directory", directory)).absolute() / _MANIFEST
+    with storage_errors(f"read {path}"), described_by(str(path)):
         manifest = json.loads(path.read_bytes())
         if (version := manifest["version"]) == VERSION and manifest["shards"]:
             return [str(path.with_name(name)) for name in manifest["shards"]]

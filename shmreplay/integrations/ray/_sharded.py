@@ -8,26 +8,28 @@ import functools
 import itertools
 import secrets
 import time
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ... import _checks, _convert, _system, _waiting
-from ..._buffer import ReplayBuffer
-from ..._handle import Children, Handle
-from ..._layout import Layout
-from ..._sampling.batches import Batches, Recipe
-from ..._sampling.hindsight import Hindsight, check_hindsight
-from ..._sampling.plan import DEFAULT_BETA, check_beta, make_plan
-from ..._schema import Batch, Schema
-from ..._spaces import spaces_of
-from ..._tree import tree_map
-from ..._weights import SharedWeights
-from ..._writing.vector import VectorWriter
-from ..._writing.writer import Writer
-from ...errors import ClosedError, EmptyError, InputError
-from . import _checkpoint
-from ._actors import ID_BITS, Load, Member, Registry, Silence, gather, get, insist, on_node, ray
+from shmreplay import Hindsight, ReplayBuffer, SharedWeights, VectorWriter, Writer
+from shmreplay._api.parts import Load, Part, Whole
+from shmreplay._base import checks, convert, waiting
+from shmreplay._base.batches import Batches, Recipe
+from shmreplay._base.files import Path
+from shmreplay._base.handle import Children, Handle
+from shmreplay._base.tree import Batch
+from shmreplay.errors import ClosedError, EmptyError, InputError
+from shmreplay.integrations.ray import _checkpoint
+from shmreplay.integrations.ray._actors import (
+    Member,
+    Registry,
+    Silence,
+    gather,
+    get,
+    insist,
+    on_node,
+    ray,
+)
 
 _ANSWER_SECONDS = 2.0  # that a call with a timeout leaves the actors beyond it
 
@@ -42,15 +44,14 @@ class ShardedBuffer(Handle):
     def __init__(
         self, capacity: int, observation_space: Any, action_space: Any, **options: Any
     ) -> None:
-        Schema.from_spaces(observation_space, action_space)  # refused here rather than remotely
-        self._start((capacity, observation_space, action_space), options, [])
+        self._start((capacity, *Whole.spaces(observation_space, action_space)), options, [])
 
     @classmethod
     def from_env(cls, env: Any, capacity: int, **options: Any) -> ShardedBuffer:
-        return cls(capacity, *spaces_of(env), **options)
+        return cls(capacity, *Whole.spaces(env), **options)
 
     @classmethod
-    def load(cls, directory: _system.Path, **options: Any) -> ShardedBuffer:
+    def load(cls, directory: Path, **options: Any) -> ShardedBuffer:
         """Put each saved shard on a node of its own. The options are those of ReplayBuffer.load."""
         self = cls.__new__(cls)
         self._start((), options, _checkpoint.shard_files(directory))
@@ -64,15 +65,15 @@ class ShardedBuffer(Handle):
         registry = on_node(ray.remote(Registry), _this_node()).remote()
         description = get(registry.start.remote(arguments, options, paths))
         self.__setstate__((registry, description))
-        self._owner, self._random = True, np.random.default_rng(options.get("seed"))
+        self._owner, self._whole = True, Whole(description, options.get("seed"))
 
     def __getstate__(self) -> tuple[Any, Any]:
         """No segment's name travels: a handle asks for that of the node where it finds itself."""
-        return self._registry, self._layout.describe()
+        return self._registry, self._whole.description
 
     def __setstate__(self, state: tuple[Any, Any]) -> None:
-        self._registry, self._layout = state[0], Layout.from_description(state[1])
-        self._owner, self._random = False, np.random.default_rng()
+        self._registry, self._whole = state[0], Whole(state[1])
+        self._owner = False
         self._local: ReplayBuffer | None = None
         self._children = Children()
 
@@ -112,11 +113,10 @@ class ShardedBuffer(Handle):
         """This node's shard, as an ordinary buffer with ids of its own and no serialization."""
         with contextlib.suppress(ClosedError):
             if self._local is not None:
-                self._local._store.segment.check_owner()
+                self._local.check_owner()
                 return self._local
         name, directory, _ = self._local_names()
-        self._local = self._children.adopt(ReplayBuffer.attach(name, directory=directory))
-        self._local._store.needs_owner = True
+        self._local = self._children.adopt(Part.attach(name, directory))
         return self._local
 
     def writer(self, **options: Any) -> Writer:
@@ -127,7 +127,7 @@ class ShardedBuffer(Handle):
 
     def publish(self, arrays: Any) -> None:
         """Send policy weights to every node, once each. Nodes that join later get the newest."""
-        self._ask("publish", {key: _convert.as_array(arrays[key], key) for key in arrays})
+        self._ask("publish", {key: convert.as_array(arrays[key], key) for key in arrays})
 
     def weights(self) -> SharedWeights:
         """This node's copy of what was published. Keep it, and `pull` from it."""
@@ -140,8 +140,8 @@ class ShardedBuffer(Handle):
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
         """Wait until the shards together hold `size` rows."""
-        size = _checks.integer("size", size, 0)
-        timeout, waiter = _checks.seconds(timeout), secrets.token_hex(8)
+        size = checks.integer("size", size, 0)
+        timeout, waiter = checks.seconds(timeout), secrets.token_hex(8)
         deadline, lenders = _deadline(timeout), set()
 
         def reached() -> bool:
@@ -154,7 +154,7 @@ class ShardedBuffer(Handle):
             return missing <= 0
 
         try:
-            _waiting.wait(reached, lambda: f"{size:,} rows", timeout)
+            waiting.wait(reached, lambda: f"{size:,} rows", timeout)
         finally:
             gather((actor.lend.remote(waiter, 0) for actor in lenders), deadline)
 
@@ -172,12 +172,15 @@ class ShardedBuffer(Handle):
         *,
         n_step: int = 1,
         gamma: float | None = None,
-        beta: float = DEFAULT_BETA,
+        beta: float = 0.4,
         replace: bool = True,
         timeout: float | None = None,
         hindsight: Hindsight | None = None,
+        fields: Sequence[str] | None = None,
+        step_ids: bool = False,
     ) -> Batch:
-        return self._draw((batch_size, n_step, gamma, None, 0, replace), beta, timeout, hindsight)
+        options = None, 0, replace, _paths(fields), step_ids, n_step, gamma
+        return self._draw(batch_size, options, beta, timeout, hindsight)
 
     def sample_sequences(
         self,
@@ -185,19 +188,22 @@ class ShardedBuffer(Handle):
         length: int,
         *,
         burn_in: int = 0,
-        beta: float = DEFAULT_BETA,
+        beta: float = 0.4,
         timeout: float | None = None,
+        fields: Sequence[str] | None = None,
+        step_ids: bool = False,
     ) -> Batch:
-        length = _checks.integer("length", length)
-        return self._draw((batch_size, 1, None, length, burn_in, True), beta, timeout, None)
+        length = checks.integer("length", length)
+        return self._draw(
+            batch_size, (length, burn_in, True, _paths(fields), step_ids), beta, timeout, None
+        )
 
     def batches(
         self, batch_size: int, *, prefetch: int = 2, count: int | None = None, **options: Any
     ) -> Batches:
         """Batches of `sample`, or given `length` of `sample_sequences`, `prefetch` on their way."""
         call: Any = self.sample_sequences if "length" in options else self.sample
-        prefetch = _checks.integer("prefetch", prefetch, 0, 1024)
-        count = None if count is None else _checks.integer("count", count, 0)
+        prefetch = checks.integer("prefetch", prefetch, 0, 1024)
         draw = functools.partial(call, batch_size, **options)
         recipe = Recipe(
             draw, lambda *_: True, lambda batch, _: batch, lambda _: None, [(0, 0)], prefetch + 1
@@ -205,81 +211,55 @@ class ShardedBuffer(Handle):
         return self._children.adopt(Batches(recipe, prefetch, count))
 
     def _draw(
-        self, options: tuple[Any, ...], beta: float, timeout: float | None, hindsight: Any
+        self,
+        batch_size: int,
+        options: tuple[Any, ...],
+        beta: float,
+        timeout: float | None,
+        hindsight: Any,
     ) -> Batch:
-        layout, parts = self._layout, list[Batch]()
-        # All shards together may hold more than one shard's capacity.
-        plan = make_plan(layout, *options, capacity=_checks.MAX_BATCH)
-        beta = check_beta(layout, beta)
-        if hindsight is not None:
-            check_hindsight(hindsight, layout.schema, plan)
+        """`options` are those of a plan, after its size."""
+        whole, parts, failures = self._whole, dict[int, Batch](), itertools.count()
+        rows, replace = whole.check((batch_size, *options), beta, hindsight)
+        deadline = _deadline(timeout := checks.seconds(timeout))
 
         def attempt() -> bool:
             """Draws again in full if a shard is lost or emptied on the way."""
             answers = self._ask_shards("load", deadline=deadline)
-            loads = [(member, load) for member, load in answers if isinstance(load, Load)]
-            shares = np.array(
-                [load.size if layout.alpha is None else load.mass for _, load in loads]
-            )
-            if not shares.any() or (not plan.replace and shares.sum() < plan.rows):
-                free = layout.limiter and not any(load.holds_writers for _, load in loads)
+            loads = {member: load for member, load in answers if isinstance(load, Load)}
+            if (counts := whole.split(list(loads.values()), rows, replace)) is None:
+                free = whole.limited and not any(load.holds_writers for load in loads.values())
                 if free or len(loads) < len(answers):
                     return False
                 raise EmptyError(
                     "nothing to sample: the shards hold too few rows that can be drawn"
                 )
-            if not any(load.admits for _, load in loads):
+            if not any(load.admits for load in loads.values()):
                 return False
-            if plan.replace:
-                counts = self._random.multinomial(plan.rows, shares / shares.sum())
-            else:
-                counts = self._random.multivariate_hypergeometric(shares, plan.rows)
-            asked = [(member, int(n)) for (member, _), n in zip(loads, counts, strict=True) if n]
-            calls = (m.actor.draw.remote((n, *options[1:]), hindsight) for m, n in asked)
-            drawn = gather(calls, deadline)
-            if any(isinstance(part, Silence) for part in drawn):
-                return False
-            if None in drawn:
-                if not layout.limiter and next(failures) > 2:
-                    raise EmptyError("nothing to sample: the shards hold too few whole rows")
-                return False
-            for (member, _), part in zip(asked, drawn, strict=True):
-                parts.append(part | {"ids": part["ids"] | member.number << ID_BITS})
-            return True
+            asked = [(member, n) for member, n in zip(loads, counts, strict=True) if n]
+            drawn = gather(
+                (m.actor.draw.remote((n, *options), hindsight) for m, n in asked), deadline
+            )
+            if None in drawn and not whole.limited and next(failures) > 2:
+                raise EmptyError("nothing to sample: the shards hold too few whole rows")
+            if all(isinstance(part, dict) for part in drawn):
+                parts.update((m.number, part) for (m, _), part in zip(asked, drawn, strict=True))
+            return bool(parts)
 
-        failures, deadline = itertools.count(), _deadline(_checks.seconds(timeout))
-        _waiting.wait(attempt, lambda: "writers to add rows to any shard", _checks.seconds(timeout))
-        order = self._random.permutation(plan.rows)
-        batch: Batch = tree_map(lambda *columns: np.concatenate(columns)[order], *parts)
-        if "weights" in batch:
-            masses = batch["weights"].astype(np.float64)
-            batch["weights"] = ((masses.min() / masses) ** beta).astype(np.float32)
-        return batch
+        waiting.wait(attempt, lambda: "writers to add rows to any shard", timeout)
+        return whole.merge(parts, beta)
 
     def update_priorities(self, ids: Any, priorities: Any) -> int:
         """Send each update to its shard. Those for a lost shard are dropped."""
-        ids, priorities = _convert.updates(ids, priorities, self._layout.alpha)
-        numbers, local = ids >> ID_BITS, ids & ((1 << ID_BITS) - 1)
-        with np.errstate(all="ignore"):  # checked here, so that no shard applies a refused call
-            fine = (
-                (priorities >= 0)
-                & (priorities < np.inf)
-                & (priorities ** (self._layout.alpha or 0) <= _checks.MAX_MASS)
-            )
-        if not fine.all() or (ids < 0).any():
-            raise InputError(
-                "expected the ids of a batch, and finite priorities, 0 or more, with priority ** "
-                "alpha at most 1e28. Nothing was changed"
-            )
-        chosen = ((member, numbers == member.number) for member in self._ask("members"))
+        shares = self._whole.split_priorities(ids, priorities)
         calls = [
-            functools.partial(m.actor.update.remote, local[own], priorities[own])
-            for m, own in chosen
-            if own.any()
+            functools.partial(m.actor.update.remote, *shares[m.number])
+            for m in self._ask("members")
+            if m.number in shares
         ]
         return sum(applied for applied in insist([*calls]) if applied is not Silence.DEAD)
 
-    def save(self, directory: _system.Path) -> None:
+    def save(self, directory: Path) -> None:
         """Checkpoint every shard, in parallel, into a directory that all nodes share."""
         _checkpoint.save(self._ask("members"), directory, functools.partial(self._ask, "files"))
 
@@ -292,11 +272,15 @@ class ShardedBuffer(Handle):
             ray.kill(registry)
 
     def __repr__(self) -> str:
-        return f"<ShardedBuffer {self._layout.capacity:,} rows a node>"
+        return f"<ShardedBuffer {self._whole.capacity:,} rows a node>"
 
 
 def _this_node() -> str:
     return str(ray.get_runtime_context().get_node_id())
+
+
+def _paths(fields: Any) -> tuple[str, ...] | None:
+    return fields if fields is None else checks.paths("fields", fields)
 
 
 def _deadline(timeout: float | None) -> float | None:

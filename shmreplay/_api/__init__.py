@@ -1,0 +1,1 @@
+"""Table and ReplayBuffer, which put the layers below together."""

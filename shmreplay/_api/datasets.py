@@ -1,0 +1,169 @@
+"""The functions of `shmreplay.offline`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, overload
+
+from shmreplay._api.base import TableBase
+from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._api.table import Table
+from shmreplay._base import checks
+from shmreplay._formats import d4rl, minari, parquet_reading
+from shmreplay._formats.parquet_parts import find_parts, recorded_schema
+from shmreplay._formats.steps import Steps, Survey, feed
+from shmreplay._replay.schema import StepSchema
+from shmreplay._table.schema import Schema
+from shmreplay.errors import InputError
+
+_Into = TypeVar("_Into", bound=TableBase)
+
+
+@overload
+def load_parquet(
+    source: Any, into: _Into, *, progress: bool = ..., timeout: float | None = ...
+) -> _Into: ...
+@overload
+def load_parquet(
+    source: Any,
+    into: None = None,
+    *,
+    progress: bool = ...,
+    timeout: float | None = ...,
+    **options: Any,
+) -> Any: ...
+def load_parquet(
+    source: Any,
+    into: TableBase | None = None,
+    *,
+    progress: bool = False,
+    timeout: float | None = None,
+    **options: Any,
+) -> Any:
+    """Load recordings, ours or RLlib's, from a file, a directory or a list of them.
+
+    Without `into`, the result is a Table if they were recorded from one, or else a ReplayBuffer.
+    """
+    parts = find_parts(source)
+
+    def find_schema(**given: Any) -> Schema:
+        schema = recorded_schema(parts[0].path)
+        if isinstance(schema, StepSchema):
+            given = {"extras": schema.extras, "reward_shape": schema.reward_shape} | given
+            return StepSchema.from_spaces(schema.observation_space, schema.action_space, **given)
+        if given:
+            raise InputError(f"{next(iter(given))}: these are the rows of a Table, which has none")
+        return schema
+
+    def read(schema: Schema) -> Iterator[Steps]:
+        return (steps for part in parts for steps in parquet_reading.read_steps(part, schema))
+
+    return _load(find_schema, read, into, progress, timeout, options)
+
+
+def load_minari(
+    dataset: Any,
+    into: ReplayBuffer | None = None,
+    *,
+    progress: bool = False,
+    timeout: float | None = None,
+    **options: Any,
+) -> ReplayBuffer:
+    """Load a MinariDataset, or a local one by its id. Declared extras come from its infos."""
+    _require_steps(into)
+    dataset = minari.open_dataset(dataset)
+    schema = functools.partial(
+        StepSchema.from_spaces, dataset.observation_space, dataset.action_space
+    )
+    buffer: ReplayBuffer = _load(
+        schema, functools.partial(minari.read_steps, dataset), into, progress, timeout, options
+    )
+    return buffer
+
+
+def load_arrays(
+    arrays: Any,
+    into: ReplayBuffer | None = None,
+    *,
+    progress: bool = False,
+    timeout: float | None = None,
+    **options: Any,
+) -> ReplayBuffer:
+    """Load a D4RL-style mapping of `observations`, `actions`, `rewards` and `terminals`.
+
+    `timeouts` and `next_observations` are optional. Declared extras come from keys of their names.
+    """
+    _require_steps(into)
+    schema = functools.partial(d4rl.infer_schema, arrays)
+    buffer: ReplayBuffer = _load(
+        schema, functools.partial(d4rl.read_steps, arrays), into, progress, timeout, options
+    )
+    return buffer
+
+
+def export_minari(
+    buffer: ReplayBuffer, dataset_id: str, *, progress: bool = False, **metadata: Any
+) -> Any:
+    """Write the rows now held as a new MinariDataset. `metadata` goes to Minari (author, ...)."""
+    _require_steps(buffer)
+    return minari.export_dataset(buffer._store, dataset_id, progress, metadata)
+
+
+def _require_steps(target: Any) -> None:
+    if isinstance(target, Table):
+        raise InputError(
+            "this format holds an env's steps, so it needs a ReplayBuffer, not a Table"
+        )
+
+
+def _load(
+    find_schema: Callable[..., Schema],
+    read: Callable[[Any], Iterator[Steps]],
+    into: TableBase | None,
+    progress: bool,
+    timeout: float | None,
+    options: dict[str, Any],
+) -> Any:
+    if options.keys() & {"observation_space", "action_space", "fields"}:
+        raise InputError(
+            "to choose the spaces or fields, create a buffer with them and pass it as into="
+        )
+    if into is not None and (options or not isinstance(into, TableBase)):
+        raise InputError(
+            "into: expected a ReplayBuffer or a Table, and then no options for creating one"
+        )
+    given = {k: v for k in ("extras", "reward_shape") if (v := options.pop(k, None)) is not None}
+    schema = find_schema(**given) if into is None else into._store.schema
+    if into is None:
+        schema = schema.with_units(checks.paths("rewritable", options.get("rewritable") or ()))
+    survey = Survey(schema, read(schema))
+    if into is not None:
+        feed(into._store, read(schema), survey, progress, timeout)
+        return into
+
+    sized = "capacity" not in options
+    records = survey.rows + (survey.starts + 2) * (options.get("frame_stack") or 0)
+    capacity = options.pop("capacity", max(records, getattr(options.get("limiter"), "min_size", 1)))
+    while True:
+        buffer = _create(schema, capacity, options)
+        try:
+            feed(buffer._store, read(schema), survey, progress, timeout)
+            if not sized or not buffer._store.has_wrapped():
+                return buffer
+            capacity = buffer._ring.counters()["head"] + 1  # frames overlapped less than declared
+        except BaseException:
+            buffer.unlink()
+            buffer.close()
+            raise
+        buffer.unlink()
+        buffer.close()
+
+
+def _create(schema: Schema, capacity: int, options: dict[str, Any]) -> TableBase:
+    if not isinstance(schema, StepSchema):
+        return Table(capacity, schema.fields, **options)
+    spaces = schema.observation_space, schema.action_space
+    return ReplayBuffer(
+        capacity, *spaces, extras=schema.extras, reward_shape=schema.reward_shape, **options
+    )

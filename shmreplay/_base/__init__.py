@@ -1,0 +1,1 @@
+"""Helpers that know nothing of rings: checks, nesting, files, waiting and threads."""

@@ -1,0 +1,56 @@
+"""The checks that arguments go through."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from shmreplay.errors import InputError
+
+
+def integer(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> int:
+    """Return `value` as an int. Whole floats pass, since people write a capacity as 1e6."""
+    whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not whole or not low <= value <= high:
+        bounds = f"of at least {low:,}" if high == 2**63 - 1 else f"from {low:,} to {high:,}"
+        raise InputError(f"{name}: expected an integer {bounds}, got {value!r}")
+    return int(value)
+
+
+def number(name: str, value: Any, high: float = math.inf) -> float:
+    """Return `value` as a finite float that is not negative."""
+    real = isinstance(value, (float, numbers.Real)) and not isinstance(value, bool)
+    if not real or not 0 <= value <= high or value == math.inf:
+        bounds = ", 0 or more" if high == math.inf else f" from 0 to {high:g}"
+        raise InputError(f"{name}: expected a finite number{bounds}, got {value!r}")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, (int, np.bool_)) or value not in (0, 1):
+        raise InputError(f"{name}: expected True or False, got {value!r}")
+    return bool(value)
+
+
+def seconds(timeout: Any) -> float | None:
+    return None if timeout is None or timeout == math.inf else number("timeout", timeout)
+
+
+def path(name: str, value: Any) -> str:
+    if not isinstance(value, (str, os.PathLike)):
+        raise InputError(f"{name}: expected a path, got {value!r}")
+    return os.path.expanduser(os.fsdecode(value))
+
+
+def paths(name: str, value: Any) -> tuple[str, ...]:
+    """A list of fields' paths."""
+    listed = isinstance(value, Iterable) and not isinstance(value, str)
+    items = tuple(value) if listed else ()
+    if not listed or not all(isinstance(item, str) for item in items):
+        raise InputError(f"{name}: expected a list of paths, such as ['action'], got {value!r}")
+    return items

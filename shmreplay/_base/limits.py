@@ -1,0 +1,14 @@
+"""The limits that docs/guarantees.md states."""
+
+from __future__ import annotations
+
+MAX_CAPACITY = 2**31
+MAX_ROW_BYTES = 2**30
+MAX_DEPTH = 64
+MAX_LEAVES = 4096
+MAX_AXES = 30
+MAX_WRITERS = 65_536
+MAX_STACK = 256
+MAX_BATCH = 2**26
+MAX_STEPS = 2**20
+MAX_MASS = 1e28  # of priority ** alpha; SR_MAX_MASS in csrc/table/tree.h

@@ -1,0 +1,42 @@
+"""The one place where shmreplay blocks.
+
+Waiters poll. Nobody has to wake them, so no death can leave one asleep, and adding a row costs no
+system call. The nap grows with the time waited, so a long wait uses next to no processor time.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable
+
+from shmreplay.errors import WaitTimeoutError
+
+_SHORTEST_NAP, _LONGEST_NAP = 50e-6, 0.02
+
+#: Set by a thread that another may want to stop: its waits then raise Cancelled.
+cancellation: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar(
+    "cancellation", default=None
+)
+
+
+class Cancelled(BaseException):
+    """The waiting thread was asked to stop."""
+
+
+def check_cancelled() -> None:
+    if (cancelled := cancellation.get()) and cancelled.is_set():
+        raise Cancelled
+
+
+def wait(ready: Callable[[], bool], why: Callable[[], str], timeout: float | None) -> None:
+    """Return once `ready()` is true. It may raise to end the wait."""
+    start = time.monotonic()
+    while not ready():
+        waited = time.monotonic() - start
+        check_cancelled()
+        if timeout is not None and waited >= timeout:
+            raise WaitTimeoutError(f"timed out after {timeout:g} s waiting for {why()}")
+        nap = min(max(waited / 8, _SHORTEST_NAP), _LONGEST_NAP)
+        time.sleep(nap if timeout is None else min(nap, timeout - waited))

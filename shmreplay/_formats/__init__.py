@@ -1,0 +1,1 @@
+"""Files: checkpoints, Parquet, Minari and arrays."""

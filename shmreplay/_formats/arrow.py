@@ -1,0 +1,157 @@
+"""Rows to Arrow columns and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmreplay._base import optional
+from shmreplay._base.convert import Leaf
+from shmreplay._base.tree import branches
+from shmreplay._replay.schema import StepSchema
+from shmreplay._table.schema import Schema
+from shmreplay.errors import InputError
+
+#: Our keys, and the names that RLlib's offline reader has for them.
+COLUMN_NAMES = {
+    "obs": "obs",
+    "action": "actions",
+    "reward": "rewards",
+    "next_obs": "new_obs",
+    "terminated": "terminateds",
+    "truncated": "truncateds",
+}
+METADATA_KEY = b"shmreplay"
+VERSION = 2  # the newest
+
+
+def pyarrow(module: str = "") -> Any:
+    return optional.require(f"pyarrow{module}", "parquet")
+
+
+def column_templates(schema: Schema) -> dict[str, Any]:
+    """Each column's name, and its part of the schema. Extras are columns of their own."""
+    if not isinstance(schema, StepSchema):
+        return dict(schema.template)
+    columns = {name: schema.template[key] for key, name in COLUMN_NAMES.items()}
+    for name, template in schema.template.get("extras", {}).items():
+        if name in columns or name in ("eps_id", "t"):
+            raise InputError(f"extras.{name}: a recording has a column of that name; rename it")
+        columns[name] = template
+    return columns
+
+
+def place_names(schema: Schema) -> tuple[str, str]:
+    """The columns for a row's episode and its place in it. They make way for a table's fields."""
+    prefix = ""
+    while schema.template.keys() & {f"{prefix}eps_id", f"{prefix}t"}:
+        prefix += "_"
+    return f"{prefix}eps_id", f"{prefix}t"
+
+
+def _branches(template: Any) -> list[tuple[str, Any]]:
+    return [(str(key), branch) for key, branch in branches(template)]
+
+
+def to_arrow(template: Any, columns: Sequence[NDArray[Any]], path: str) -> Any:
+    """Dicts and tuples become structs, and arrays fixed-shape tensors."""
+    pa = pyarrow()
+    if not isinstance(template, int):
+        if not template:
+            raise InputError(f"{path}: Parquet cannot hold an empty Dict or Tuple")
+        parts = {k: to_arrow(branch, columns, f"{path}.{k}") for k, branch in _branches(template)}
+        return pa.StructArray.from_arrays(list(parts.values()), list(parts))
+    column = columns[template]
+    shape = column.shape[1:]
+    if column.dtype.kind == "c" or column.dtype.itemsize > 8 or 0 in shape:
+        raise InputError(f"{path}: Parquet cannot hold {column.dtype} arrays of shape {shape}")
+    values = pa.array(np.ascontiguousarray(column).reshape(-1))
+    if not shape:
+        return values
+    storage = pa.FixedSizeListArray.from_arrays(values, math.prod(shape))
+    return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(values.type, shape), storage)
+
+
+def is_list(array: Any) -> bool:
+    types = pyarrow().types
+    kinds = types.is_list, types.is_large_list, types.is_fixed_size_list
+    return any(is_kind(array.type) for is_kind in kinds)
+
+
+def unwrap(array: Any, path: str) -> Any:
+    """The plain storage of a column with no missing value."""
+    pa = pyarrow()
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if array.null_count:
+        raise InputError(f"column {path!r}: {array.null_count} values are missing")
+    return array
+
+
+def list_lengths(array: Any) -> NDArray[np.int64]:
+    return np.asarray(pyarrow(".compute").list_value_length(array), np.int64)
+
+
+def from_arrow(template: Any, array: Any, leaves: Sequence[Leaf], into: Any, path: str) -> None:
+    """Set `into[number]` for each leaf, from tensors or from lists, flat or nested."""
+    pa = pyarrow()
+    types, tensor, array = pa.types, array.type, unwrap(array, path)
+    texts = types.is_binary, types.is_large_binary, types.is_string, types.is_large_string
+    if any(is_text(array.type) for is_text in texts):
+        raise InputError(
+            f"column {path!r} holds {array.type}, not numbers. RLlib pickles the columns that it "
+            "compresses, and shmreplay never unpickles: record with output_compress_columns=[]"
+        )
+    if not isinstance(template, int):
+        for (key, branch), part in zip(
+            _branches(template), _parts(template, array, path), strict=True
+        ):
+            from_arrow(branch, part, leaves, into, f"{path}.{key}")
+        return
+    leaf, rows, shape = leaves[template], len(array), []
+    while is_list(array):
+        shape.append(_one_length(array, path))
+        array = unwrap(array.flatten(), path)
+    flat = shape == [math.prod(leaf.shape)] or not rows
+    values = array.to_numpy(zero_copy_only=False).reshape(rows, *(leaf.shape if flat else shape))
+    if isinstance(tensor, pa.FixedShapeTensorType):
+        values = values.reshape(rows, *tensor.shape).transpose(0, *_axes(tensor, leaf, path))
+    into[template] = Leaf((f"column {path!r}",), leaf.dtype, leaf.shape).convert(values, rows)
+
+
+def _axes(tensor: Any, leaf: Leaf, path: str) -> list[int]:
+    """Arrow's format gives a permutation one way round, and pyarrow writes it the other way."""
+    given = tensor.permutation or range(len(tensor.shape))
+    readings = {tuple(given), tuple(np.argsort(given).tolist())}
+    fitting = [axes for axes in readings if tuple(tensor.shape[a] for a in axes) == leaf.shape]
+    if len(fitting) > 1:
+        raise InputError(
+            f"column {path!r}: its permutation {given} can be read in two ways; write it from a "
+            "C-contiguous array"
+        )
+    return [1 + axis for axis in (fitting[0] if fitting else given)]
+
+
+def _one_length(array: Any, path: str) -> int:
+    lengths = np.unique(list_lengths(array))
+    if len(lengths) > 1:
+        raise InputError(f"column {path!r}: expected lists of one length, got {lengths[:8]}")
+    return int(lengths.sum())
+
+
+def _parts(template: Any, array: Any, path: str) -> list[Any]:
+    """The fields of a struct. Ray writes a tuple of numbers as a list."""
+    keys = [key for key, _ in _branches(template)]
+    if isinstance(template, tuple) and is_list(array) and _one_length(array, path) == len(keys):
+        return [pyarrow(".compute").list_element(array, n) for n in range(len(keys))]
+    names = [field.name for field in array.type] if pyarrow().types.is_struct(array.type) else []
+    for key in keys:
+        if key not in names:
+            raise InputError(f"column {path!r}: expected a struct with {key!r}, got {array.type}")
+    return [array.field(key) for key in keys]

@@ -1,0 +1,196 @@
+"""Saving a live ring, and building a new one from the file."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmreplay import _core
+from shmreplay._base import checks, limits
+from shmreplay._base.files import Path, storage_errors, whole_file
+from shmreplay._base.progress import progress_bar
+from shmreplay._formats.checkpoint_format import (
+    ENTRY,
+    CheckpointReader,
+    CheckpointWriter,
+    Trailer,
+    new_chunk,
+    pieces,
+)
+from shmreplay._shm.descriptors import Descriptor
+from shmreplay._table.layout import Layout
+from shmreplay._table.store import Store
+from shmreplay.errors import InputError
+
+_PLACEMENT = ("name", "directory", "keep", "seed")
+
+
+def save(store: Store, path: Path, progress: bool) -> None:
+    """Visit each position once. Whatever is whole there at that moment is saved."""
+    ring, origin, extent, path = (
+        store.ring,
+        store.first_id(),
+        store.extent(),
+        checks.path("path", path),
+    )
+    if os.path.realpath(path) == os.path.realpath(store.segment.path):
+        raise InputError(f"path: {path} is the buffer's own segment")
+    with whole_file(path) as file, progress_bar(progress, "saving", extent) as advance:
+        writer = CheckpointWriter(file, store.layout)
+        packing, room = (
+            (pieces(store.layout, writer.record), writer.record["size"]),
+            writer.chunk_records,
+        )
+        entries, records = new_chunk(writer.record, room)
+        position = filled = total = 0
+        while position < extent:
+            stop = filled + min(room - filled, extent - position)
+            found = ring.dump(*packing, entries[filled:stop], records[filled:stop], position)
+            advance(stop - filled)
+            position, filled = position + stop - filled, filled + found
+            if filled == room or (filled and position == extent):
+                writer.chunk(entries[:filled], records[:filled])
+                total, filled = total + filled, 0
+        counters = ring.counters()
+        saved = [counters[name] for name in Trailer._fields[2:9]]
+        writer.finish(Trailer._make([total, origin, *saved, ring.masses()[1], *ring.links()]))
+
+
+def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: Any) -> Store:
+    path = checks.path("path", path)
+    for option in options:
+        if option not in (known := kind.CHANGEABLE + _PLACEMENT):
+            raise InputError(
+                f"load cannot take {option}: it takes {', '.join(known)} and "
+                "progress, and the rest is fixed by the checkpoint"
+            )
+    with storage_errors(f"read {path}"):
+        file = Descriptor(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        reader = CheckpointReader(file.fd, path, kind)
+        saved, trailer = reader.layout, reader.trailer
+        layout = dataclasses.replace(
+            saved, placement={}, **{k: options.pop(k) for k in kind.CHANGEABLE if k in options}
+        )
+        resizing = _Resizing(reader, layout.capacity) if layout.capacity != saved.capacity else None
+
+        def adapt(entries: NDArray[Any], records: NDArray[np.uint8]) -> None:
+            if resizing:
+                resizing.apply(
+                    entries,
+                    records[:, reader.record["distances"] :][:, : 8 * layout.stack].view("<u4"),
+                )
+            if layout.alpha != saved.alpha:
+                entries["mass"] = _masses(entries["mass"], saved.alpha, layout.alpha)
+
+        with Store.create(layout, **options) as store:
+            store.ring.begin_restore(
+                *(resizing.span if resizing else (trailer.origin, trailer.head))
+            )
+            with progress_bar(progress, "loading", trailer.records) as advance:
+                _restore(reader, store, adapt, advance)
+            same_limiter = layout.limiter == saved.limiter
+            store.ring.finish_restore(
+                trailer.added,
+                trailer.inserted if same_limiter else -1,
+                trailer.charged if same_limiter else 0,
+                trailer.sampled,
+                trailer.updated,
+                trailer.dropped,
+                trailer.joined,
+                trailer.broken,
+                float(_masses(np.array(trailer.largest_mass), saved.alpha, layout.alpha)),
+            )
+    return store
+
+
+def _restore(
+    reader: CheckpointReader,
+    store: Store,
+    adapt: Callable[[NDArray[Any], NDArray[np.uint8]], None],
+    advance: Callable[[int], object],
+) -> None:
+    """Reading, checksums and copying all run without the GIL, so threads split the file."""
+    threads = max(1, min(4, reader.chunk_count))
+    packing, failed = (
+        (pieces(store.layout, reader.record), reader.record["size"]),
+        threading.Event(),
+    )
+
+    def work(part: int) -> None:
+        start, stop = (reader.chunk_count * n // threads for n in (part, part + 1))
+        entries, records = new_chunk(
+            reader.record, min(reader.chunk_records, reader.trailer.records)
+        )
+        try:
+            for chunk in range(start, stop):
+                if failed.is_set():
+                    return
+                count = reader.read(chunk, entries, records)
+                adapt(entries[:count], records[:count])
+                store.ring.restore(*packing, entries[:count], records[:count])
+                advance(count)
+        except BaseException:
+            failed.set()
+            raise
+
+    with ThreadPoolExecutor(threads) as pool:
+        others = [pool.submit(work, part) for part in range(1, threads)]
+        work(0)
+        for other in others:
+            other.result()
+
+
+def _masses(masses: NDArray[Any], old: float | None, new: float | None) -> NDArray[Any]:
+    """Masses for another alpha. Without an old one, or with 0, priorities are not known: use 1."""
+    if old is None or new is None:
+        return np.ones_like(masses)
+    with np.errstate(over="ignore"):
+        powers = masses.astype(np.float64) ** (new / old if old else 1)
+    if powers.max(initial=0) > 1.001 * limits.MAX_MASS:
+        raise InputError(
+            f"alpha: with {new}, a saved priority ** alpha exceeds {limits.MAX_MASS:g}"
+        )
+    return np.where(masses > 0, np.maximum(powers, np.finfo(np.float32).tiny), 0)
+
+
+class _Resizing:
+    """Chooses the newest records for another capacity.
+
+    An id decides its position. Where gaps would make ids collide in the new ring, or leave it
+    mostly holes, the records get new ids, in the same order and above every old one.
+    """
+
+    def __init__(self, reader: CheckpointReader, capacity: int) -> None:
+        entries = np.empty(min(reader.chunk_records, reader.trailer.records), ENTRY)
+        ids = np.empty(reader.trailer.records, np.int64)
+        for chunk in range(reader.chunk_count):
+            count = reader.read(chunk, entries, None)
+            ids[chunk * reader.chunk_records :][:count] = entries["id"][:count]
+        ids.sort()
+        self._ids = ids = ids[-capacity:]
+        head = reader.trailer.head
+        origin = int(ids[0]) if len(ids) else head
+        fits = head - origin <= capacity or len(np.unique(ids % capacity)) == len(ids)
+        self._renumber = not fits or min(head - origin, capacity) > 4 * len(ids)
+        self.span = (head, head + len(ids)) if self._renumber else (origin, head)
+
+    def apply(self, entries: NDArray[Any], frame_distances: NDArray[Any]) -> None:
+        ids = entries["id"].copy()
+        entries["kind"][ids < self._ids[0]] = 0
+        if self._renumber:
+            ranks = np.searchsorted(self._ids, ids)
+            entries["id"] = self.span[0] + ranks
+            entries["back"] = self._distances(ids, ranks, entries["back"])
+            frame_distances[:] = self._distances(ids[:, None], ranks[:, None], frame_distances)
+
+    def _distances(self, ids: NDArray[Any], ranks: NDArray[Any], old: NDArray[Any]) -> NDArray[Any]:
+        targets = np.searchsorted(self._ids, ids - old)
+        kept = self._ids[targets] == ids - old
+        return np.where(kept, ranks - targets, _core.FAR)

@@ -1,0 +1,167 @@
+"""The checkpoint file, as docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import struct
+import zlib
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmreplay import _core
+from shmreplay._base import checks, limits
+from shmreplay._base.convert import Ids
+from shmreplay._base.files import described_by
+from shmreplay._replay.schema import StepSchema
+from shmreplay._shm.segment import MAX_DESCRIPTION
+from shmreplay._table.layout import Layout, Placement
+from shmreplay.errors import FormatError
+
+MAGIC = b"SHMRCKPT"
+VERSION = 2  # the newest
+ENTRY = np.dtype([("id", "<i8"), ("mass", "<f4"), ("back", "<u4"), ("kind", "u1")])
+_PREFIX = struct.Struct("<8sII")  # magic, version, length of the JSON
+_TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd2q")}
+_CRC = struct.Struct("<I")
+_CHUNK_BYTES = 1 << 19  # small enough to stay in the cache between checksum and copy
+
+
+class Trailer(NamedTuple):
+    records: int
+    origin: int
+    head: int
+    added: int
+    inserted: int
+    charged: int
+    sampled: int
+    updated: int
+    dropped: int
+    largest_mass: float
+    joined: int = 0
+    broken: int = 0
+
+
+def pieces(layout: Layout, record: Placement) -> Ids:
+    """The runs of bytes that a record in the ring and one in the file share: see sr_piece."""
+    runs = [[layout.placement["distances"], record["distances"], 8 * layout.stack]]
+    places = zip(layout.schema.leaves, layout.placement["fields"], record["fields"], strict=True)
+    for number, (leaf, in_ring, in_file) in enumerate(places):
+        if "frame" in in_ring and layout.is_late(number):  # both stacks share the record's frame
+            continue
+        size = math.prod(in_ring["frame"]) if "frame" in in_ring else leaf.nbytes
+        starts = [in_ring["offset"], in_file["offset"]]
+        if [start + runs[-1][2] for start in runs[-1][:2]] == starts:
+            runs[-1][2] += size
+        elif size:
+            runs.append([*starts, size])
+    return np.array([run for run in runs if run[2]], np.int64)
+
+
+def new_chunk(record: Placement, count: int) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    return np.empty(count, ENTRY), np.empty((count, record["size"]), np.uint8)
+
+
+class CheckpointWriter:
+    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+        self._file, self._blocks = file, 0
+        self.record = {key: value for key, value in layout.pack(0).items() if key != "units"}
+        self.chunk_records = max(1, _CHUNK_BYTES // (self.record["size"] + ENTRY.itemsize))
+        header = {"kind": layout.schema.KIND, "buffer": layout.describe(placed=False)}
+        text = json.dumps(header | {"record": self.record, "chunk": self.chunk_records}).encode()
+        self._block(_PREFIX.pack(MAGIC, VERSION, len(text)) + text)
+
+    def _block(self, data: Any) -> None:
+        self._file.write(data)
+        self._file.write(_CRC.pack(zlib.crc32(data, self._blocks)))
+        self._blocks += 1
+
+    def chunk(self, entries: NDArray[Any], records: NDArray[np.uint8]) -> None:
+        self._block(entries.view(np.uint8))
+        self._block(records)
+
+    def finish(self, trailer: Trailer) -> None:
+        self._blocks = 0
+        self._block(_TRAILERS[VERSION].pack(*trailer))
+
+
+class CheckpointReader:
+    """Checks all sizes on opening, and each block as it is read. Threads may share it."""
+
+    def __init__(self, fd: int, path: str, kind: type[Layout]) -> None:
+        self._fd, self._path = fd, path
+        size, prefix = os.fstat(fd).st_size, os.pread(fd, _PREFIX.size, 0)
+        if len(prefix) < _PREFIX.size or not prefix.startswith(MAGIC):
+            raise FormatError(f"{path} is not a shmreplay checkpoint")
+        _, version, length = _PREFIX.unpack(prefix)
+        if version not in _TRAILERS:
+            raise FormatError(
+                f"{path} has checkpoint format {version}; this shmreplay reads up to {VERSION}. "
+                "Upgrade shmreplay"
+            )
+        self._start = _PREFIX.size + length + _CRC.size
+        end = size - _TRAILERS[version].size - _CRC.size
+        if length > MAX_DESCRIPTION or self._start > end:
+            raise self.damaged("it is truncated")
+        header, trailer = bytearray(_PREFIX.size + length), bytearray(_TRAILERS[version].size)
+        self._block(header, 0, 0)
+        self._block(trailer, end, 0)
+        self.trailer = Trailer(*_TRAILERS[version].unpack(trailer))
+        with described_by(path):
+            description = json.loads(header[_PREFIX.size :])
+            saved = description["kind"] if version > 1 else StepSchema.KIND
+        if saved != kind.SCHEMA.KIND:
+            raise FormatError(
+                f"{path} holds {saved}, not {kind.SCHEMA.KIND}; open it with {saved}.load"
+            )
+        with described_by(path):
+            self.layout, self.record = kind.of_checkpoint(description, version)
+            self.chunk_records = checks.integer("chunk", description["chunk"])
+            self.layout.check_roles(self.record["fields"])
+            record_size = checks.integer(
+                "a record's size", self.record["size"], 1, limits.MAX_ROW_BYTES
+            )
+            checks.integer(
+                "distances", self.record["distances"], 0, record_size - 8 * self.layout.stack
+            )
+            for field in self.record["fields"]:
+                checks.integer("an offset", field["offset"], 0, record_size)
+        records, origin, head, *counters = self.trailer
+        largest = self.trailer.largest_mass
+        self.chunk_count = -(-records // self.chunk_records)
+        self._record_size = record_size + ENTRY.itemsize
+        sane = (
+            0 <= records <= self.layout.capacity
+            and 0 <= origin <= head <= _core.MAX_ID // 2
+            and all(abs(counter) < 2**62 for counter in counters if isinstance(counter, int))
+            and 0 <= largest <= 2e28
+        )
+        if not sane or end - self._start != records * self._record_size + 8 * self.chunk_count:
+            raise self.damaged("its sizes do not add up")
+
+    def damaged(self, how: str) -> FormatError:
+        return FormatError(f"the checkpoint {self._path} is damaged: {how}")
+
+    def _block(self, into: Any, offset: int, number: int) -> None:
+        checksum = bytearray(_CRC.size)
+        read = os.preadv(self._fd, [into, checksum], offset)
+        if read != len(into) + _CRC.size or _CRC.pack(zlib.crc32(into, number)) != checksum:
+            raise self.damaged(f"it is truncated, or fails its checksum after byte {offset:,}")
+
+    def read(self, chunk: int, entries: NDArray[Any], records: NDArray[np.uint8] | None) -> int:
+        """Read a chunk into the front of the arrays, and return its number of records."""
+        count = min(self.chunk_records, self.trailer.records - chunk * self.chunk_records)
+        offset = self._start + chunk * (self.chunk_records * self._record_size + 2 * _CRC.size)
+        entries = entries[:count]
+        self._block(entries.view(np.uint8), offset, 1 + 2 * chunk)
+        ids, masses = entries["id"], entries["mass"]
+        in_range = self.trailer.origin <= ids.min() and ids.max() < self.trailer.head
+        if not (in_range and masses.min() >= 0 and masses.max() <= 2e28):
+            raise self.damaged("it holds impossible ids or priorities")
+        if records is not None:
+            offset += entries.nbytes + _CRC.size
+            self._block(records[:count].reshape(-1), offset, 2 + 2 * chunk)
+        return count

@@ -1,0 +1,90 @@
+"""Columns that a loader has no place for, but whose names suggest that they shape episodes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmreplay._base.warning import warn
+from shmreplay.errors import InputError
+
+# By meaning, and in order of precedence. They are searched for in a name's lower-case words,
+# joined by spaces.
+_PATTERNS = {
+    "next": r"\b(next|new|final|terminal) ?(obs|observation|state)s?\b"
+    r"|\b(obs|observation|state)s? ?(next|2|tp1|prime)$",
+    "goes on": r"^(not ?(done|terminal)s?|non ?terminals?|masks?|discounts?|cont|continues?)$",
+    "end": r"\b(is)?(dones?|terminals?|terminat\w+|terms?|trunc\w*|time ?outs?|timed ?out)\b"
+    r"|time ?limit|is ?last|game ?over|(episode|ep|traj) ?end|end ?of|^(ends?|ended|lasts?)$",
+    "start": r"is ?(first|init)|(episode|ep|traj) ?starts?|^(firsts?|starts?|resets?)$",
+    "episode": r"^(episode|traj|trajectory)s? ?(ids?|idx|index|num|number)?$|^eps? ?(ids?|idx)$",
+    "count": r"^(t|index|(time ?)?steps?|(step|frame) ?(id|idx|index|count))$",
+}
+
+
+class Names(NamedTuple):
+    """What a loader calls the columns that it reads."""
+
+    terminated: str
+    truncated: str
+    next_obs: str
+
+
+def meaning_of(name: str) -> str | None:
+    words = " ".join(re.findall("[a-z0-9]+", name.lower()))
+    return next((kind for kind, pattern in _PATTERNS.items() if re.search(pattern, words)), None)
+
+
+def check_unread(
+    name: str,
+    values: Callable[[], Any],
+    ended: NDArray[np.bool_],
+    names: Names,
+    *,
+    has_truncated: bool,
+    has_next_obs: bool,
+) -> None:
+    """Pass a column that shows no end beyond `ended`. Refuse one that the rows need; else warn."""
+    kind = meaning_of(name)
+    if kind is None or (kind == "count" and has_next_obs):
+        return
+    ends = None if kind == "next" else _ends_in(kind, np.asarray(values()), len(ended))
+    if (kind == "count") if ends is None else not (ends & ~ended).any():
+        return
+    if kind == "next":
+        needed, remedy = not has_next_obs, f"name it {names.next_obs!r}"
+    elif kind == "count":
+        raise InputError(
+            f"{name!r} shows that some rows do not follow the row before, which would get its next "
+            f"observation from them. Sort the rows, or give {names.next_obs!r}; or if they do "
+            "follow, drop it (for a DataFrame's index, with reset_index(drop=True))"
+        )
+    else:
+        needed = not has_truncated and (not has_next_obs or (kind == "end" and ends is not None))
+        remedy = f"mark those ends in {names.truncated!r} or {names.terminated!r}"
+    what = "the next observation" if kind == "next" else "where episodes end"
+    message = f"{name!r} seems to say {what}, and would be ignored; {remedy}, or drop it"
+    if needed:
+        raise InputError(message)
+    warn(message)
+
+
+def _ends_in(kind: str, values: NDArray[Any], rows: int) -> NDArray[np.bool_] | None:
+    """The rows that the column would have end an episode; None if it is no value for each row."""
+    if not rows or values.shape not in ((rows,), (rows, 1)):
+        return None
+    values = values.reshape(rows)
+    if kind == "episode":
+        return np.append(values[1:] != values[:-1], False)
+    if values.dtype.kind not in "biuf":
+        return None
+    if kind == "count":
+        gaps = np.diff(values.astype(np.float64))
+        usual = np.median(gaps) if len(gaps) else 1
+        return np.append((gaps <= 0) | (gaps > 1.5 * usual), False)
+    marked: NDArray[np.bool_] = values != 0
+    return {"end": marked, "goes on": ~marked, "start": np.append(marked[1:], False)}[kind]

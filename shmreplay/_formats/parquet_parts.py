@@ -1,0 +1,89 @@
+"""Finding and opening the files of a Parquet dataset."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from shmreplay._base import checks
+from shmreplay._base.files import described_by, storage_errors
+from shmreplay._formats import arrow
+from shmreplay._formats.steps import natural_key
+from shmreplay._replay.schema import StepSchema
+from shmreplay._table.schema import Schema
+from shmreplay.errors import FormatError, InputError, NotFoundError, ShmReplayError
+
+
+class Part(NamedTuple):
+    """A file, and the columns that its folders' names give it, as in `eps_id=3/`."""
+
+    path: str
+    constants: dict[str, Any]
+
+
+def find_parts(source: Any) -> list[Part]:
+    """A file, the files of the dataset in a directory in the order of their names, or a list."""
+    if isinstance(source, (list, tuple)) and source:
+        return [part for each in source for part in find_parts(each)]
+    path, datasets = os.path.abspath(checks.path("source", source)), arrow.pyarrow(".dataset")
+    parts = [Part(path, {})] * os.path.isfile(path)
+    if os.path.isdir(path):
+        with _arrow_errors(path):
+            # Notes beside the data are left out, but a damaged file must fail when it is read.
+            listed = datasets.dataset(path, schema=arrow.pyarrow().schema([])).files
+            found: dict[str, Any] = {name: {} for name in listed if name.endswith(".parquet")}
+            valid = datasets.dataset(path, partitioning="hive", exclude_invalid_files=True)
+            for fragment in valid.get_fragments():
+                found[fragment.path] = datasets.get_partition_keys(fragment.partition_expression)
+        parts = [Part(name, found[name]) for name in sorted(found, key=natural_key)]
+    if not parts:
+        raise NotFoundError(f"there is no Parquet file at {path}")
+    return parts
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[Any]:
+    parquet = arrow.pyarrow(".parquet")
+    with _arrow_errors(path), parquet.ParquetFile(path, page_checksum_verification=True) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def _arrow_errors(path: str) -> Iterator[None]:
+    pa = arrow.pyarrow()
+    try:
+        with storage_errors(f"read {path}"):
+            yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except ShmReplayError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise FormatError(f"{path} is not a Parquet file, or is damaged: {error}") from error
+
+
+def stored_schema(file: Any, path: str) -> Schema | None:
+    text = (file.schema_arrow.metadata or {}).get(arrow.METADATA_KEY)
+    if text is None:
+        return None
+    with described_by(path):
+        metadata = json.loads(text)
+        version = metadata["version"]
+    if version in range(1, arrow.VERSION + 1):
+        with described_by(f"{path}, of recording format {version},"):
+            kind = metadata["kind"] if version > 1 else StepSchema.KIND
+            return {Schema.KIND: Schema, StepSchema.KIND: StepSchema}[kind](metadata["schema"])
+    raise FormatError(
+        f"{path} has recording format {version}; this shmreplay reads up to {arrow.VERSION}. "
+        "Upgrade shmreplay"
+    )
+
+
+def recorded_schema(path: str) -> Schema:
+    with opened(path) as file:
+        if schema := stored_schema(file, path):
+            return schema
+        raise InputError("this file does not record its spaces; pass a buffer as into=")

@@ -1,0 +1,256 @@
+"""Recorder: experience to Parquet files."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import os
+import secrets
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from shmreplay._base import checks, optional
+from shmreplay._base.convert import Columns, count_rows
+from shmreplay._base.files import Path, storage_errors
+from shmreplay._base.handle import Handle
+from shmreplay._formats.parquet_files import ParquetFiles, choose_codecs
+from shmreplay._formats.pending import Pending
+from shmreplay._replay.episode import Episode, episode_step
+from shmreplay._replay.schema import StepSchema
+from shmreplay._table.schema import Schema
+from shmreplay._table.writing.streams import stream_key, stream_keys
+from shmreplay.errors import ClosedError, InputError, StorageError
+
+_MOST_PENDING_BYTES, _MOST_EXPORT_BYTES = 256 << 20, 32 << 20
+_OWN = object()  # a stream is named by its owner and a key; this owns those of direct adds
+
+
+class Recorder(Handle):
+    """Writes steps, or with `episodes=True` whole episodes, to Parquet files in `directory`.
+
+    Pass it as `record=` to a writer or a RolloutPool, or give it spaces and add to it yourself.
+    `max_rows_per_file` counts episodes in episode mode. `compress_columns` is a list of columns
+    for zstd, or a dict from columns to codecs. A copy in another process starts empty and writes
+    files of its own.
+    """
+
+    _pending: Pending | None = None
+
+    def __init__(
+        self,
+        directory: Path,
+        observation_space: Any = None,
+        action_space: Any = None,
+        *,
+        extras: Mapping[str, Any] | None = None,
+        episodes: bool = False,
+        max_rows_per_file: int | None = None,
+        compress_columns: Sequence[str] | Mapping[str, str] = (),
+        reward_shape: int | Sequence[int] = (),
+    ) -> None:
+        optional.require("pyarrow.parquet", "parquet")
+        if max_rows_per_file is not None:
+            max_rows_per_file = checks.integer("max_rows_per_file", max_rows_per_file)
+        self.directory = os.path.abspath(checks.path("directory", directory))
+        self._episodes, self._limit = checks.flag("episodes", episodes), max_rows_per_file
+        self._codecs = choose_codecs(compress_columns)
+        self._files: ParquetFiles | None = None
+        self._begin()
+        if reward_shape != () or any(
+            given is not None for given in (observation_space, action_space, extras)
+        ):
+            if observation_space is None or action_space is None:
+                raise InputError(
+                    "give a Recorder both spaces, or neither and no extras or reward_shape"
+                )
+            self._bind(
+                StepSchema.from_spaces(observation_space, action_space, extras, reward_shape)
+            )
+        with storage_errors(f"create the directory {self.directory}"):
+            os.makedirs(self.directory, exist_ok=True)
+
+    def _begin(self) -> None:
+        """Start a run: when made, unpickled or forked."""
+        self._run = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(6)}"
+        self._lock, self._stopped = threading.RLock(), False
+        self._failure_raised = False  # for all the rows that are pending
+        if self._files:
+            self._pending = Pending(self._files.schema, self._files.row_dtype)
+        _running.add(self)
+
+    def _bind(self, schema: Schema) -> None:
+        with self._lock:
+            if self._files is None:
+                self._files = ParquetFiles(schema, self._episodes, self._codecs)
+                self._pending = Pending(schema, self._files.row_dtype)
+            elif self._files.schema.leaves != schema.leaves:
+                raise InputError("record: the recorder was made for other spaces, extras or fields")
+
+    def add_transition(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        extras: Any = None,
+        stream: Hashable = None,
+    ) -> None:
+        step = obs, action, reward, next_obs, terminated, truncated, extras
+        self._append(self._schema.columns(step, -1), [(_OWN, stream_key(stream))])
+
+    def add_transitions(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        extras: Any = None,
+        stream: Hashable = None,
+        streams: Any = None,
+    ) -> None:
+        step = obs, action, reward, next_obs, terminated, truncated, extras
+        rows = count_rows(reward, "reward")
+        keys = [(_OWN, key) for key in stream_keys(stream, streams, rows)]
+        self._append(self._schema.columns(step, rows), keys)
+
+    def add_episode(self, episode: Episode) -> None:
+        """Add an episode or a chunk. Successive chunks join up."""
+        if step := episode_step(episode, self._schema):
+            columns, stream = self._schema.columns(step, len(episode)), (None, episode.id)
+            if not episode.start:
+                self._cut([stream])
+            self._append(columns, [stream], episode.start)
+
+    def end_episode(self, stream: Hashable = None) -> None:
+        """Cut the open episode of `stream`, or of all streams, as for a reset by hand."""
+        if stream is None:
+            self._cut_all(_OWN)
+        else:
+            self._cut([(_OWN, stream_key(stream))])
+
+    def flush(self) -> None:
+        """Write what is pending now, apart from unfinished episodes in episode mode."""
+        self._write(everything=True)
+
+    def stop(self) -> None:
+        """Write all that remains. After an error the rows are still pending: call it again."""
+        with self._lock:
+            self._stopped = True
+            if self._pending:
+                self._pending.open.clear()
+            self.flush()
+
+    def close(self) -> None:
+        self.stop()
+
+    @property
+    def _schema(self) -> StepSchema:
+        if self._files is None or not isinstance(self._files.schema, StepSchema):
+            raise InputError("to add to a Recorder directly, create it with the two spaces")
+        return self._files.schema
+
+    def _check(self) -> None:
+        if self._stopped:
+            raise ClosedError("this recorder has been stopped")
+
+    def _append(
+        self, columns: Columns, streams: Sequence[Hashable], start: int = 0, by_flags: bool = False
+    ) -> None:
+        with self._lock:
+            self._accepting().append(columns, streams, start, by_flags)
+            self._write(everything=False)
+
+    def _accepting(self) -> Pending:
+        self._check()
+        assert self._pending
+        _stop_all_at_exit_of(os.getpid())
+        self._failure_raised = False
+        return self._pending
+
+    def _cut(self, streams: Sequence[Hashable]) -> None:
+        with self._lock:
+            if self._pending:
+                for stream in streams:
+                    self._pending.open.pop(stream, None)
+
+    def _cut_all(self, owner: object) -> None:
+        with self._lock:
+            streams: Any = self._pending.open if self._pending else ()
+            self._cut([stream for stream in streams if stream[0] is owner])
+
+    def _write(self, everything: bool, most_bytes: int = _MOST_PENDING_BYTES) -> None:
+        with self._lock:
+            pending, files = self._pending, self._files
+            while pending and files and len(rows := pending.rows):
+                ready = pending.closed_episodes if self._episodes else len(rows)
+                full = ready >= (self._limit or ready + 1) or rows.nbytes >= most_bytes
+                if not everything and not (ready and full):
+                    return
+                first = slice(min(len(rows), self._limit or len(rows)))
+                chosen = pending.first_closed(self._limit) if self._episodes else first
+                if not len(rows := rows[chosen]):
+                    return
+                # A file that is written again after an interruption replaces itself.
+                name = f"{self._run}-{pending.files_written:08d}.parquet"
+                self._failure_raised = True
+                files.write(os.path.join(self.directory, name), rows, self._run)
+                self._failure_raised = False
+                pending.drop(chosen)
+
+    def _stop_unasked(self) -> None:
+        """The last chance to write. A failure that the caller has seen is not shown again."""
+        with contextlib.suppress(*[StorageError] * self._failure_raised):
+            self.stop()
+
+    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not _is_finalizing() and self._pending and len(self._pending.rows):
+            self._stop_unasked()
+
+    def __getstate__(self) -> dict[str, Any]:
+        settings = ("directory", "_episodes", "_limit", "_codecs", "_files")
+        return {name: getattr(self, name) for name in settings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._begin()
+
+    def __repr__(self) -> str:
+        pending = len(self._pending.rows) if self._pending else 0
+        return f"<Recorder to {self.directory} pending={pending} stopped={self._stopped}>"
+
+
+_running: weakref.WeakSet[Recorder] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    with contextlib.ExitStack() as stopping:
+        for recorder in list(_running):
+            stopping.callback(recorder._stop_unasked)
+
+
+@functools.cache
+def _stop_all_at_exit_of(pid: int) -> None:
+    """Forked children of the multiprocessing libraries skip atexit, but run finalizers."""
+    for library in ("multiprocessing", "multiprocess"):
+        if util := sys.modules.get(f"{library}.util"):
+            util.Finalize(None, _stop_all, exitpriority=0)
+
+
+def _begin_all() -> None:
+    for recorder in list(_running):
+        recorder._begin()
+
+
+os.register_at_fork(after_in_child=_begin_all)

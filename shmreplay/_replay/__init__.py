@@ -1,0 +1,1 @@
+"""What makes a table's rows an env's steps: roles, episodes, returns, frames and autoresets."""

@@ -1,0 +1,106 @@
+"""What envs say about themselves, and the forms in which they report an episode's end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import AutoresetMode
+
+from shmreplay.errors import InputError
+
+#: Where an env that resets in the same step leaves the final observation: Gymnasium's name, its
+#: older one, and that of Stable-Baselines3 and SuperSuit.
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+STATE_THE_MODE = "State how the env resets: autoreset_mode='NextStep', 'SameStep' or 'Disabled'"
+
+
+def is_vector(env: Any) -> bool:
+    """Simulators such as Isaac Lab are vector envs without deriving from VectorEnv."""
+    return hasattr(env, "num_envs") and hasattr(env, "single_observation_space")
+
+
+def spaces_of(env: Any) -> tuple[Any, Any]:
+    """The observation and action spaces of an env, or of one sub-environment of a vector env."""
+    for prefix in ("single_", ""):
+        if hasattr(env, f"{prefix}observation_space"):
+            return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
+    raise InputError(f"env: expected a Gymnasium Env or VectorEnv, got {env!r}")
+
+
+def unwrapped(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def wrappers(env: Any) -> Iterator[Any]:
+    """The Gymnasium wrappers around an env, the outermost first."""
+    while isinstance(env, (gym.Wrapper, gym.vector.VectorWrapper)):
+        yield env
+        env = env.env
+
+
+def comes_from(env: Any, package: str) -> bool:
+    kinds = type(unwrapped(env)).__mro__
+    return any(kind.__module__.partition(".")[0] == package for kind in kinds)
+
+
+def rows_per_step(envs: Any) -> int:
+    """`num_envs`, or fewer if the env returns whichever sub-environments are ready first."""
+    inner = unwrapped(envs)
+    pooled = comes_from(inner, "envpool")
+    rows = inner.config["batch_size"] if pooled else getattr(inner, "batch_size", 0)
+    return int(rows if rows in range(1, envs.num_envs) else envs.num_envs)
+
+
+def parse_mode(mode: Any) -> AutoresetMode | None:
+    """An AutoresetMode, or its name or value in any case."""
+    if mode is None or isinstance(mode, AutoresetMode):
+        return mode
+    for known in AutoresetMode:
+        if "".join(filter(str.isalpha, str(mode))).lower() == known.value.lower():
+            return known
+    raise InputError(f"autoreset_mode: expected 'NextStep', 'SameStep' or 'Disabled', got {mode!r}")
+
+
+def own_mode(envs: Any) -> AutoresetMode | None:
+    return parse_mode(getattr(unwrapped(envs), "autoreset_mode", None))
+
+
+def metadata_mode(envs: Any) -> AutoresetMode | None:
+    """Less sure than `own_mode`, since vector envs write into dicts that other envs share."""
+    metadata = getattr(envs, "metadata", None) or {}
+    inherited = metadata is gym.Env.metadata or metadata is gym.vector.VectorEnv.metadata
+    return None if inherited else parse_mode(metadata.get("autoreset_mode"))
+
+
+def info_column(infos: Any, key: str) -> Any:
+    """The rows' values for `key`, from a dict of columns or a list of dicts; or None."""
+    if isinstance(infos, (list, tuple)):
+        values = [info.get(key) for info in infos]
+        return values if any(value is not None for value in values) else None
+    return infos.get(key) if isinstance(infos, Mapping) else None
+
+
+def final_key(infos: Any) -> str | None:
+    """Under which key a step's infos, or a single env's info, hold final observations."""
+    return next((key for key in FINAL_KEYS if info_column(infos, key) is not None), None)
+
+
+def final_observation(infos: Any, key: str, row: int, template: Any) -> Any:
+    """One row's final observation, or None. `template` is nested as observations are."""
+    present = info_column(infos, f"_{key}")
+    try:
+        found = present is None or present[row]
+        return _take_row(info_column(infos, key), row, template) if found else None
+    except (IndexError, TypeError) as error:
+        raise InputError(f"infos.{key}: expected an entry for each row ({error})") from None
+
+
+def _take_row(batch: Any, row: int, template: Any) -> Any:
+    """A batch has an observation for each row, or is nested like one with rows in its leaves."""
+    if isinstance(template, dict) and isinstance(batch, Mapping):
+        return {k: _take_row(batch[k], row, part) for k, part in template.items() if k in batch}
+    if isinstance(template, tuple) and isinstance(batch, tuple):
+        return tuple(_take_row(b, row, part) for b, part in zip(batch, template, strict=False))
+    return batch[row]

@@ -1,0 +1,296 @@
+"""An episode, or a chunk of one, as lists or as arrays."""
+
+from __future__ import annotations
+
+import operator
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from shmreplay._base import checks
+from shmreplay._base.convert import as_array, count_rows
+from shmreplay._base.tree import Batch, tree_leaves, tree_map, tree_take
+from shmreplay._table.schema import Schema
+from shmreplay.errors import InputError
+
+
+class Episode:
+    """T+1 observations and T actions, rewards and extras.
+
+    It starts from its first observation in list form, with one entry a step, and grows by
+    `add_step`. In NumPy form each of them is an array with time first, nested as its space is.
+    `start` is the number of steps that came before this chunk, and `lookback` holds the last few
+    of them if it was made by `cut`.
+    """
+
+    def __init__(self, first_obs: Any, *, id: int | str | None = None) -> None:
+        self.id: int | str = uuid.uuid4().hex if id is None else id
+        self.observations: Any = [owned(first_obs)]
+        self.actions: Any = []
+        self.rewards: Any = []
+        self.extras: dict[str, Any] = {}
+        self.terminated = self.truncated = False
+        self.start = 0
+        self.lookback: Episode | None = None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        *,
+        extras: Mapping[str, Any] | None = None,
+        terminated: bool = False,
+        truncated: bool = False,
+        id: int | str | None = None,
+    ) -> Episode:
+        """An episode in NumPy form. The arrays are not copied."""
+        self = cls(None, id=id)
+        steps = count_rows(rewards, "rewards")
+        self.observations = _timed(observations, steps + 1, "observations")
+        self.actions = _timed(actions, steps, "actions")
+        self.rewards = as_array(rewards, "rewards")
+        self.extras = _timed(dict(extras or {}), steps, "extras")
+        self.terminated, self.truncated = bool(terminated), bool(truncated)
+        return self
+
+    @property
+    def is_numpy(self) -> bool:
+        return not isinstance(self.rewards, list)
+
+    @property
+    def done(self) -> bool:
+        return self.terminated or self.truncated
+
+    @property
+    def total_reward(self) -> Any:
+        """The undiscounted return, without the lookback: a float, or for vectors an array."""
+        total = np.sum(self.rewards, axis=0, dtype=np.float64)
+        return total.item() if total.size == 1 else total
+
+    def add_step(
+        self,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: bool = False,
+        truncated: bool = False,
+        *,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Append a step. Arrays are copied, since many envs reuse theirs."""
+        if self.is_numpy or self.done:
+            raise InputError(
+                "this episode has ended" if self.done else "a NumPy episode cannot grow; cut() it"
+            )
+        extras = extras or {}
+        if self.rewards and extras.keys() != self.extras.keys():
+            raise InputError(f"extras: expected {list(self.extras)}, got {list(extras)}")
+        self.terminated, self.truncated = bool(terminated), bool(truncated)
+        self.observations.append(owned(next_obs))
+        self.actions.append(owned(action))
+        self.rewards.append(owned(reward))
+        for name, value in extras.items():
+            self.extras.setdefault(name, []).append(owned(value))
+
+    def to_numpy(self) -> Episode:
+        """Convert to NumPy form, in place, and return this episode."""
+        if not self.is_numpy:
+            vars(self).update(vars(self._with(_stack)))
+        if self.lookback is not None:
+            self.lookback.to_numpy()
+        return self
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (self[t] for t in range(len(self)))
+
+    @overload
+    def __getitem__(self, index: int) -> Batch: ...
+    @overload
+    def __getitem__(self, index: slice) -> Episode: ...
+    def __getitem__(self, index: int | slice) -> Batch | Episode:
+        """A step as a dict, or a slice as a chunk, with the end flags only if it has the end."""
+        take = tree_take if self.is_numpy else operator.getitem
+        if not isinstance(index, slice):
+            if not -len(self) <= index < len(self):
+                raise IndexError(f"no step {index} in an episode of {len(self)}")
+            t = index % len(self)
+            last = t == len(self) - 1
+            step = {
+                "obs": take(self.observations, t),
+                "action": take(self.actions, t),
+                "reward": self.rewards[t],
+                "next_obs": take(self.observations, t + 1),
+                "terminated": last and self.terminated,
+                "truncated": last and self.truncated,
+            }
+            if self.extras:
+                step["extras"] = {name: take(values, t) for name, values in self.extras.items()}
+            return step
+        start, stop, stride = index.indices(len(self))
+        if stride != 1:
+            raise InputError(f"a slice of an episode cannot skip steps; got a stride of {stride}")
+        stop = max(start, stop)
+        chunk = self._with(lambda values: take(values, slice(start, stop)))
+        chunk.observations = take(self.observations, slice(start, stop + 1))
+        chunk.start += start
+        if start:
+            chunk.lookback = None
+        if stop < len(self):
+            chunk.terminated = chunk.truncated = False
+        return chunk
+
+    def cut(self, lookback: int = 0) -> Episode:
+        """An empty successor in list form, which remembers up to `lookback` of the latest steps."""
+        if self.done:
+            raise InputError("this episode has ended, so it has no successor")
+        successor = self[len(self) :]._as_lists()
+        successor.lookback = None
+        if checks.integer("lookback", lookback, 0):
+            short = self.lookback is not None and lookback > len(self)
+            history = self.lookback + self if self.lookback is not None and short else self
+            successor.lookback = history[-lookback:]._as_lists()
+            successor.lookback.lookback = None
+        return successor
+
+    def __add__(self, other: Episode) -> Episode:
+        """Join a chunk to the one that follows it. The result has the form of the first."""
+        if not isinstance(other, Episode):
+            return NotImplemented
+        if other.id != self.id:
+            raise InputError(f"cannot join chunks of two episodes, {self.id} and {other.id}")
+        if (self.done and len(other)) or other.start != self.start + len(self):
+            raise InputError(f"cannot join {self!r} to {other!r}: they do not adjoin")
+        joined, tail = self._as_lists(), other._as_lists()
+        same = tree_map(_equal, joined.observations[-1], tail.observations[0])
+        if not all(tree_leaves(same)):
+            raise InputError("cannot join chunks whose last and first observations differ")
+        if len(self) and len(other) and joined.extras.keys() != tail.extras.keys():
+            raise InputError(f"extras: expected {list(self.extras)}, got {list(other.extras)}")
+        joined.observations += tail.observations[1:]
+        joined.actions += tail.actions
+        joined.rewards += tail.rewards
+        for name, values in tail.extras.items():
+            joined.extras.setdefault(name, []).extend(values)
+        joined.terminated |= other.terminated
+        joined.truncated |= other.truncated
+        return joined._with(_stack) if self.is_numpy else joined
+
+    def transitions(self) -> Batch:
+        """The steps as a batch, ready for `add_transitions(**batch)`."""
+        arrays = self if self.is_numpy else self._with(_stack)
+        last = np.arange(len(self)) == len(self) - 1
+        batch = {
+            "obs": tree_take(arrays.observations, slice(-1)),
+            "action": arrays.actions,
+            "reward": arrays.rewards,
+            "next_obs": tree_take(arrays.observations, slice(1, None)),
+            "terminated": last & self.terminated,
+            "truncated": last & self.truncated,
+        }
+        return batch | ({"extras": arrays.extras} if arrays.extras else {})
+
+    @staticmethod
+    def pad(episodes: Sequence[Episode]) -> Batch:
+        """A batch shaped (episodes, longest, ...), zero-padded on the right, with a `mask`."""
+        filled = [index for index, episode in enumerate(episodes) if len(episode)]
+        if not filled:
+            raise InputError("episodes: expected at least one with a step in it")
+        lengths = np.array([len(episode) for episode in episodes])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+
+        def padded(*parts: Any) -> Any:
+            if len({part.shape[1:] for part in parts}) > 1:
+                raise InputError(f"episodes: their shapes differ: {[p.shape[1:] for p in parts]}")
+            steps = np.concatenate(parts)
+            array = np.zeros(mask.shape + steps.shape[1:], steps.dtype)
+            array[mask] = steps
+            return array
+
+        return {**tree_map(padded, *(episodes[i].transitions() for i in filled)), "mask": mask}
+
+    def __repr__(self) -> str:
+        total = " ".join(f"{part:g}" for part in np.ravel(self.total_reward))
+        end = "terminated" if self.terminated else "truncated" if self.truncated else "open"
+        return (
+            f"<Episode {self.id} steps {self.start}:{self.start + len(self)} "
+            f"return={total} {end} {'numpy' if self.is_numpy else 'list'}>"
+        )
+
+    def _with(self, change: Any) -> Episode:
+        """A copy in which each series has been through `change`."""
+        copy = object.__new__(Episode)
+        vars(copy).update(vars(self))
+        copy.observations, copy.actions = change(self.observations), change(self.actions)
+        copy.rewards = change(self.rewards)
+        copy.extras = {name: change(values) for name, values in self.extras.items()}
+        return copy
+
+    def _as_lists(self) -> Episode:
+        if not self.is_numpy:
+            return self._with(list)
+        copy = self._with(lambda series: [tree_take(series, t) for t in range(len(self))])
+        copy.observations.append(tree_take(self.observations, -1))
+        return copy
+
+
+def episode_step(episode: Any, schema: Schema) -> tuple[Any, ...]:
+    """An episode as the seven arguments of an add, or nothing if it has no steps."""
+    if not isinstance(episode, Episode):
+        raise InputError(f"episode: expected an Episode, got {type(episode).__name__}")
+    return (
+        schema.values_of(_with_whole_leaves(schema.template, episode.transitions()))
+        if episode
+        else ()
+    )
+
+
+def _with_whole_leaves(template: Any, series: Any) -> Any:
+    """An episode does not know its spaces, so it splits an array given as a tuple into parts."""
+    if isinstance(template, int):
+        if not isinstance(series, tuple):
+            return series
+        return np.stack([_with_whole_leaves(template, part) for part in series], axis=1)
+    if isinstance(template, dict) and isinstance(series, dict):
+        return {
+            k: _with_whole_leaves(template[k], v) if k in template else v for k, v in series.items()
+        }
+    if isinstance(template, tuple) and isinstance(series, tuple) and len(series) == len(template):
+        return tuple(map(_with_whole_leaves, template, series))
+    return series
+
+
+def owned(value: Any) -> Any:
+    if type(value) is np.ndarray:
+        return value.copy()
+    if isinstance(value, (int, float, np.generic)) or value is None:
+        return value
+    if isinstance(value, (Mapping, tuple)):
+        return tree_map(owned, value)
+    return as_array(value, "step").copy()
+
+
+def _stack(steps: list[Any]) -> Any:
+    if not steps:
+        return np.zeros(0, np.float32)
+    if isinstance(steps[0], (Mapping, tuple)):
+        return tree_map(lambda *leaves: _stack(list(leaves)), *steps)
+    return as_array(steps, "steps")
+
+
+def _timed(series: Any, steps: int, name: str) -> Any:
+    arrays = tree_map(lambda leaf: as_array(leaf, name), series)
+    for array in tree_leaves(arrays):
+        if array.shape[:1] != (steps,):
+            raise InputError(f"{name}: expected {steps} entries, got shape {array.shape}")
+    return arrays
+
+
+def _equal(one: Any, other: Any) -> bool:
+    return np.array_equal(one, other, equal_nan=True)

@@ -1,0 +1,115 @@
+"""Hindsight relabelling, at sample time."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmreplay._base import checks, waiting
+from shmreplay._base.convert import Ids, Leaf
+from shmreplay._base.tree import Batch, flatten, nest, tree_leaves, tree_map, tree_take
+from shmreplay._replay.schema import StepSchema, steps_in
+from shmreplay._table.choosing.plan import Plan
+from shmreplay._table.reading.lookup import read_columns
+from shmreplay._table.store import Store
+from shmreplay.errors import InputError
+
+GoalFunction = Callable[[Any, Any, Any], Any]
+_ENDS = Leaf(("terminated_fn's result",), np.dtype(bool))
+
+
+@dataclass(frozen=True)
+class Hindsight:
+    """Pass as `hindsight=` to give some of a batch's rows a goal that their episode reached.
+
+    `reward_fn(achieved_goal, desired_goal, extras)` gets the relabelled rows, with a leading axis,
+    and returns their rewards. `terminated_fn` is called alike, for envs that end at the goal.
+    With "future" the goal is that achieved at any step from the row's own on; with "final", at the
+    episode's last step so far.
+    """
+
+    reward_fn: GoalFunction
+    _: KW_ONLY
+    strategy: str = "future"
+    probability: float = 0.8
+    terminated_fn: GoalFunction | None = None
+    achieved_key: str = "achieved_goal"
+    desired_key: str = "desired_goal"
+
+    def __post_init__(self) -> None:
+        if not callable(self.reward_fn) or not callable(self.terminated_fn or self.reward_fn):
+            raise InputError("reward_fn and terminated_fn: expected functions")
+        if self.strategy not in ("future", "final"):
+            raise InputError(f"strategy: expected 'future' or 'final', got {self.strategy!r}")
+        checks.number("probability", self.probability, 1)
+
+
+def check_hindsight(hindsight: Any, schema: StepSchema, plan: Plan) -> None:
+    if not isinstance(hindsight, Hindsight):
+        raise InputError(f"hindsight: expected a Hindsight, got {hindsight!r}")
+    if plan.length > 1 or plan.sequences:
+        raise InputError(
+            "hindsight relabels single steps only: the later steps of an n-step return or a "
+            "sequence were chosen for the old goal, and may pass the new one"
+        )
+    obs, keys = schema.template["obs"], [hindsight.achieved_key, hindsight.desired_key]
+    if not isinstance(obs, dict) or not all(key in obs for key in keys):
+        raise InputError(f"hindsight: expected a Dict observation with the keys {keys}")
+    achieved, desired = (tree_map(lambda i: schema.leaves[i].shape, obs[key]) for key in keys)
+    if achieved != desired:
+        raise InputError(f"hindsight: the shapes of {keys} differ: {achieved} and {desired}")
+
+
+def relabel(hindsight: Hindsight, store: Store, plan: Plan, batch: Batch) -> None:
+    schema, achieved, desired = steps_in(store), hindsight.achieved_key, hindsight.desired_key
+    store.check_links()
+    rows = np.flatnonzero(store.generator().random(plan.rows) < hindsight.probability)
+    sources, done = batch["ids"][rows], 0
+    while done < len(rows):
+        waiting.check_cancelled()
+        later = store.ring.later(sources[done:], hindsight.strategy == "final")
+        sources[done : done + len(later)] = later
+        done += len(later)
+    goal, reward = schema.template["next_obs"][achieved], schema.leaves[schema.reward]
+    own = goal, schema.template.get("extras", {})
+    # From the ring, since `fields` may have left them out of the batch.
+    (future, held), ((reached, extras), kept) = (
+        _read(store, sources, goal),
+        _read(store, batch["ids"][rows], own),
+    )
+    held &= kept  # a row that was overwritten meanwhile keeps its goal
+    if not len(rows := rows[held]):
+        return
+    future, reached, extras = tree_take((future, reached, extras), held)
+    template = schema.template["obs"][desired]
+    goals = tree_map(
+        lambda index, goal: schema.leaves[index].convert(goal, len(rows)), template, future
+    )
+    changes: dict[int, Any] = {}
+    for side in ("obs", "next_obs"):
+        flatten(schema.template[side][desired], goals, changes, side)
+    rewards = hindsight.reward_fn(reached, goals, extras)
+    changes[schema.reward] = dataclasses.replace(reward, keys=("reward_fn's result",)).convert(
+        rewards, len(rows)
+    )
+    if hindsight.terminated_fn:
+        ends = _ENDS.convert(hindsight.terminated_fn(reached, goals, extras), len(rows))
+        changes[schema.terminated] = ends
+        if plan.gamma is not None:
+            batch["discount"][rows] = np.where(ends, 0, plan.gamma)
+    columns: dict[int, Any] = {}
+    flatten(plan.template, batch, columns, "")
+    for leaf in changes.keys() & columns:
+        columns[leaf][rows] = changes[leaf]
+
+
+def _read(store: Store, ids: Ids, template: Any) -> tuple[Any, NDArray[np.bool_]]:
+    leaves = list(tree_leaves(template))
+    columns, held = read_columns(store, ids, leaves)
+    found: Any = dict(zip(leaves, columns, strict=True))
+    return nest(template, found), held

@@ -1,0 +1,201 @@
+"""Policy weights that learners publish and workers pull, with no lock that anyone waits for.
+
+The segment has several copies of the weights, each with a stamp, and a word that names the current
+one: version * copies + copy. A publisher takes any other copy whose lock is free, clears its stamp,
+fills it, stamps it, and swaps the word. Only a copy's holder can make it current, so the current
+copy is never written. A reader copies it out, and starts again if the stamp has changed.
+
+A reader that has had to start again pins its copy with a shared lock. Publishers take a pinned copy
+only if no other is free, so they do not starve the reader, and a stopped reader holds up nobody.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmreplay._base import checks
+from shmreplay._base.convert import Leaf, as_array
+from shmreplay._base.files import Path, described_by
+from shmreplay._base.handle import Handle
+from shmreplay._base.tree import flatten
+from shmreplay._shm.segment import FIRST_LOCK, WEIGHTS, Segment
+from shmreplay._table.descriptions import leaf_dtype
+from shmreplay.errors import FormatError, InputError, NoSlotError, WaitTimeoutError
+
+Arrays = dict[str, NDArray[Any]]
+_LINE = 128
+_MAX_PUBLISHERS = 256
+_FIRST_PIN = FIRST_LOCK + 1024
+
+
+class SharedWeights(Handle):
+    """A dict of arrays in shared memory. `arrays` fixes names, shapes and dtypes, and is version 1.
+
+    Hand it, or its name, to any process. `max_publishers` is how many may publish at one moment.
+    """
+
+    def __init__(
+        self,
+        arrays: Mapping[str, Any],
+        *,
+        max_publishers: int = 2,
+        name: str | None = None,
+        directory: Path | None = None,
+    ) -> None:
+        if not isinstance(arrays, Mapping) or not all(isinstance(key, str) for key in arrays):
+            raise InputError(f"arrays: expected a dict from names to arrays, got {type(arrays)}")
+        given = {key: as_array(value, key) for key, value in arrays.items()}
+        description = {
+            "max_publishers": checks.integer("max_publishers", max_publishers),
+            "arrays": [[key, array.dtype.name, array.shape] for key, array in given.items()],
+        }
+        for key, array in given.items():
+            leaf_dtype(array.dtype, key)
+        size = self._lay_out(description)
+        with Segment.create(WEIGHTS, description, size, name=name, directory=directory) as segment:
+            self._segment = segment
+            self.publish(given)
+
+    @classmethod
+    def attach(cls, name: str, *, directory: Path | None = None) -> SharedWeights:
+        self = cls.__new__(cls)
+        self._segment = segment = Segment.attach(WEIGHTS, name, directory, writable=True)
+        with described_by(segment.path):
+            if self._lay_out(segment.description) > segment.header.size - segment.body:
+                raise FormatError("the weights do not fit their segment")
+        return self
+
+    def _lay_out(self, description: dict[str, Any]) -> int:
+        # One copy is current, and one more gives a slow reader time to finish.
+        publishers = description["max_publishers"]
+        self._copies = 2 + checks.integer("max_publishers", publishers, 1, _MAX_PUBLISHERS)
+        self._pulled: tuple[int, Arrays] = (-1, {})
+        self._places: dict[str, tuple[Leaf, int]] = {}
+        self._copy_size = _LINE  # the stamp
+        for key, dtype, shape in description["arrays"]:
+            sizes = tuple(checks.integer(key, size, 0) for size in shape)
+            leaf = Leaf((key,), leaf_dtype(dtype, key), sizes)
+            self._places[key] = leaf, self._copy_size
+            self._copy_size += leaf.nbytes + -leaf.nbytes % _LINE
+        return _LINE + self._copies * self._copy_size
+
+    @property
+    def name(self) -> str:
+        return self._segment.name
+
+    @property
+    def version(self) -> int:
+        """The newest version. Each publish adds one."""
+        return self._segment.mapping.load(self._segment.body) // self._copies
+
+    @property
+    def pulled_version(self) -> int:
+        """The version that this handle's last `pull` returned, or 0."""
+        return max(self._pulled[0], 0) // self._copies
+
+    def publish(self, arrays: Mapping[str, Any]) -> int:
+        """Make `arrays` the newest version, and return its number."""
+        values: dict[int, Any] = {}
+        flatten({key: n for n, key in enumerate(self._places)}, arrays, values, "weights")
+        converted = [leaf.convert(values[n]) for n, (leaf, _) in enumerate(self._places.values())]
+        mapping, current, copies = self._segment.mapping, self._segment.body, self._copies
+        seat = self._segment.seat()
+        try:
+            for _ in range(8 * copies):
+                after = mapping.load(current) + 1
+                others = [(after + n) % copies for n in range(copies - 1)]
+                unpinned = (n for n in others if not self._segment.is_locked(_FIRST_PIN + n))
+                if not any(seat.take(FIRST_LOCK + n for n in some) for some in (unpinned, others)):
+                    continue
+                copy = seat.number - FIRST_LOCK
+                if mapping.load(current) % copies != copy:
+                    break
+                seat.leave()
+            else:
+                raise NoSlotError(
+                    f"more than {copies - 2} processes are publishing at once; create the "
+                    "SharedWeights with a larger max_publishers"
+                )
+            mapping.store(self._stamp_of(copy), 0)
+            for target, value in zip(self._views(copy).values(), converted, strict=True):
+                target[...] = value
+            while True:
+                old = mapping.load(current)
+                new = (old // copies + 1) * copies + copy
+                mapping.store(self._stamp_of(copy), new)
+                if mapping.swap(current, old, new):
+                    return new // copies
+        finally:
+            seat.release()
+
+    def pull(self, timeout: float | None = None) -> Arrays:
+        """The newest whole version, as read-only arrays of your own.
+
+        While nothing new has been published, this returns the same dict again at once. `timeout`
+        bounds the time for which it starts again because publishers overtake it.
+        """
+        if timeout is not None:
+            timeout = checks.seconds(timeout)
+        pulled = self._pulled
+        if self._segment.mapping.load(self._segment.body) != pulled[0]:
+            pulled = self._pulled = self._copy_out(timeout)
+        return pulled[1]
+
+    def _copy_out(self, timeout: float | None) -> tuple[int, Arrays]:
+        mapping, current, start = self._segment.mapping, self._segment.body, time.monotonic()
+        arrays = {key: np.empty(leaf.shape, leaf.dtype) for key, (leaf, _) in self._places.items()}
+        with contextlib.ExitStack() as unpinning:
+            pin = None
+            while True:
+                word = mapping.load(current)
+                copy = word % self._copies
+                if pin:
+                    pin.leave()
+                    pin.take([_FIRST_PIN + copy], shared=True)
+                for key, view in self._views(copy).items():
+                    arrays[key][...] = view
+                if mapping.load(self._stamp_of(copy)) == word:
+                    break
+                if word == mapping.load(current):
+                    raise FormatError(f"{self._segment.path} is damaged: its stamps disagree")
+                if timeout is not None and time.monotonic() - start >= timeout:
+                    raise WaitTimeoutError(
+                        f"timed out after {timeout:g} s: publishers overtook every copy"
+                    )
+                if not pin:
+                    pin = self._segment.seat()
+                    unpinning.callback(pin.release)
+        for array in arrays.values():
+            array.flags.writeable = False
+        return word, arrays
+
+    def close(self) -> None:
+        """Let go of the weights. The creator's close also removes their name."""
+        self._segment.close()
+
+    def _stamp_of(self, copy: int) -> int:
+        return self._segment.body + _LINE + copy * self._copy_size
+
+    def _views(self, copy: int) -> Arrays:
+        memory, start = memoryview(self._segment.mapping), self._stamp_of(copy)
+        return {
+            key: np.ndarray(leaf.shape, leaf.dtype, np.frombuffer(memory, np.uint8), start + offset)
+            for key, (leaf, offset) in self._places.items()
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._segment.file  # noqa: B018 - raises if closed
+        return _attach, (self.name, self._segment.directory)
+
+    def __repr__(self) -> str:
+        return f"<SharedWeights {self.name} arrays={len(self._places)}>"
+
+
+def _attach(name: str, directory: str) -> SharedWeights:
+    return SharedWeights.attach(name, directory=directory)

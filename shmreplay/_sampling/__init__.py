@@ -1,1 +1,0 @@
-"""Readers: samplers, parallel batches, hindsight and cursors."""

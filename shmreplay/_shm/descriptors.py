@@ -1,0 +1,81 @@
+"""File descriptors that close with their last reference, and locks that prove a process alive."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+
+from shmreplay._shm import locks
+
+
+class Descriptor:
+    """Shared between threads by reference, so that none sees it closed under its feet."""
+
+    fd = -1
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def close(self, _close: Callable[[int], None] = os.close) -> None:
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            _close(fd)
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class PrivateDescriptor(Descriptor):
+    """One that a forked child closes at once, so that it ends exactly when this process does."""
+
+    def __init__(self, opener: Callable[[], int]) -> None:
+        with _no_fork:
+            self.fd = opener()
+            _private.add(self)
+
+
+class Seat(PrivateDescriptor):
+    """Holds one numbered lock on a segment. The kernel frees it when the process dies.
+
+    Each has an open file description of its own that is never mapped: a mapping would keep the
+    lock alive in forked children.
+    """
+
+    number = -1
+
+    def take(self, numbers: Iterable[int], *, shared: bool = False) -> bool:
+        """Take the first of these locks that is free."""
+        self.number = next((n for n in numbers if locks.try_lock(self.fd, n, shared=shared)), -1)
+        return self.number >= 0
+
+    def leave(self) -> None:
+        number, self.number = self.number, -1
+        if number >= 0 and self.fd >= 0:
+            locks.unlock(self.fd, number)
+
+    def release(self) -> None:
+        """Unlock before closing, in case a child that is being forked still has a copy."""
+        fd, self.fd = self.fd, -1  # of threads that release at once, one gets it
+        if fd >= 0:
+            with contextlib.closing(Descriptor(fd)):
+                if self.number >= 0:
+                    locks.unlock(fd, self.number)
+
+
+_private: weakref.WeakSet[Descriptor] = weakref.WeakSet()
+_no_fork = threading.RLock()
+
+
+def _after_fork_in_child() -> None:
+    for descriptor in list(_private):
+        with contextlib.suppress(OSError):
+            descriptor.close()
+    _no_fork.release()
+
+
+os.register_at_fork(
+    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_after_fork_in_child
+)

@@ -1,0 +1,53 @@
+"""Finding segments without attaching to them, and removing orphans."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from shmreplay._base import checks
+from shmreplay._base.files import Path, storage_errors
+from shmreplay._shm import memory
+from shmreplay._shm.descriptors import Descriptor
+from shmreplay._shm.segment import KINDS, Header, open_file, remove, state_of
+from shmreplay.errors import ShmReplayError
+
+
+class SegmentInfo(NamedTuple):
+    name: str
+    path: str
+    kind: str  # "Table", "ReplayBuffer" or "SharedWeights"
+    nbytes: int
+    creator: int  # a process id
+    state: str  # "live", "kept", "orphan" and so on
+
+
+def find(directory: Path | None = None) -> list[SegmentInfo]:
+    """The segments that this user may read, by name."""
+    return [info for info, _ in _opened(directory)]
+
+
+def remove_orphans(directory: Path | None = None) -> list[SegmentInfo]:
+    """Remove and return the segments that are not kept, and that no process owns or uses."""
+    removed = []
+    for info, file in _opened(directory):
+        if info.state == "orphan":
+            with storage_errors(f"remove {info.path}"):
+                remove(info.path, file)
+            removed.append(info)
+    return removed
+
+
+def _opened(directory: Path | None) -> Iterator[tuple[SegmentInfo, Descriptor]]:
+    root = checks.path("directory", directory or memory.memory_directory())
+    with storage_errors(f"list {root}"), os.scandir(root) as entries:
+        names = sorted(entry.name for entry in entries if entry.is_file(follow_symlinks=False))
+    for name in names:
+        try:
+            file = open_file(path := os.path.join(root, name))
+            header = Header.read(file.fd, path)
+        except ShmReplayError:
+            continue
+        size, kind = os.fstat(file.fd).st_size, KINDS.get(header.kind, "?")
+        yield SegmentInfo(name, path, kind, size, header.creator, state_of(file, header)), file

@@ -1,0 +1,51 @@
+"""Locks on single bytes of a file, which the kernel frees when their holder dies."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import struct
+import sys
+
+from shmreplay.errors import StorageError
+
+LINUX = sys.platform == "linux"
+_GET_LOCK, _SET_LOCK = (36, 37) if LINUX else (92, 90)  # F_OFD_GETLK, F_OFD_SETLK
+
+
+def reopen(fd: int, path: str) -> int:
+    """A new open file description. On Linux this works even after the name is removed."""
+    if not LINUX:
+        return os.open(path, os.O_RDWR)
+    try:
+        return os.open(f"/proc/self/fd/{fd}", os.O_RDWR)
+    except FileNotFoundError:
+        raise StorageError(
+            f"cannot take a lock on {path}: shmreplay needs /proc to be mounted"
+        ) from None
+
+
+def _lock_call(fd: int, command: int, kind: int, byte: int) -> int:
+    if LINUX:
+        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0)
+        return int(struct.unpack("hhqqi4x", fcntl.fcntl(fd, command, request))[0])
+    request = struct.pack("qqihh", byte, 1, 0, kind, os.SEEK_SET)
+    return int(struct.unpack("qqihh", fcntl.fcntl(fd, command, request))[3])
+
+
+def try_lock(fd: int, byte: int, *, shared: bool = False) -> bool:
+    """Lock a byte for as long as the open file description lives. Never waits."""
+    try:
+        _lock_call(fd, _SET_LOCK, fcntl.F_RDLCK if shared else fcntl.F_WRLCK, byte)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def unlock(fd: int, byte: int) -> None:
+    _lock_call(fd, _SET_LOCK, fcntl.F_UNLCK, byte)
+
+
+def is_locked(fd: int, byte: int) -> bool:
+    """Whether any other open file description holds the byte."""
+    return _lock_call(fd, _GET_LOCK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK

@@ -1,0 +1,295 @@
+"""A named piece of shared memory: its header, its locks and its lifetime."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import secrets
+import stat
+import struct
+import weakref
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from shmreplay import _core
+from shmreplay._base import checks
+from shmreplay._base.files import Path, described_by, storage_errors
+from shmreplay._shm import locks, memory
+from shmreplay._shm.descriptors import Descriptor, Seat
+from shmreplay._shm.janitor import hire_janitor
+from shmreplay.errors import (
+    ClosedError,
+    FormatError,
+    InputError,
+    NameInUseError,
+    NoSpaceError,
+    NotFoundError,
+)
+
+MAGIC = b"SHMREPLY"
+REPLAY_BUFFER, WEIGHTS, TABLE = 1, 2, 3
+KINDS = {REPLAY_BUFFER: "ReplayBuffer", WEIGHTS: "SharedWeights", TABLE: "Table"}
+VERSION = 2  # the newest. Weights have not changed since 1, and are still written as that
+
+# magic, version, kind, size, description length, creator's pid, keep; then the CRC-32 of these
+# and the description
+_HEADER = struct.Struct("<8sIIQIII")
+_STATE_AT, _DESCRIPTION_AT = 64, 128
+_BUILDING, _READY, _REMOVED = 0, 1, 2
+MAX_DESCRIPTION = 1 << 28
+
+_LIMITS = {
+    errno.EFBIG: "which is more than a file may have: see `ulimit -f`",
+    errno.ENOMEM: "which is more memory than this process may have: see `ulimit -v`, and cgroups",
+}
+
+# Lock numbers. Each kind of segment has those from FIRST_LOCK on to itself.
+_OWNER, _ATTACHED, FIRST_LOCK = 0, 1, 8
+
+
+@dataclass(frozen=True)
+class Header:
+    version: int
+    kind: int
+    size: int
+    description_size: int
+    creator: int
+    keep: int
+
+    @classmethod
+    def read(cls, fd: int, path: str) -> Header:
+        data = os.pread(fd, _HEADER.size, 0) if stat.S_ISREG(os.fstat(fd).st_mode) else b""
+        if len(data) < _HEADER.size or not data.startswith(MAGIC):
+            raise FormatError(f"{path} is not a shmreplay segment, or is still being created")
+        return cls(*_HEADER.unpack(data)[1:])
+
+
+def locate(name: Any, directory: Path | None) -> str:
+    plain = isinstance(name, str) and name.isprintable() and "/" not in name
+    if not plain or name in ("", ".", "..") or len(name.encode()) > 200:
+        raise InputError(f"name: expected 1 to 200 characters without '/', got {name!r}")
+    root = memory.memory_directory() if directory is None else checks.path("directory", directory)
+    return os.path.join(os.path.abspath(root), name)
+
+
+def open_file(path: str, *, writable: bool = False) -> Descriptor:
+    flags = (os.O_RDWR if writable else os.O_RDONLY) | os.O_NOFOLLOW | os.O_NONBLOCK
+    with storage_errors(f"open the segment {path}"):
+        try:
+            return Descriptor(os.open(path, flags))
+        except FileNotFoundError:
+            raise NotFoundError(
+                errno.ENOENT,
+                f"there is no segment at {path}. Its owner may have closed it; if it was created "
+                "with directory=, pass the same one. `shmreplay ls` lists segments",
+            ) from None
+
+
+def state_of(file: Descriptor, header: Header) -> str:
+    """What the locks say of a segment, apart from any held through `file`."""
+    if not 1 <= header.version <= VERSION:
+        return f"format {header.version}"
+    if locks.is_locked(file.fd, _OWNER):
+        return "live, kept" if header.keep else "live"
+    if header.keep and os.pread(file.fd, 1, _STATE_AT) != bytes([_BUILDING]):
+        return "kept"
+    return "in use, owner gone" if locks.is_locked(file.fd, _ATTACHED) else "orphan"
+
+
+def remove(path: str, file: Descriptor) -> None:
+    """Remove the name, unless it has passed to another file."""
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.samestat(os.stat(path), os.fstat(file.fd)):
+            os.unlink(path)
+
+
+class Segment:
+    """A mapped segment. `description` is its JSON, and `body` the offset of what follows."""
+
+    description: Any
+    body: int
+
+    def __init__(self, path: str, file: Descriptor, header: Header, writable: bool) -> None:
+        self.path, self.header, self.writable = path, header, writable
+        self.directory, self.name = os.path.split(path)
+        self.body = body_offset(header.description_size)
+        self._file: Descriptor | None = file
+        self._mapping: _core.Mapping | None = None
+        self._cleanup = contextlib.ExitStack()
+        self._finalize = weakref.finalize(self, _clean_up, self._cleanup, os.getpid())
+
+    @classmethod
+    @contextlib.contextmanager
+    def create(
+        cls,
+        kind: int,
+        description: Any,
+        body_size: int,
+        *,
+        name: str | None,
+        directory: Path | None,
+        keep: bool = False,
+        remedies: str = "",
+    ) -> Iterator[Segment]:
+        """Yield a zeroed segment. Others can attach once the block ends; an error removes it."""
+        path = locate(f"shmreplay-{secrets.token_hex(6)}" if name is None else name, directory)
+        text = json.dumps(description).encode()
+        if len(text) > MAX_DESCRIPTION:
+            raise InputError(
+                f"the spaces take {len(text):,} bytes to describe; the limit is 256 MiB"
+            )
+        size = body_offset(len(text)) + body_size
+        header = Header(1 if kind == WEIGHTS else VERSION, kind, size, len(text), os.getpid(), keep)
+        with storage_errors(f"create the segment {path}"):
+            file = _create_file(path)
+        self = cls(path, file, header, True)
+        self.description = description
+        try:
+            with storage_errors(f"create the segment {path}"):
+                janitor = self._cleanup.enter_context(contextlib.ExitStack())
+                self._build(text, janitor, huge=directory is None, remedies=remedies)
+            yield self
+            self.mapping.store(_STATE_AT, _READY)
+            if keep:
+                janitor.close()
+            else:
+                self._cleanup.callback(_retire, path, file, self.mapping)
+        except BaseException:
+            remove(path, file)
+            self.close()
+            raise
+
+    def _build(self, text: bytes, janitor: contextlib.ExitStack, huge: bool, remedies: str) -> None:
+        fd, size = self.file.fd, self.header.size
+        owner = self.seat()
+        owner.take([_OWNER])
+        self._cleanup.callback(owner.release)
+        locks.try_lock(fd, _ATTACHED, shared=True)
+        hire_janitor(self.path, os.fstat(fd).st_ino, janitor)
+        free = memory.free_bytes(self.directory)
+        try:
+            if free is not None and size > free:
+                raise OSError(errno.ENOSPC, "")
+            fields = _HEADER.pack(MAGIC, *vars(self.header).values())
+            checksum = struct.pack("<I", zlib.crc32(text, zlib.crc32(fields)))
+            os.write(fd, (fields + checksum).ljust(_DESCRIPTION_AT, b"\0") + text)
+            self._mapping = memory.reserve(fd, size, huge=huge)
+        except OSError as error:
+            if cause := _LIMITS.get(error.errno or 0):
+                raise NoSpaceError(
+                    error.errno, f"the segment needs {size:,} bytes, {cause}"
+                ) from None
+            if error.errno != errno.ENOSPC:
+                raise
+            raise NoSpaceError(
+                errno.ENOSPC,
+                f"the segment needs {size:,} bytes and {self.directory} has {free or 0:,} bytes "
+                f"free. Enlarge it (docker run --shm-size={size // 2**20 + 64}m), pass directory= "
+                f"to use a file on a larger disk{remedies}. `shmreplay clean` removes orphans",
+            ) from None
+
+    @classmethod
+    def attach(cls, kind: int, name: str, directory: Path | None, *, writable: bool) -> Segment:
+        path = locate(name, directory)
+        file = open_file(path, writable=writable)
+        with storage_errors(f"attach to the segment {path}"):
+            header = Header.read(file.fd, path)
+            description = _read_description(file.fd, path, header, kind)
+            locks.try_lock(file.fd, _ATTACHED, shared=True)
+            self = cls(path, file, header, writable)
+            self._mapping = _core.Mapping(file.fd, header.size, writable)
+        if self.mapping.load(_STATE_AT) not in (_READY, _REMOVED):
+            raise FormatError(f"{path} is still being created, or its creator died doing so")
+        self.description = description
+        return self
+
+    @property
+    def file(self) -> Descriptor:
+        if (file := self._file) is None:
+            raise ClosedError(f"this handle on {self.name} is closed")
+        return file
+
+    @property
+    def mapping(self) -> _core.Mapping:
+        if (mapping := self._mapping) is None:
+            raise ClosedError(f"this handle on {self.name} is closed")
+        return mapping
+
+    def seat(self) -> Seat:
+        file = self.file
+        with storage_errors(f"open another descriptor on {self.path}"):
+            return Seat(lambda: locks.reopen(file.fd, self.path))
+
+    def is_locked(self, number: int) -> bool:
+        file = self.file
+        return locks.is_locked(file.fd, number)
+
+    def check_owner(self) -> None:
+        """Raise if the owner has closed the segment or died: what one waits for may never come."""
+        removed = self.mapping.load(_STATE_AT) == _REMOVED
+        if removed or not (self.header.keep or self.is_locked(_OWNER)):
+            raise ClosedError(f"the owner of {self.name} has closed it or died")
+
+    def unlink(self) -> None:
+        if not self.writable:
+            raise InputError("this handle is read-only; attach without readonly=True")
+        _retire(self.path, self.file, self.mapping)
+
+    def close(self) -> None:
+        self._finalize()
+        self._file = self._mapping = None
+
+
+def body_offset(description_size: int) -> int:
+    return -(-(_DESCRIPTION_AT + description_size) // 4096) * 4096
+
+
+def _create_file(path: str) -> Descriptor:
+    try:
+        return Descriptor(os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600))
+    except FileExistsError:
+        raise NameInUseError(
+            errno.EEXIST,
+            f"{path} exists. Attach to it, choose another name, or run `shmreplay clean` if the "
+            "program that made it is gone",
+        ) from None
+
+
+def _read_description(fd: int, path: str, header: Header, kind: int) -> Any:
+    if not 1 <= header.version <= VERSION:
+        raise FormatError(
+            f"{path} has segment format {header.version}; this shmreplay reads up to "
+            f"{VERSION}. Upgrade shmreplay"
+        )
+    actual = os.fstat(fd).st_size
+    sane = header.description_size <= MAX_DESCRIPTION
+    if not sane or not body_offset(header.description_size) <= header.size <= actual:
+        raise FormatError(
+            f"{path} is truncated, damaged or still being created: it has {actual:,} of "
+            f"{header.size:,} bytes"
+        )
+    data = os.pread(fd, _DESCRIPTION_AT + header.description_size, 0)
+    checksum = zlib.crc32(data[_DESCRIPTION_AT:], zlib.crc32(data[: _HEADER.size]))
+    if (checksum,) != struct.unpack_from("<I", data, _HEADER.size):
+        raise FormatError(f"{path} is damaged: its header fails its checksum")
+    if header.kind != kind:
+        other = KINDS.get(header.kind, "?")
+        raise FormatError(f"{path} holds {other}, not {KINDS[kind]}; open it with {other}.attach")
+    with described_by(path):
+        return json.loads(data[_DESCRIPTION_AT:])
+
+
+def _retire(path: str, file: Descriptor, mapping: _core.Mapping) -> None:
+    mapping.store(_STATE_AT, _REMOVED)
+    remove(path, file)
+
+
+def _clean_up(cleanup: contextlib.ExitStack, creator: int) -> None:
+    if os.getpid() == creator:
+        cleanup.close()
+    else:
+        cleanup.pop_all()

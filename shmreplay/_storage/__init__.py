@@ -1,1 +1,0 @@
-"""Files: checkpoints, Parquet recordings and offline datasets."""

@@ -1,0 +1,1 @@
+"""A ring of rows with any fields. It knows nothing of envs."""

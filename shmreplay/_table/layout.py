@@ -1,0 +1,200 @@
+"""A table's fixed settings, and where everything lies. docs/formats.md describes the JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from shmreplay import _core
+from shmreplay._base import checks, limits
+from shmreplay._base.files import NewerFormatError
+from shmreplay._shm.segment import TABLE, VERSION
+from shmreplay._table.limiter import RateLimiter
+from shmreplay._table.schema import Schema
+from shmreplay.errors import FormatError, InputError
+
+Placement = dict[str, Any]
+REGIONS = ("slots", "updaters", "tree", "records")
+_FEATURES = {"priorities", "limiter", "rewritable", "frames", "vector rewards"}
+_Self = TypeVar("_Self", bound="Layout")
+
+
+@dataclass
+class Layout:
+    """`placement` is as a segment has stored it; without one, it is worked out."""
+
+    SEGMENT_KIND: ClassVar[int] = TABLE
+    SCHEMA: ClassVar[type[Schema]] = Schema
+    #: The settings that a checkpoint does not fix.
+    CHANGEABLE: ClassVar = ("capacity", "alpha", "limiter", "max_writers", "rewritable")
+
+    schema: Schema
+    capacity: int
+    alpha: float | None = None
+    limiter: RateLimiter | None = None
+    max_writers: int = 256
+    rewritable: Sequence[str] = ()
+    placement: Placement = dataclasses.field(default_factory=dict, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.capacity = checks.integer("capacity", self.capacity, 1, limits.MAX_CAPACITY)
+        self.max_writers = checks.integer("max_writers", self.max_writers, 1, limits.MAX_WRITERS)
+        if self.alpha is not None:
+            self.alpha = checks.number("alpha", self.alpha)
+        if not isinstance(self.limiter, (RateLimiter, type(None))):
+            raise InputError(f"limiter: expected a RateLimiter, got {self.limiter!r}")
+        if self.limiter and self.limiter.min_size > self.capacity:
+            raise InputError(
+                f"limiter: min_size {self.limiter.min_size:,} exceeds capacity {self.capacity:,}"
+            )
+        self.rewritable = checks.paths(
+            "rewritable", () if self.rewritable is None else self.rewritable
+        )
+        self.schema = self.schema.with_units(self.rewritable)
+        self._check()
+        self.placement = self.placement or self._place()
+        self.stride: int = self.placement["stride"]
+        self.slots: int = self.placement["slots"]
+        self.nbytes: int = self.placement["regions"]["records"] + self.capacity * self.stride
+        self.check_roles(self.placement["fields"])
+        units = [tuple(unit["fields"]) for unit in self.placement["units"]]
+        if units != [(unit.start, unit.stop) for unit in self.schema.units.values()]:
+            raise FormatError("its units are not those of its rewritable paths")
+
+    # What a layer that gives fields their roles may override.
+
+    @property
+    def stack(self) -> int:
+        """The frames to a stacked field; 0 if there is none."""
+        return 0
+
+    @property
+    def roles(self) -> tuple[int, ...]:
+        """As the core takes them: see csrc/replay/roles.h."""
+        return ()
+
+    def role_of(self, leaf: int) -> str | None:
+        return None
+
+    def is_late(self, leaf: int) -> bool:
+        """See sr_field in csrc/table/layout.h."""
+        return False
+
+    def features(self) -> list[str]:
+        """What a reader must know about."""
+        used = {
+            "priorities": self.alpha is not None,
+            "limiter": self.limiter,
+            "rewritable": self.rewritable,
+        }
+        return [feature for feature, needed in used.items() if needed]
+
+    def _check(self) -> None:
+        """Check further settings."""
+
+    def _frames(self) -> dict[int, tuple[int, list[int]]]:
+        """For each stacked leaf, the leaf whose frame it shares, and the frame's shape."""
+        return {}
+
+    def _beside_header(self) -> list[int]:
+        """The leaves that come first in a record."""
+        return []
+
+    def _place(self) -> Placement:
+        first = self._beside_header()
+        packed = self.pack(_core.RECORD_HEADER, first, self.schema.units.values())
+        if (size := packed.pop("size")) > limits.MAX_ROW_BYTES:
+            raise InputError(f"a row takes {size:,} bytes; the limit is {limits.MAX_ROW_BYTES:,}")
+        # Whatever the other writers are stopped in the middle of, there is room for one more row.
+        slots = min(self.max_writers, self.capacity - max(2 * self.stack, 1) + 1)
+        regions = _core.regions(self.capacity, slots, len(self.rewritable), self.alpha is not None)
+        # Whole cache lines make for fewer misses, where they waste little.
+        stride = size + -size % (64 if -size % 64 <= size // 8 else 8)
+        return {
+            "regions": dict(zip(REGIONS, regions, strict=True)),
+            "slots": slots,
+            "stride": stride,
+            **packed,
+        }
+
+    def pack(self, start: int, first: Sequence[int] = (), units: Iterable[range] = ()) -> Placement:
+        """Give each leaf an offset from `start` on: `first`, frame distances, the rest, `units`."""
+        leaves, frames, end = self.schema.leaves, self._frames(), start
+        fields: list[dict[str, Any]] = [{"role": self.role_of(n)} for n in range(len(leaves))]
+
+        def put(numbers: Iterable[int]) -> None:
+            nonlocal end
+            for number in numbers:
+                owner, frame = frames.get(number, (number, None))
+                fields[number] |= {"offset": fields[owner].get("offset", end)} | (
+                    {"frame": frame} if frame else {}
+                )
+                if owner == number:
+                    end += math.prod(frame) if frame else leaves[number].nbytes
+
+        elsewhere = {*first, *itertools.chain(*units)}
+        put(first)
+        distances, end = end, end + 8 * self.stack
+        put(number for number in range(len(leaves)) if number not in elsewhere)
+        placed = []
+        for unit in units:
+            word = end + -end % 8
+            end = offset = word + 8
+            put(unit)
+            placed.append(
+                {
+                    "word": word,
+                    "offset": offset,
+                    "size": end - offset,
+                    "fields": [unit.start, unit.stop],
+                }
+            )
+            end += end - offset  # its second copy
+        return {"size": end, "distances": distances, "fields": fields, "units": placed}
+
+    def check_roles(self, fields: list[dict[str, Any]]) -> None:
+        if [field["role"] for field in fields] != [
+            *map(self.role_of, range(len(self.schema.leaves)))
+        ]:
+            raise FormatError("its fields and their roles are not those of its schema")
+
+    def settings(self) -> dict[str, Any]:
+        """The constructor's options, as JSON."""
+        names = [field.name for field in dataclasses.fields(self)[1:] if not field.kw_only]
+        limiter = self.limiter and dataclasses.asdict(self.limiter)
+        return {name: getattr(self, name) for name in names} | {
+            "limiter": limiter,
+            "rewritable": list(self.rewritable),
+        }
+
+    def describe(self, *, placed: bool = True) -> dict[str, Any]:
+        description = {"schema": self.schema.description, "requires": self.features()} | self.settings()
+        return description | ({"placement": self.placement} if placed else {})
+
+    @classmethod
+    def from_description(
+        cls: type[_Self], description: dict[str, Any], version: int = VERSION, **more: Any
+    ) -> _Self:
+        given = dict(description)
+        if version > 1 and (unknown := set(given.pop("requires")) - _FEATURES):
+            raise NewerFormatError(f"needs features that this shmreplay lacks: {sorted(unknown)}")
+        given["schema"] = cls.SCHEMA(given["schema"])
+        given["limiter"] = given["limiter"] and RateLimiter(**given["limiter"])
+        return cls(**given, **more)
+
+    @classmethod
+    def of_segment(cls: type[_Self], description: dict[str, Any], version: int) -> _Self:
+        if not description["placement"]:
+            raise FormatError("it has no placement")
+        return cls.from_description(description, version)
+
+    @classmethod
+    def of_checkpoint(
+        cls: type[_Self], header: dict[str, Any], version: int
+    ) -> tuple[_Self, Placement]:
+        """A layout for a new segment, and where the file's records have each field."""
+        return cls.from_description(header["buffer"], version), header["record"]

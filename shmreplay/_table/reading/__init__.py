@@ -1,0 +1,1 @@
+"""Reading given rows: by id, or each once."""

@@ -1,0 +1,122 @@
+"""Slots and seats: a process's places in a ring, each held for as long as its lock is."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import itertools
+import os
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from shmreplay import _core
+from shmreplay._shm.descriptors import Seat
+from shmreplay._shm.segment import FIRST_LOCK
+from shmreplay._table.store import Store
+from shmreplay.errors import NoSlotError
+
+CURSOR_LOCKS = range(FIRST_LOCK, FIRST_LOCK + _core.LOSSLESS_SEATS)
+SLOT_LOCK = CURSOR_LOCKS.stop  # that of slot 0; those of the updaters' seats follow the last
+
+
+class Waiting(enum.IntEnum):
+    """What a slot shows that its holder waits for."""
+
+    learners = 1
+    cursor = 2
+    writers = 3
+
+
+class Slot:
+    """A writer's or a learner's slot, held for as long as its lock is."""
+
+    def __init__(self, ring: _core.Ring, seat: Seat) -> None:
+        self._ring, self.seat, self.index = ring, seat, seat.number - SLOT_LOCK
+        ring.keep_mapped(True)
+        self._held = True
+        self.show(0)
+
+    def show(self, waiting: int) -> None:
+        pid = os.getpid()
+        if self._held and self.seat.fd >= 0:
+            self._ring.label(self.index, pid, waiting)
+
+    @contextlib.contextmanager
+    def showing(self, reason: Waiting) -> Iterator[None]:
+        self.show(reason)
+        try:
+            yield
+        finally:
+            self.show(0)
+
+    def release(self) -> None:
+        held, self._held = self._held, False
+        if held:
+            if self.seat.fd >= 0:  # or else this is a forked child
+                self._ring.label(self.index, 0, 0)
+            self.seat.release()
+            self._ring.keep_mapped(False)
+
+
+def writer_slot(store: Store) -> Slot:
+    """Take a free slot, after cleaning up behind every dead writer."""
+    seat = store.segment.seat()
+    try:
+        return _writer_slot(store, seat)
+    except BaseException:
+        seat.release()
+        raise
+
+
+def _writer_slot(store: Store, seat: Seat) -> Slot:
+    ring, count = store.ring, store.layout.slots
+    pids = ring.writer_pids()
+    for pid in np.unique(pids[pids != 0]):  # one live slot vouches for its whole process
+        for index in np.flatnonzero(pids == pid):
+            if not seat.take([SLOT_LOCK + int(index)]):
+                break
+            ring.recover(int(index))
+            ring.label(int(index), 0, 0)
+            seat.leave()
+    numbers = range(SLOT_LOCK, SLOT_LOCK + count)
+    unlabelled = map(numbers.__getitem__, np.flatnonzero(ring.writer_pids() == 0))
+    taken = seat.take(itertools.chain(unlabelled, numbers[len(pids) :], numbers))
+    for pause in (0.005, 0.05):  # another process may be cleaning up the last free one
+        if not taken:
+            time.sleep(pause)
+            taken = seat.take(numbers)
+    if taken:
+        ring.recover(seat.number - SLOT_LOCK)
+        return Slot(ring, seat)
+    setting = "max_writers" if count == store.layout.max_writers else "capacity"
+    raise NoSlotError(
+        f"all {count} writer slots of {store.segment.name} are taken. Close a writer, or create "
+        f"the buffer with a larger {setting}"
+    )
+
+
+def reader_slot(store: Store) -> Slot | None:
+    """Learners take slots only to be seen in `stats`, and do without if none is free."""
+    first = SLOT_LOCK + store.layout.slots
+    with contextlib.suppress(OSError):
+        seat = store.segment.seat()
+        if seat.take(range(first, first + _core.READER_SLOTS)):
+            if store.ring.slot(seat.number - SLOT_LOCK)[0]:  # it may have died in an update
+                store.ring.resum()
+            return Slot(store.ring, seat)
+    return None
+
+
+def lossless_seats(store: Store) -> list[int]:
+    """The seats of live lossless cursors. A writable handle frees those of dead ones."""
+    word, live = store.ring.counters()["lossless"], []
+    for seat, lock in enumerate(CURSOR_LOCKS):
+        if not word >> seat & 1:
+            continue
+        if store.segment.is_locked(lock):
+            live.append(seat)
+        elif store.segment.writable:
+            store.ring.release_seat(seat, word)
+    return live

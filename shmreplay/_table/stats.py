@@ -1,0 +1,45 @@
+"""What `stats()` reports."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shmreplay import _core
+from shmreplay._table.slots import SLOT_LOCK, Waiting, lossless_seats
+from shmreplay._table.store import Store
+
+
+def stats(store: Store) -> dict[str, Any]:
+    counters, count = store.ring.counters(), store.layout.slots
+    used = range(min(counters["slots_used"], count))
+    slots = []
+    for index in (*used, *range(count, count + _core.READER_SLOTS)):
+        pid, waiting, rows = store.ring.slot(index)
+        alive = pid and store.segment.is_locked(SLOT_LOCK + index)
+        if alive or (pid and index < count and store.ring.slot(index)[0]):
+            waits = alive and 0 < waiting <= len(Waiting)
+            slots.append(
+                {
+                    "slot": index,
+                    "role": "writer" if index < count else "learner",
+                    "pid": pid,
+                    "alive": alive,
+                    "rows": rows,
+                    "waiting_for": Waiting(waiting).name if waits else None,
+                }
+            )
+    writers = [slot["alive"] for slot in slots if slot["role"] == "writer"]
+    return {
+        "size": counters["held"],
+        "capacity": store.layout.capacity,
+        "added": counters["added"],
+        "evicted": counters["evicted"],
+        "sampled": counters["sampled"],
+        "priority_updates": counters["updated"],
+        "priority_updates_dropped": counters["dropped"],
+        "broken_links": store.ring.links()[1],
+        "writers": sum(writers),
+        "dead_writers": len(writers) - sum(writers),
+        "lossless_cursors": len(lossless_seats(store)),
+        "slots": slots,
+    }

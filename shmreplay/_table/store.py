@@ -1,0 +1,171 @@
+"""A ring in its segment: what writers, samplers and files work on."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from shmreplay import _core
+from shmreplay._base import checks, waiting
+from shmreplay._base.files import Path, described_by
+from shmreplay._base.warning import warn
+from shmreplay._shm.segment import Segment
+from shmreplay._table.layout import REGIONS, Layout
+from shmreplay.errors import InputError
+
+_FEW_LINKS = 16  # fewer broken ones than this are no pattern
+
+
+class Store:
+    def __init__(self, segment: Segment, layout: Layout, seed: int | None) -> None:
+        self.segment, self.layout, self.schema = segment, layout, layout.schema
+        #: Called while this process waits; one that raises ends the wait.
+        self.watchers: list[Callable[[], None]] = []
+        self._warned_of_links = False
+        #: Whether adds fail once the owner is gone, because nobody else could find their rows.
+        self.needs_owner = False
+        limiter, placement = layout.limiter, layout.placement
+        placed = enumerate(zip(self.schema.leaves, placement["fields"], strict=True))
+        self.ring = _core.Ring(
+            mapping=segment.mapping,
+            offset=segment.body,
+            regions=tuple(placement["regions"][name] for name in REGIONS),
+            capacity=layout.capacity,
+            stride=layout.stride,
+            slots=layout.slots,
+            stack=layout.stack,
+            distances=placement["distances"],
+            fields=tuple(
+                (
+                    leaf.dtype,
+                    leaf.shape,
+                    field["offset"],
+                    *field.get("frame", (0, 0)),
+                    layout.is_late(n),
+                )
+                for n, (leaf, field) in placed
+            ),
+            units=tuple(
+                (u["word"], u["offset"], u["size"], *u["fields"]) for u in placement["units"]
+            ),
+            roles=layout.roles,
+            alpha=-1 if layout.alpha is None else layout.alpha,
+            ratio=(limiter and limiter.samples_per_insert) or 0,
+            min_size=limiter.min_size if limiter else 0,
+            tolerance=(limiter and limiter.tolerance) or 0,
+            seed=secrets.randbits(64) if seed is None else checks.integer("seed", seed, 0, 2**128),
+        )
+
+    @classmethod
+    @contextlib.contextmanager
+    def create(
+        cls,
+        layout: Layout,
+        *,
+        name: str | None = None,
+        directory: Path | None = None,
+        keep: bool = False,
+        seed: int | None = None,
+    ) -> Iterator[Store]:
+        """Yield an empty ring that nobody else can attach to before the block ends."""
+        remedies = ", or lower the capacity"
+        leaves = enumerate(layout.schema.leaves)
+        if not layout.stack and any(
+            len(leaf.shape) > 1 and layout.is_late(n) for n, leaf in leaves
+        ):
+            remedies += ". For images, frame_stack=k stores each frame once (k=1 if not stacked)"
+        with Segment.create(
+            layout.SEGMENT_KIND,
+            layout.describe(),
+            layout.nbytes,
+            name=name,
+            directory=directory,
+            keep=checks.flag("keep", keep),
+            remedies=remedies,
+        ) as segment:
+            store = cls(segment, layout, seed)
+            try:
+                yield store
+            except BaseException:
+                store.ring.close()
+                raise
+
+    @classmethod
+    def attach(
+        cls, kind: type[Layout], name: str, directory: Path | None, readonly: bool, seed: int | None
+    ) -> Store:
+        if seed is not None:
+            checks.integer("seed", seed, 0, 2**128)
+        segment = Segment.attach(kind.SEGMENT_KIND, name, directory, writable=not readonly)
+        with described_by(segment.path):
+            return cls(segment, kind.of_segment(segment.description, segment.header.version), seed)
+
+    def close(self) -> None:
+        self.ring.close()
+        self.segment.close()
+
+    def require_writable(self, doing: str) -> None:
+        if not self.segment.writable:
+            raise InputError(f"this handle is read-only; attach without readonly=True to {doing}")
+
+    def first_id(self) -> int:
+        """No lower id has been held since the ring was made, or last cleared."""
+        counters = self.ring.counters()
+        return max(counters["origin"], counters["floor"])
+
+    def extent(self) -> int:
+        """How many positions have been handed out at least once."""
+        counters = self.ring.counters()
+        return max(0, min(counters["head"] - counters["origin"], self.layout.capacity))
+
+    def has_wrapped(self) -> bool:
+        return self.ring.counters()["head"] - self.first_id() > self.layout.capacity
+
+    def is_full_of_frames(self) -> bool:
+        """Frames take some of the capacity, so such a buffer may never hold more rows than now."""
+        return bool(self.layout.stack) and self.has_wrapped()
+
+    def clear(self) -> None:
+        self.require_writable("clear it")
+        if self.segment.header.version == 1:
+            raise InputError(
+                "clear is refused on a segment of format 1, because the release that made it would "
+                "still see the rows. Save it and load it, which makes one of the current format"
+            )
+        self.ring.clear()
+
+    def check_links(self) -> None:
+        """For whoever is about to follow links: warn once if most of them are broken."""
+        if self.ring.links_in_doubt() and not self._warned_of_links:
+            joined, broken = self.ring.links()
+            if broken >= _FEW_LINKS and broken > joined:
+                self._warned_of_links = True
+                warn(
+                    f"{broken:,} of {joined + broken:,} steps do not continue the step before "
+                    "them, so returns, sequences and episodes are cut short. If one writer takes "
+                    "steps of several agents or envs, name them with stream= or streams=. If "
+                    "observations change between adds, as under a running normalizer, open the "
+                    "writer with link='flags'. After a reset by hand, call end_episode()"
+                )
+
+    def generator(self) -> np.random.Generator:
+        """Randomness for one call, from the handle's own stream."""
+        return np.random.default_rng(self.ring.next_seed())
+
+    def wait(
+        self, ready: Callable[[], bool], why: Callable[[], str], timeout: float | None
+    ) -> None:
+        """Wait for `ready()`, unless what would bring it about is gone."""
+
+        def ready_or_hopeless() -> bool:
+            if ready():
+                return True
+            self.segment.check_owner()
+            for watcher in tuple(self.watchers):
+                watcher()
+            return False
+
+        waiting.wait(ready_or_hopeless, why, timeout)

@@ -1,0 +1,1 @@
+"""Adding rows to streams, and rewriting them."""

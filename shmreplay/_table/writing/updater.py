@@ -1,0 +1,97 @@
+"""Rewriting units of rows that are held. csrc/table/units.h tells the protocol."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmreplay import _core
+from shmreplay._base.convert import as_ids
+from shmreplay._base.tree import flatten
+from shmreplay._shm.descriptors import Seat
+from shmreplay._table.slots import SLOT_LOCK
+from shmreplay._table.store import Store
+from shmreplay.errors import InputError, NoSlotError
+
+
+class Updater:
+    """Each update that runs needs a seat of its own. Idle seats are kept for the next."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._closed = store, False
+        first = SLOT_LOCK + store.layout.slots + _core.READER_SLOTS
+        self._locks = range(first, first + _core.UPDATER_SEATS)
+        self._idle: list[tuple[Seat, int]] = []  # with its name as a holder
+
+    def update(self, ids: Any, values: Any) -> NDArray[np.bool_]:
+        self._store.require_writable("update rows")
+        ids = as_ids(ids)
+        columns, flat = self._columns(values, ids.shape), ids.flatten()
+        seat, holder = self._seat()
+        try:
+            landed, in_the_way = self._store.ring.update(holder, flat, columns)
+            if any(in_the_way) and self._free_dead(in_the_way):
+                landed |= self._store.ring.update(holder, flat, columns)[0]
+            return landed.reshape(ids.shape)
+        finally:
+            self._idle.append((seat, holder))
+            if self._closed:
+                self.close()
+
+    def _columns(self, values: Any, shape: tuple[int, ...]) -> tuple[NDArray[Any] | None, ...]:
+        schema, given = self._store.schema, dict[int, Any]()
+        if not isinstance(values, Mapping) or not values:
+            raise InputError(
+                f"values: expected a dict with some of the rewritable fields {list(schema.units)}"
+            )
+        flatten(schema.template, values, given, "", lambda branch: True)
+        columns: list[NDArray[Any] | None] = [None] * len(schema.leaves)
+        for path, unit in schema.units.items():
+            for number in unit if given.keys() & unit else ():
+                leaf = schema.leaves[number]
+                if number not in given:
+                    raise InputError(f"{leaf.path}: missing; an update replaces all of {path!r}")
+                columns[number] = leaf.convert_many(given.pop(number), shape).reshape(
+                    math.prod(shape), *leaf.shape
+                )
+        if given or all(column is None for column in columns):
+            path = schema.leaves[min(given)].path if given else "values"
+            raise InputError(
+                f"{path}: not rewritable; this was created with rewritable={list(schema.units)}"
+            )
+        return tuple(columns)
+
+    def _seat(self) -> tuple[Seat, int]:
+        with contextlib.suppress(IndexError):
+            while (idle := self._idle.pop())[0].fd < 0:  # it is a forked parent's
+                pass
+            return idle
+        seat = self._store.segment.seat()
+        if not seat.take(self._locks):
+            raise NoSlotError(f"at most {len(self._locks)} handles or threads can update at once")
+        return seat, self._store.ring.new_holder(self._locks.index(seat.number))
+
+    def _free_dead(self, seats: bytes) -> bool:
+        """Whoever gets a seat's lock has proof that its holder is dead."""
+        probe, freed = self._store.segment.seat(), False
+        try:
+            for number in itertools.compress(range(len(seats)), seats):
+                if probe.take([self._locks[number]]):
+                    self._store.ring.new_holder(number)
+                    probe.leave()
+                    freed = True
+            return freed
+        finally:
+            probe.release()
+
+    def close(self) -> None:
+        self._closed = True
+        with contextlib.suppress(IndexError):
+            while True:
+                self._idle.pop()[0].release()

@@ -1,0 +1,96 @@
+"""Writers whose caller names the streams."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shmreplay import _core
+from shmreplay._base.convert import OMITTED, Ids, count_rows
+from shmreplay._table.store import Store
+from shmreplay._table.writing.base import BaseWriter
+from shmreplay._table.writing.streams import stream_key, stream_keys
+from shmreplay.errors import InputError
+
+_KEYS_KEPT = 4096  # below this many, no key is forgotten unasked
+
+
+class KeyedWriter(BaseWriter):
+    def __init__(self, store: Store, timeout: float | None, link: str = "flags") -> None:
+        super().__init__(store, timeout, link)
+        self._lanes: dict[Hashable, int] = {None: 0}  # a key's index in `_streams`
+        self._free_lanes: list[int] = []
+        self._forget_at = _KEYS_KEPT
+
+    def end_episode(self, stream: Hashable = None) -> None:
+        """Cut `stream`, or all streams: no sequence joins its earlier rows to later ones."""
+        self._check()
+        key = stream_key(stream)
+        self._forget(list(self._lanes) if key is None else [key] * (key in self._lanes))
+
+    def _add_to_streams(
+        self, values: tuple[Any, ...], priority: Any, rows: int, stream: Any, streams: Any
+    ) -> Ids:
+        lanes = [0]
+        if stream is not None or streams is not None:
+            lanes = self._lanes_of(stream_keys(stream, streams, rows))
+        chosen = lanes[0] if streams is None else np.array(lanes, np.int64)
+        ids: Ids = self._add_rows(*values, priority, rows, chosen)
+        return ids
+
+    def _lane(self, stream: Any) -> int:
+        return self._lanes_of([stream_key(stream)])[0]
+
+    def _lanes_of(self, keys: Sequence[Hashable]) -> list[int]:
+        self._check()
+        lanes = self._lanes
+        if len(lanes) >= self._forget_at:
+            self._forget_gone(set(keys))
+        for key in keys:
+            if key not in lanes:
+                if not self._free_lanes:
+                    count = len(self._streams)
+                    self._use_streams(np.append(self._streams, [_core.STREAM_START] * count))
+                    self._free_lanes += range(count, 2 * count)
+                lanes[key] = self._free_lanes.pop()
+        return [lanes[key] for key in keys]
+
+    def _forget_gone(self, spared: set[Hashable]) -> None:
+        """Forget the keys whose last row has been overwritten."""
+        words = self._streams[list(self._lanes.values())]
+        held = self._store.ring.holds(np.where(words >= 0, words, _core.STREAM_OVER - words))
+        spared.add(None)
+        keys = zip(self._lanes, held.tolist(), strict=True)
+        self._forget([key for key, kept in keys if not kept and key not in spared])
+        self._forget_at = max(_KEYS_KEPT, 2 * len(self._lanes))
+
+    def _forget(self, keys: list[Hashable]) -> None:
+        self._cut(np.array([self._lanes[key] for key in keys], np.int64))
+        self._free_lanes += [self._lanes.pop(key) for key in keys if key is not None]
+
+
+class TableWriter(KeyedWriter, _core.RowWriter):
+    """One slot, and any number of streams of rows. It belongs to one thread of one process."""
+
+    def add_batch(
+        self,
+        rows: Mapping[str, Any],
+        *,
+        priority: Any = None,
+        stream: Hashable = None,
+        streams: Any = None,
+    ) -> Ids:
+        """Add rows in order, and return their ids.
+
+        Each field has a leading axis; `priority` may be one number. All rows belong to `stream`,
+        or each to its key in `streams`.
+        """
+        schema = self._store.schema
+        for leaf, value in zip(schema.leaves, schema.flatten([rows]), strict=True):
+            if value is not OMITTED:
+                return self._add_to_streams(
+                    (rows,), priority, count_rows(value, leaf.path), stream, streams
+                )
+        raise InputError("rows: expected at least one field, to say how many rows there are")

@@ -1,0 +1,78 @@
+/* The ring's methods that count: rows, links, masses, and the limiter's balance. */
+#include "bindings.h"
+
+#include "../table/counts.h"
+#include "../table/tree.h"
+
+static PyObject *ring_added(Ring *self, PyObject *Py_UNUSED(none)) {
+    return ring_is_open(self) ? PyLong_FromLongLong(sr_counts(&self->view).added) : NULL;
+}
+
+static PyObject *ring_held(Ring *self, PyObject *Py_UNUSED(none)) {
+    return ring_is_open(self) ? PyLong_FromLongLong(sr_counts(&self->view).held) : NULL;
+}
+
+static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    const sr_ring *view = &self->view;
+    sr_control *control = view->control;
+    sr_totals totals = sr_counts(view); /* before the head, which is then above all of them */
+#define COUNTER(name) #name, (long long)atomic_load(&control->name)
+    return Py_BuildValue("{sLsLsLsLsLsLsLsLsLsLsLsLsL}", "added", totals.added, "evicted",
+                         totals.evicted, "held", totals.held, "head", sr_head(view), "origin",
+                         view->origin, "floor", sr_floor(view), COUNTER(inserted), COUNTER(charged),
+                         COUNTER(sampled), COUNTER(updated), COUNTER(dropped), COUNTER(slots_used),
+                         COUNTER(lossless));
+}
+
+static PyObject *ring_links(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    sr_links links = sr_count_links(&self->view);
+    return Py_BuildValue("LL", (long long)links.joined, (long long)links.broken);
+}
+
+static PyObject *ring_links_in_doubt(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    return PyBool_FromLong(sr_load(&self->view.control->links_in_doubt, relaxed));
+}
+
+static PyObject *ring_masses(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    return Py_BuildValue("dd", self->view.prioritized ? sr_total_mass(&self->view) : 0,
+                         (double)sr_largest_mass(&self->view));
+}
+
+static PyObject *ring_may_add(Ring *self, PyObject *Py_UNUSED(none)) {
+    return ring_is_open(self) ? PyBool_FromLong(sr_may_add(&self->view)) : NULL;
+}
+
+static PyObject *ring_admit(Ring *self, PyObject *rows) {
+    long long count = PyLong_AsLongLong(rows);
+    if (PyErr_Occurred() || !ring_is_writable(self)) return NULL;
+    return PyBool_FromLong(sr_admit(&self->view, count));
+}
+
+static PyObject *ring_charge(Ring *self, PyObject *rows) {
+    long long count = PyLong_AsLongLong(rows);
+    if (PyErr_Occurred() || !ring_is_writable(self)) return NULL;
+    sr_charge(&self->view, count);
+    Py_RETURN_NONE;
+}
+
+static PyObject *ring_resum(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    if (self->view.writable) WITH_RING(self, true, sr_tree_rebuild(&self->view));
+    Py_RETURN_NONE;
+}
+
+PyMethodDef counter_methods[] = {RING_METHOD(added, METH_NOARGS),
+                                 RING_METHOD(held, METH_NOARGS),
+                                 RING_METHOD(counters, METH_NOARGS),
+                                 RING_METHOD(links, METH_NOARGS),
+                                 RING_METHOD(links_in_doubt, METH_NOARGS),
+                                 RING_METHOD(masses, METH_NOARGS),
+                                 RING_METHOD(may_add, METH_NOARGS),
+                                 RING_METHOD(admit, METH_O),
+                                 RING_METHOD(charge, METH_O),
+                                 RING_METHOD(resum, METH_NOARGS),
+                                 {0}};

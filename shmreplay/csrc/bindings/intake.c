@@ -1,0 +1,79 @@
+/* From the arguments of an add to one column of bytes for each field. */
+#include "writer.h"
+
+#include "../table/tree.h"
+
+static bool take_structure(Writer *self, PyObject *const *args) {
+    size_t fields = self->ring->view.field_count;
+    Py_ssize_t count = PyTuple_GET_SIZE(self->templates);
+    bool plain = true;
+    for (Py_ssize_t a = 0; a < count && plain; a++) {
+        PyObject *template = PyTuple_GET_ITEM(self->templates, a);
+        if (self->whole_leaf[a] >= 0) self->values[self->whole_leaf[a]] = Py_NewRef(args[a]);
+        else if (template == Py_None) plain = args[a] == Py_None;
+        else plain = flatten(template, args[a], self->values, fields);
+    }
+    if (plain) return true;
+    PyObject *given = PyTuple_New(count);
+    for (Py_ssize_t a = 0; given && a < count; a++) PyTuple_SET_ITEM(given, a, Py_NewRef(args[a]));
+    PyObject *flat = given ? HOOK(self, flatten, "(N)", given) : NULL;
+    bool ok = flat;
+    for (size_t f = 0; f < fields && ok; f++) {
+        Py_XSETREF(self->values[f], PySequence_GetItem(flat, (Py_ssize_t)f));
+        ok = self->values[f];
+    }
+    Py_XDECREF(flat);
+    return ok;
+}
+
+/* Whether every array in obs is the very memory of its partner in next_obs. */
+static bool is_aliased(const Writer *self) {
+    const sr_roles *roles = &self->ring->roles;
+    bool any = false;
+    for (size_t leaf = 0; leaf < roles->obs_count; leaf++) {
+        PyObject *obs = self->values[leaf], *next_obs = self->values[roles->next_obs + leaf];
+        if (!obs || !next_obs || !PyArray_Check(obs) || !PyArray_Check(next_obs)) continue;
+        if (DATA(obs) != DATA(next_obs)) return false;
+        any |= SIZE(obs) > 0;
+    }
+    return any;
+}
+
+bool take_fields(Writer *self, PyObject *const *args, npy_intp rows) {
+    if (!take_structure(self, args)) return false;
+    if (!self->warned_aliased && is_aliased(self) &&
+        !(self->warned_aliased = succeeded(HOOK(self, warn, "s", "aliased"))))
+        return false;
+    for (size_t f = 0; f < self->ring->view.field_count; f++) {
+        const Leaf *leaf = &self->ring->leaves[f];
+        PyObject **value = &self->values[f];
+        if (!*value) return PyErr_Format(PyExc_TypeError, "bad template");
+        if (take_value(value, leaf, rows, self->scalars + 16 * f, &self->columns[f])) continue;
+        Py_SETREF(*value, HOOK(self, convert, "nOn", f, *value, rows));
+        if (!*value) return false;
+        if (!is_array_of(*value, leaf, rows >= 0, &rows))
+            return PyErr_Format(PyExc_TypeError, "bad conversion");
+        self->columns[f] = DATA(*value);
+    }
+    return true;
+}
+
+bool take_priority(Writer *self, PyObject *priority, call *work) {
+    const sr_ring *view = &self->ring->view;
+    if (priority == Py_None) {
+        work->mass = view->prioritized ? sr_largest_mass(view) : 0;
+        return true;
+    }
+    if (view->prioritized && PyFloat_Check(priority))
+        return take_mass(view, PyFloat_AS_DOUBLE(priority), &work->mass);
+    PyObject *array = HOOK(self, priorities, "On", priority, work->rows);
+    if (!array) return false;
+    Leaf leaf = {PyArray_DescrFromType(NPY_DOUBLE), 0, {0}};
+    bool ok = (is_array_of(array, &leaf, 1, &(npy_intp){work->rows}) ||
+               PyErr_Format(PyExc_TypeError, "bad conversion")) &&
+              ((work->masses = PyMem_Malloc(work->rows * sizeof(float))) || PyErr_NoMemory()) &&
+              take_masses(view, array, work->masses);
+    Py_DECREF(leaf.dtype);
+    Py_DECREF(array);
+    return ok;
+}

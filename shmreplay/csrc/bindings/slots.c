@@ -1,0 +1,91 @@
+/* The ring's methods for slots, and for the seats of lossless cursors and updaters. */
+#include "bindings.h"
+
+#include "../table/claim.h"
+#include "../table/cursor.h"
+#include "../table/units.h"
+
+static sr_slot *slot_at(Ring *self, Py_ssize_t index) {
+    if (PyErr_Occurred() || !ring_is_open(self)) return NULL;
+    if ((size_t)index < self->view.slot_count + SR_READER_SLOTS) return &self->view.slots[index];
+    return (sr_slot *)PyErr_Format(PyExc_IndexError, "no slot %zd", index);
+}
+
+static PyObject *ring_count_sampled(Ring *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected rows and a slot");
+    long long rows = PyLong_AsLongLong(args[0]);
+    Py_ssize_t index = PyLong_AsSsize_t(args[1]);
+    sr_slot *slot = slot_at(self, index < 0 ? 0 : index);
+    if (!slot || !ring_is_writable(self)) return NULL;
+    sr_add(&self->view.control->sampled, rows);
+    if (index >= 0) sr_add(&slot->count, rows);
+    Py_RETURN_NONE;
+}
+
+static PyObject *ring_slot(Ring *self, PyObject *index) {
+    sr_slot *slot = slot_at(self, PyLong_AsSsize_t(index));
+    return slot ? Py_BuildValue("iiL", atomic_load(&slot->pid), atomic_load(&slot->waiting),
+                                (long long)atomic_load(&slot->count))
+                : NULL;
+}
+
+static PyObject *ring_writer_pids(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_open(self)) return NULL;
+    size_t used = atomic_load(&self->view.control->slots_used);
+    PyObject *pids = new_ids(used < self->view.slot_count ? used : self->view.slot_count);
+    for (size_t s = 0; pids && s < SIZE(pids); s++)
+        ((int64_t *)DATA(pids))[s] = atomic_load(&self->view.slots[s].pid);
+    return pids;
+}
+
+/* It works for as long as the memory is mapped, so that a slot that outlasts `close` can be freed.
+ */
+static PyObject *ring_label(Ring *self, PyObject *args) {
+    size_t index;
+    int pid, waiting;
+    if (!PyArg_ParseTuple(args, "nii", &index, &pid, &waiting)) return NULL;
+    if (self->mapping && self->view.writable && index < self->view.slot_count + SR_READER_SLOTS) {
+        atomic_store(&self->view.slots[index].waiting, waiting);
+        atomic_store(&self->view.slots[index].pid, pid);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *ring_recover(Ring *self, PyObject *index) {
+    sr_slot *slot = slot_at(self, PyLong_AsSsize_t(index));
+    if (!slot || !ring_is_writable(self)) return NULL;
+    sr_recover(&self->view, (size_t)(slot - self->view.slots));
+    Py_RETURN_NONE;
+}
+
+static PyObject *ring_activate_seat(Ring *self, PyObject *args) {
+    unsigned seat;
+    if (!PyArg_ParseTuple(args, "I", &seat) || !ring_is_writable(self)) return NULL;
+    WITH_RING(self, true, sr_activate_seat(&self->view, seat % SR_LOSSLESS_SEATS));
+    Py_RETURN_NONE;
+}
+
+static PyObject *ring_release_seat(Ring *self, PyObject *args) {
+    unsigned seat;
+    long long word;
+    if (!PyArg_ParseTuple(args, "IL", &seat, &word) || !ring_is_writable(self)) return NULL;
+    return PyBool_FromLong(sr_release_seat(&self->view, seat % SR_LOSSLESS_SEATS, (uint64_t)word));
+}
+
+static PyObject *ring_new_holder(Ring *self, PyObject *seat) {
+    size_t number = PyLong_AsSize_t(seat);
+    if (PyErr_Occurred() || !ring_is_writable(self)) return NULL;
+    if (!self->view.unit_count || number >= SR_UPDATER_SEATS)
+        return PyErr_Format(PyExc_IndexError, "no such seat");
+    return PyLong_FromUnsignedLongLong(sr_new_holder(&self->view, number));
+}
+
+PyMethodDef slot_methods[] = {RING_METHOD(count_sampled, METH_FASTCALL),
+                              RING_METHOD(slot, METH_O),
+                              RING_METHOD(writer_pids, METH_NOARGS),
+                              RING_METHOD(label, METH_VARARGS),
+                              RING_METHOD(recover, METH_O),
+                              RING_METHOD(activate_seat, METH_VARARGS),
+                              RING_METHOD(release_seat, METH_VARARGS),
+                              RING_METHOD(new_holder, METH_O),
+                              {0}};

@@ -1,0 +1,56 @@
+/* What the three files behind the Writer types share. */
+#ifndef SR_BINDINGS_WRITER_H
+#define SR_BINDINGS_WRITER_H
+
+#include "bindings.h"
+
+#include "../replay/resets.h"
+
+#define MOST_VALUES 7 /* arguments of an add that hold fields */
+
+typedef struct {
+    PyObject_HEAD
+    Ring *ring;
+    PyObject *hooks;                    /* see `Hooks` in _core.pyi */
+    PyObject *templates;                /* one for each argument that holds fields */
+    Py_ssize_t whole_leaf[MOST_VALUES]; /* the field that such an argument is by itself, or -1 */
+    PyObject *streams;
+    sr_step_writer steps; /* a ring without roles uses only its base */
+    sr_resets resets;
+    PyObject **values; /* per field, during a call */
+    char **columns, *scalars;
+    unsigned forks;
+    Py_ssize_t written; /* rows of the last call that were dealt with */
+    int64_t checked_at; /* when the owner was last seen alive, in hundredths of a second */
+    char busy, closing, needs_owner, skips_resets, warned_aliased, warned_unshared;
+} Writer;
+
+/* One call. A lane is an index into `streams`: one for each row, or else `lane` for all. */
+typedef struct {
+    size_t rows, done, lane;
+    const int64_t *lanes;
+    int64_t *ids; /* the result */
+    bool *skipped;
+    float *masses, mass;
+} call;
+
+/* The only way from the core back into Python. */
+#define HOOK(self, name, ...) PyObject_CallMethod((self)->hooks, #name, __VA_ARGS__)
+
+/* For a hook that returns nothing: whether it succeeded. */
+static inline bool succeeded(PyObject *result) {
+    Py_XDECREF(result);
+    return result;
+}
+
+/* intake.c: these set `values` and `columns`, or the call's masses, or raise. */
+bool take_fields(Writer *self, PyObject *const *args, npy_intp rows);
+bool take_priority(Writer *self, PyObject *priority, call *work);
+
+/* adding.c */
+bool writer_is_usable(Writer *self);
+/* Returns the ids. `rows` is -1 for one row with no leading axis, and `lanes` NULL for lane 0. */
+PyObject *writer_add(Writer *self, PyObject *const *args, PyObject *priority, npy_intp rows,
+                     PyObject *lanes);
+
+#endif

@@ -1,0 +1,165 @@
+#include "steps.h"
+
+#include <stdlib.h>
+
+#include "../table/stacks.h"
+
+sr_status sr_steps_open(sr_step_writer *writer, const sr_roles *roles, bool by_flags) {
+    const sr_ring *ring = writer->base.claimer.ring;
+    size_t room = 1;
+    for (size_t f = 0; f < ring->field_count; f++)
+        if (ring->fields[f].outer > 1) room += ring->fields[f].size;
+    writer->roles = *roles;
+    writer->by_flags = by_flags;
+    writer->stacks = malloc(ring->field_count * sizeof(char *));
+    writer->scratch = malloc(room);
+    return writer->stacks && writer->scratch ? SR_OK : SR_NO_MEMORY;
+}
+
+void sr_steps_free(sr_step_writer *writer) {
+    free(writer->stacks);
+    free(writer->scratch);
+}
+
+static inline const char *value_of(const sr_step_writer *writer, size_t field) {
+    return writer->base.columns[field] +
+           writer->index * writer->base.claimer.ring->fields[field].size;
+}
+
+static inline void select_row(sr_step_writer *writer, size_t index) {
+    const sr_ring *ring = writer->base.claimer.ring;
+    char *room = writer->scratch;
+    writer->index = index;
+    for (size_t f = 0; ring->stack && f < ring->field_count; f++) {
+        const sr_field *field = &ring->fields[f];
+        writer->stacks[f] = value_of(writer, f);
+        if (field->outer > 1) {
+            sr_split_stack(field, ring->stack, writer->stacks[f], room);
+            writer->stacks[f] = room;
+            room += field->size;
+        }
+    }
+}
+
+/* Frames are numbered through obs, then through next_obs. */
+static const char *frame_of(const sr_step_writer *writer, size_t leaf, size_t frame) {
+    const sr_ring *ring = writer->base.claimer.ring;
+    size_t size = ring->fields[leaf].outer * ring->fields[leaf].inner;
+    return frame < ring->stack
+               ? writer->stacks[leaf] + frame * size
+               : writer->stacks[writer->roles.next_obs + leaf] + (frame - ring->stack) * size;
+}
+
+/* Compares a frame of the step with a stored record, or without one with its frame `other`. */
+static bool same_frame(const sr_step_writer *writer, size_t frame, const sr_record *record,
+                       size_t other) {
+    const sr_ring *ring = writer->base.claimer.ring;
+    for (size_t leaf = 0; leaf < writer->roles.obs_count; leaf++) {
+        const sr_field *field = &ring->fields[leaf];
+        if (!field->outer) continue;
+        const char *against =
+            record ? (const char *)record + field->offset : frame_of(writer, leaf, other);
+        if (memcmp(frame_of(writer, leaf, frame), against, field->outer * field->inner))
+            return false;
+    }
+    return true;
+}
+
+static void store_frame(const sr_step_writer *writer, size_t frame) {
+    const sr_ring *ring = writer->base.claimer.ring;
+    for (size_t leaf = 0; leaf < writer->roles.obs_count; leaf++) {
+        const sr_field *field = &ring->fields[leaf];
+        if (field->outer)
+            memcpy((char *)writer->base.claimer.row + field->offset, frame_of(writer, leaf, frame),
+                   field->outer * field->inner);
+    }
+}
+
+/* Compares the step's obs with the next_obs of step `id`, and lists the latter's frames. */
+static SR_INLINE sr_comparison compare(const sr_step_writer *writer, const sr_record *row,
+                                       int64_t id, int64_t *frames) {
+    const sr_ring *ring = writer->base.claimer.ring;
+    if (!sr_is_row(ring, row, id)) return SR_OVERWRITTEN;
+    SR_PAUSE("add.comparing");
+    bool same = true;
+    for (size_t leaf = 0; leaf < writer->roles.obs_count && same; leaf++) {
+        const sr_field *field = &ring->fields[writer->roles.next_obs + leaf];
+        same = field->outer ||
+               sr_same(value_of(writer, leaf), (const char *)row + field->offset, field->size);
+    }
+    for (size_t j = 0; j < ring->stack && same; j++) {
+        frames[j] = sr_frame_id(ring, row, id, ring->stack + j);
+        const sr_record *record = sr_record_of(ring, frames[j]);
+        if (!sr_has_frame(ring, record, frames[j])) return SR_OVERWRITTEN;
+        same = same_frame(writer, j, record, 0);
+        if (!sr_unchanged(record, frames[j])) return SR_OVERWRITTEN;
+    }
+    return !sr_unchanged(row, id) ? SR_OVERWRITTEN : same ? SR_SAME : SR_DIFFERENT;
+}
+
+/* Finds or writes a record for every frame but the last. `continues` says that those of obs are
+ * listed already; they are written afresh if they are about to be overwritten. */
+static sr_status place_frames(sr_step_writer *writer, int64_t *frames, bool continues) {
+    const sr_ring *ring = writer->base.claimer.ring;
+    size_t stack = ring->stack;
+    int64_t margin = ring->capacity / 4 > (int64_t)stack ? ring->capacity / 4 : (int64_t)stack;
+    int64_t oldest_safe = sr_head(ring) - ring->capacity + margin;
+    for (size_t j = 0; j < stack && continues; j++) continues = frames[j] >= oldest_safe;
+
+    for (size_t j = continues ? stack : 0; j < 2 * stack - 1; j++) {
+        if (j >= stack && same_frame(writer, j, NULL, j - stack + 1)) {
+            frames[j] = frames[j - stack + 1];
+        } else if (j && same_frame(writer, j, NULL, j - 1)) { /* padding */
+            frames[j] = frames[j - 1];
+        } else {
+            sr_status status = sr_claim(&writer->base.claimer, SR_FRAME);
+            if (status != SR_OK) return status;
+            store_frame(writer, j);
+            sr_commit(&writer->base.claimer, SR_FRAME, 0);
+            frames[j] = writer->base.claimer.id;
+            writer->frame_records++;
+        }
+    }
+    return SR_OK;
+}
+
+sr_status sr_write_step(sr_step_writer *writer, size_t index, int64_t *stream, float mass) {
+    sr_claimer *claimer = &writer->base.claimer;
+    const sr_ring *ring = claimer->ring;
+    int64_t frames[2 * SR_MAX_STACK], last = *stream;
+    select_row(writer, index);
+    sr_record *previous = last >= 0 ? sr_record_at(ring, sr_near_position(claimer, last)) : NULL;
+    sr_comparison found = previous ? compare(writer, previous, last, frames) : SR_OVERWRITTEN;
+    bool linked = found == SR_SAME || (found == SR_DIFFERENT && writer->by_flags);
+
+    sr_status status = ring->stack ? place_frames(writer, frames, found == SR_SAME) : SR_OK;
+    if (status == SR_OK) status = sr_claim(claimer, SR_ROW);
+    if (status != SR_OK) return status;
+    sr_record *row = claimer->row;
+    int64_t id = claimer->id;
+    if (linked) row->back = sr_distance(id, last);
+    else if (previous) row->back = found == SR_OVERWRITTEN ? SR_FAR : 0;
+    else row->back = sr_back_to_nothing(&writer->base, last);
+    sr_store_fields(&writer->base, index);
+    if (ring->stack) {
+        frames[2 * ring->stack - 1] = id;
+        for (size_t j = 0; j < 2 * ring->stack; j++) sr_set_frame_id(ring, row, id, j, frames[j]);
+        store_frame(writer, 2 * ring->stack - 1);
+    }
+    sr_commit(claimer, SR_ROW, mass);
+
+    if (linked) sr_link(&writer->base, previous, last);
+    if (found == SR_SAME) writer->matched++;
+    else if (found == SR_DIFFERENT) {
+        writer->mismatched++;
+        writer->base.links.broken += !linked;
+    }
+    *stream = sr_ends_episode(writer, index) ? SR_STREAM_ENDED(id) : id;
+    return SR_OK;
+}
+
+sr_comparison sr_compare(sr_step_writer *writer, size_t index, int64_t id) {
+    int64_t frames[SR_MAX_STACK];
+    select_row(writer, index);
+    return compare(writer, sr_record_of(writer->base.claimer.ring, id), id, frames);
+}

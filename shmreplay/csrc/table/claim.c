@@ -1,0 +1,205 @@
+#include "claim.h"
+
+#include "bytes.h"
+#include "floor.h"
+#include "tree.h"
+
+#define LONGEST_RUN 64
+#define AHEAD 16 /* rows prefetched; among other writers, only within one's own run */
+#define RUN_BYTES 16384
+#define CROWDED_RESERVATIONS 256
+#define MOST_SKIPS (1 << 24) /* far more than all writers together can keep busy */
+
+static int64_t clamp(int64_t value, int64_t most) {
+    value = value > most ? most : value;
+    return value < 1 ? 1 : value;
+}
+
+static void prefetch(const sr_ring *ring, size_t position) {
+    if (position < (size_t)ring->capacity && ring->stride <= 512)
+        sr_prefetch(sr_record_at(ring, position), ring->stride);
+}
+
+void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot) {
+    *claimer = (sr_claimer){.ring = ring, .slot = &ring->slots[slot], .lap_start = ring->origin};
+    claimer->floor = sr_load(&claimer->slot->floor, relaxed);
+    uint32_t used = atomic_load(&ring->control->slots_used);
+    while (used <= slot && !sr_swap(&ring->control->slots_used, &used, (uint32_t)slot + 1)) {}
+    /* Go on with the last holder's ids if they are still the newest; claims skip the used ones. */
+    int64_t start = sr_load(&claimer->slot->run_start, relaxed), head = sr_head(ring);
+    if (head == sr_load(&claimer->slot->run_end, relaxed) && start >= 0 && start < head &&
+        head - start <= LONGEST_RUN) {
+        claimer->next = start;
+        claimer->end = head;
+    }
+}
+
+/* Drops the ids below a new floor, and has the slot count its held rows from zero. */
+static void heed_floor(sr_claimer *claimer) {
+    sr_slot *slot = claimer->slot;
+    int64_t floor = sr_floor(claimer->ring);
+    if (claimer->next < floor) claimer->next = claimer->end;
+    if (floor == claimer->floor) return;
+    uint64_t held =
+        (uint64_t)sr_load(&slot->count, relaxed) - (uint64_t)sr_load(&slot->evicted, relaxed);
+    sr_store(&slot->cleared, (int64_t)held, release);
+    SR_PAUSE("add.heeding");
+    sr_store(&slot->floor, claimer->floor = floor, release);
+}
+
+/* Takes the ids that the call needs. A writer that has just collided with another on the head
+ * takes a short run instead, so that they stop trading its cache line. Not on the first lap,
+ * or the first after a clear: an id that goes unused there would leave a position empty. */
+static void reserve(sr_claimer *claimer) {
+    const sr_ring *ring = claimer->ring;
+    int64_t seen = sr_head(ring);
+    int64_t count = clamp((int64_t)claimer->wanted, clamp(ring->capacity / 16, LONGEST_RUN));
+    if (claimer->crowded)
+        claimer->crowded -= seen == claimer->end && claimer->crowded > 16 ? 16 : 1;
+    if (claimer->crowded && sr_live_span(ring).count == (size_t)ring->capacity) {
+        int64_t run = clamp(ring->capacity / 256, clamp(RUN_BYTES / ring->stride, LONGEST_RUN));
+        if (run > count) count = run;
+    }
+    int64_t first;
+    while ((first = atomic_fetch_add(&ring->control->head, count)) & SR_CLEARING)
+        sr_finish_clear(ring);
+    first &= SR_ID_BITS;
+    if (first != seen) claimer->crowded = CROWDED_RESERVATIONS;
+    claimer->next = first;
+    claimer->end = first + count;
+    sr_store(&claimer->slot->run_start, first, release);
+    sr_store(&claimer->slot->run_end, first + count, release);
+    for (int64_t row = 0; claimer->crowded && row < count && row < AHEAD; row++)
+        prefetch(ring, sr_near_position(claimer, first + row));
+    SR_PAUSE("add.reserved");
+    heed_floor(claimer);
+}
+
+/* Rows written under very old ids would be evicted early. Dropping the ids leaves older rows in
+ * place for another lap, so that is done only a few times a lap. A writer that waits for a
+ * lossless cursor keeps its place. */
+void sr_begin(sr_claimer *claimer) {
+    const sr_ring *ring = claimer->ring;
+    if (claimer->next == claimer->end) return;
+    heed_floor(claimer);
+    if (claimer->next < claimer->end && sr_head(ring) - claimer->end > ring->capacity / 4 &&
+        !(uint8_t)sr_load(&ring->control->lossless, relaxed)) {
+        claimer->next = claimer->end;
+        claimer->crowded = 0;
+    }
+}
+
+void sr_end(sr_claimer *claimer) {
+    if (!claimer->unsummed) return;
+    size_t leaf = claimer->unsummed - 1;
+    sr_tree_refresh(claimer->ring, &leaf, 1);
+    claimer->unsummed = 0;
+}
+
+static bool is_unread(const sr_ring *ring, uint64_t stamp) {
+    return sr_state(stamp) == SR_ROW &&
+           (uint8_t)(atomic_load(&ring->control->lossless) & ~(stamp >> 2)) &&
+           sr_id(stamp) >= sr_floor(ring);
+}
+
+bool sr_still_blocked(const sr_claimer *claimer) {
+    uint64_t stamp = sr_load(&sr_record_of(claimer->ring, claimer->next)->stamp, acquire);
+    return sr_id(stamp) < claimer->next && is_unread(claimer->ring, stamp);
+}
+
+/* W1. Release stores keep the notes in program order for whoever finds them after our death. */
+static void note(const sr_claimer *claimer, int64_t id, unsigned state, uint64_t old) {
+    sr_slot *slot = claimer->slot;
+    bool evicts = sr_state(old) == SR_ROW && sr_id(old) >= claimer->floor;
+    sr_store(&slot->claimed, 0, release);
+    sr_store(&slot->noted, id + 1, release);
+    uint64_t count = (uint64_t)sr_load(&slot->count, relaxed) + (state == SR_ROW);
+    uint64_t evicted = (uint64_t)sr_load(&slot->evicted, relaxed) + evicts;
+    sr_store(&slot->count_after, (int64_t)count, release);
+    sr_store(&slot->evicted_after, (int64_t)evicted, release);
+}
+
+sr_status sr_claim(sr_claimer *claimer, unsigned state) {
+    const sr_ring *ring = claimer->ring;
+    for (int skips = 0; skips < MOST_SKIPS; skips++) {
+        if (claimer->next == claimer->end) reserve(claimer);
+        if (claimer->next == claimer->end) { /* they were below the floor */
+            if (claimer->floor > sr_head(ring)) break;
+            continue;
+        }
+        int64_t id = claimer->next;
+        if (id > SR_MAX_ID) break;
+        size_t position = sr_near_position(claimer, id);
+        claimer->lap_start = id - (int64_t)position;
+        sr_record *row = sr_record_at(ring, position);
+        if (!claimer->crowded || id + AHEAD < claimer->end) prefetch(ring, position + AHEAD);
+        /* Sums are put off within one group of leaves only, which recovery finds by the note. */
+        if (claimer->unsummed && (claimer->unsummed - 1) / SR_FANOUT != position / SR_FANOUT)
+            sr_end(claimer);
+
+        uint64_t old = sr_load(&row->stamp, acquire);
+        if (sr_state(old) == SR_BUSY || sr_id(old) >= id) {
+            if (sr_id(old) >= sr_head(ring)) break;
+            claimer->next++;
+            continue;
+        }
+        if (is_unread(ring, old)) return SR_BLOCKED;
+        SR_PAUSE("add.inspected");
+        note(claimer, id, state, old);
+        SR_PAUSE("add.noted");
+        if (!sr_swap(&row->stamp, &old, sr_stamp(id, SR_BUSY))) continue; /* W2 */
+        atomic_thread_fence(memory_order_release);                        /* W3 */
+        SR_PAUSE("add.claimed");
+        sr_store(&claimer->slot->claimed, id + 1, relaxed);
+        sr_store(&row->next, ~id, relaxed);
+        if (ring->prioritized) claimer->unsummed = position + 1;
+        claimer->next++;
+        claimer->id = id;
+        claimer->row = row;
+        return SR_OK;
+    }
+    return SR_CORRUPT;
+}
+
+static void count_commit(sr_slot *slot) { /* W6 */
+    sr_store(&slot->evicted, sr_load(&slot->evicted_after, relaxed), release);
+    SR_PAUSE("add.counting");
+    sr_store(&slot->count, sr_load(&slot->count_after, relaxed), release);
+}
+
+void sr_commit(sr_claimer *claimer, unsigned state, float mass) {
+    const sr_ring *ring = claimer->ring;
+    SR_PAUSE("add.copied");
+    if (ring->prioritized) {
+        sr_store(&ring->levels[0][claimer->unsummed - 1], sr_leaf(ring, claimer->id, mass),
+                 release);
+        SR_PAUSE("add.prioritized");
+    }
+    sr_store(&claimer->row->stamp, sr_stamp(claimer->id, state), release); /* W5 */
+    SR_PAUSE("add.committed");
+    count_commit(claimer->slot);
+    SR_PAUSE("add.counted");
+}
+
+/* Each step can be repeated, since the process that recovers may be killed too. */
+void sr_recover(const sr_ring *ring, size_t index) {
+    sr_slot *slot = &ring->slots[index];
+    int64_t noted = sr_load(&slot->noted, acquire);
+    if (noted <= 0) return;
+    int64_t id = noted - 1;
+    size_t position = sr_position(ring, id);
+    sr_record *row = sr_record_at(ring, position);
+    if (sr_load(&row->stamp, acquire) == sr_stamp(id, SR_BUSY)) {
+        sr_store(&slot->claimed, 0, release);
+        sr_store(&slot->evicted, sr_load(&slot->evicted_after, relaxed), release);
+        SR_PAUSE("recover.counted");
+        if (ring->prioritized) atomic_store(&ring->levels[0][position], sr_leaf(ring, id, 0));
+        SR_PAUSE("recover.unweighted");
+        sr_store(&row->stamp, sr_stamp(id, SR_VOID), release); /* V1 */
+    } else if (sr_load(&slot->claimed, relaxed) == noted) {
+        count_commit(slot);
+    }
+    SR_PAUSE("recover.settled");
+    if (ring->prioritized) sr_tree_refresh(ring, &position, 1);
+    sr_store(&slot->noted, 0, release);
+}

@@ -1,0 +1,43 @@
+/* Owning a record: ids, claims, commits, and cleaning up after a dead owner. */
+#ifndef SR_CLAIM_H
+#define SR_CLAIM_H
+
+#include "protocol.h"
+
+typedef enum { SR_OK, SR_BLOCKED, SR_CORRUPT, SR_EMPTY, SR_NO_MEMORY } sr_status;
+
+/* A writer's private state. */
+typedef struct {
+    const sr_ring *ring;
+    sr_slot *slot;
+    int64_t next, end; /* ids reserved and not yet used */
+    int64_t lap_start; /* an id at position 0 */
+    int64_t floor;     /* as its slot has it */
+    size_t wanted;     /* rows left in this call */
+    unsigned crowded;  /* reservations for which to go on taking runs */
+    size_t unsummed;   /* 1 + a leaf whose ancestors are out of date, or 0 */
+    int64_t id;        /* the record that it owns between claim and commit */
+    sr_record *row;
+} sr_claimer;
+
+/* sr_position, without its division for ids of the lap that the writer is on. */
+static inline size_t sr_near_position(const sr_claimer *claimer, int64_t id) {
+    size_t position = (uint64_t)id - (uint64_t)claimer->lap_start;
+    return position < (size_t)claimer->ring->capacity ? position : sr_position(claimer->ring, id);
+}
+
+/* Takes over a slot, whose lock the caller holds. */
+void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot);
+/* Every stretch of adds lies between these two. */
+void sr_begin(sr_claimer *claimer);
+void sr_end(sr_claimer *claimer);
+
+/* SR_BLOCKED: a lossless cursor has not read the row that is in the way. */
+sr_status sr_claim(sr_claimer *claimer, unsigned state);
+bool sr_still_blocked(const sr_claimer *claimer);
+void sr_commit(sr_claimer *claimer, unsigned state, float mass);
+
+/* Settles whatever the slot's last holder left undone. The caller holds the slot's lock. */
+void sr_recover(const sr_ring *ring, size_t slot);
+
+#endif

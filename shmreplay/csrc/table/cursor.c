@@ -1,0 +1,69 @@
+#include "cursor.h"
+
+#include "links.h"
+
+size_t sr_sweep(const sr_ring *ring, int64_t head, int64_t *bounds, size_t *bound_count,
+                int64_t *found) {
+    size_t kept = 0, count = 0;
+    for (size_t i = 0; i < *bound_count; i++) {
+        if (i + 16 < *bound_count) __builtin_prefetch(sr_record_of(ring, bounds[i + 16]));
+        int64_t bound = bounds[i];
+        const sr_record *row = sr_record_of(ring, bound);
+        uint64_t stamp = atomic_load(&row->stamp);
+        int64_t id = sr_id(stamp);
+        SR_PAUSE("cursor.swept");
+        if (id >= head) continue; /* a later sweep starts at the head */
+        if (id >= bound && sr_state(stamp) != SR_BUSY) {
+            if (id != bound && sr_record_of(ring, id) != row) continue; /* a damaged stamp */
+            if (sr_state(stamp) == SR_ROW && id >= sr_floor(ring)) found[count++] = id;
+            bound = id + ring->capacity;
+        }
+        if (bound < head) bounds[kept++] = bound;
+    }
+    *bound_count = kept;
+    return count;
+}
+
+size_t sr_count_held(const sr_ring *ring, int64_t low, int64_t high) {
+    size_t count = 0, capacity = (size_t)ring->capacity, position = sr_position(ring, low);
+    uint64_t span = low < high ? (uint64_t)high - (uint64_t)low : 0;
+    for (size_t left = span < capacity ? span : capacity; left; left--) {
+        sr_place place;
+        if (position + 16 < capacity) __builtin_prefetch(sr_record_at(ring, position + 16));
+        count += sr_visit_position(ring, position, &place) && low <= place.id && place.id < high;
+        if (++position == capacity) position = 0;
+    }
+    return count;
+}
+
+static uint64_t next_generation(uint64_t word) { return word + (1 << SR_LOSSLESS_SEATS); }
+
+void sr_activate_seat(const sr_ring *ring, unsigned seat) {
+    /* The bits of the seat's last holder go first. Only a seat's holder sets them. */
+    uint64_t bit = UINT64_C(4) << seat;
+    size_t extent =
+        atomic_load(&ring->control->lossless) ? sr_extent(ring) : 0; /* else: none yet */
+    for (size_t position = 0; position < extent; position++) {
+        sr_record *row = sr_record_at(ring, position);
+        uint64_t stamp = sr_load(&row->stamp, relaxed);
+        while (stamp & bit && !sr_swap(&row->stamp, &stamp, stamp & ~bit)) {}
+    }
+    SR_PAUSE("cursor.cleared");
+    uint64_t word = atomic_load(&ring->control->lossless);
+    while (!sr_swap(&ring->control->lossless, &word, next_generation(word) | 1u << seat)) {}
+}
+
+bool sr_release_seat(const sr_ring *ring, unsigned seat, uint64_t word) {
+    SR_PAUSE("cursor.releasing");
+    return sr_swap(&ring->control->lossless, &word, next_generation(word) & ~(UINT64_C(1) << seat));
+}
+
+void sr_mark_seen(const sr_ring *ring, unsigned seat, const int64_t *ids, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        sr_record *row = sr_record_of(ring, ids[i]);
+        uint64_t stamp = sr_load(&row->stamp, relaxed);
+        SR_PAUSE("cursor.marking");
+        while ((stamp & ~SR_SEEN_BITS) == sr_stamp(ids[i], SR_ROW) &&
+               !sr_swap(&row->stamp, &stamp, stamp | UINT64_C(4) << seat)) {} /* S1 */
+    }
+}

@@ -1,0 +1,22 @@
+/* Clearing a ring, by raising its floor to its head.
+ *
+ *   F1 set SR_CLEARING in the head
+ *   F2 zero the limiter's counts
+ *   F3 raise the floor to the head
+ *   F4 swap SR_CLEARING out of that very head, or go back to F2
+ *
+ * A writer that finds SR_CLEARING does F2 to F4 itself and drops any ids that it took, so nobody
+ * waits for the clearer, and the floor is in place before any id above it is handed out. A writer
+ * therefore knows which side of the floor each of its rows is on. Its slot counts those above the
+ * floor that it saw last, and slots that have not seen the current one hold no row. */
+#ifndef SR_FLOOR_H
+#define SR_FLOOR_H
+
+#include "protocol.h"
+
+#define SR_CLEARING INT64_MIN
+
+void sr_clear(const sr_ring *ring);
+void sr_finish_clear(const sr_ring *ring); /* F2 to F4 */
+
+#endif

@@ -1,0 +1,176 @@
+#include "gather.h"
+
+#include "bytes.h"
+#include "links.h"
+#include "units.h"
+
+#define FORESIGHT 32 /* steps fetched ahead along a stream */
+
+void sr_measure(const sr_ring *ring, sr_reading *reading) {
+    size_t start = ring->stride, stop = SR_RECORD_HEADER;
+    for (size_t f = 0; f < ring->field_count; f++) {
+        const sr_field *field = &ring->fields[f];
+        reading->lacks_stack |= field->outer && !reading->columns[f];
+        if (!reading->columns[f]) continue;
+        size_t end = field->apart ? ring->stride : field->offset + field->size;
+        if (field->offset < start) start = field->outer ? 0 : field->offset;
+        if (end > stop) stop = end;
+        reading->bytes += field->size;
+    }
+    reading->start = start < 128 || start > stop ? 0 : start;
+    reading->stop = stop;
+}
+
+/* Streams mostly advance by the same distance each step, so one link foretells the next few. */
+void sr_anticipate(const sr_ring *ring, const sr_reading *reading, const sr_record *row) {
+    int64_t next = sr_load(&row->next, relaxed), back = row->back;
+    int64_t gap = next < 0 ? 0 : sr_distance(next, sr_id(sr_load(&row->stamp, relaxed)));
+    size_t ahead = reading->length;
+    const sr_record *later = row, *earlier = row;
+    for (size_t step = 1; step < ahead && step <= FORESIGHT && gap; step++) {
+        later = sr_record_from(ring, later, gap);
+        if (reading->mask || step + 1 == ahead) sr_prefetch_row(reading, later);
+        else __builtin_prefetch(later);
+    }
+    for (size_t step = 1; step <= reading->burn_in && step <= FORESIGHT && back; step++)
+        sr_prefetch_row(reading, earlier = sr_record_from(ring, earlier, -back));
+}
+
+static SR_INLINE void copy_field(char *column, const sr_field *field, size_t size,
+                                 const sr_pick *picks, size_t count) {
+    size_t offset = field->offset;
+    bool late = field->late;
+    for (const sr_pick *pick = picks; pick < picks + count; pick++)
+        sr_copy(column + pick->index * size,
+                (const char *)(late ? pick->late_row : pick->row) + offset, size);
+}
+
+static void copy_plain(const sr_ring *ring, char *const *columns, sr_pick *picks, size_t count) {
+    for (size_t f = 0; f < ring->field_count; f++) {
+        const sr_field *field = &ring->fields[f];
+        if (!columns[f] || field->apart) continue;
+        if (field->size == 1) copy_field(columns[f], field, 1, picks, count);
+        else if (field->size == 4) copy_field(columns[f], field, 4, picks, count);
+        else if (field->size == 8) copy_field(columns[f], field, 8, picks, count);
+        else copy_field(columns[f], field, field->size, picks, count);
+        if (f == 0) SR_PAUSE("read.copying");
+    }
+}
+
+static void copy_apart(const sr_ring *ring, const sr_reading *reading, sr_pick *pick) {
+    char *const *columns = reading->columns;
+    if (reading->lacks_stack) pick->ok = sr_frames_held(ring, pick->row, pick->id);
+    for (size_t f = 0; ring->stack && f < ring->field_count && pick->ok; f++) {
+        const sr_field *field = &ring->fields[f];
+        if (columns[f] && field->outer)
+            pick->ok = sr_read_stack(ring, field, field->late ? pick->late_row : pick->row,
+                                     field->late ? pick->late_id : pick->id,
+                                     columns[f] + pick->index * field->size);
+    }
+    sr_read_units(ring, pick->row, columns, pick->index);
+}
+
+void sr_gather_rows(const sr_ring *ring, const sr_reading *reading, sr_pick *picks, size_t count) {
+    /* Small rows go a field at a time, which keeps branches predictable. Large ones go a row at a
+     * time, which gives a writer less time to spoil them. */
+    size_t together = reading->bytes > 1024 ? 1 : count;
+    bool any_apart = ring->stack || ring->unit_count;
+    SR_PAUSE("read.picked");
+    for (sr_pick *group = picks; group < picks + count; group += together) {
+        if (together == 1 && !group->ok) continue;
+        copy_plain(ring, reading->columns, group, together); /* R2 */
+        for (sr_pick *pick = group; pick < group + together; pick++) {
+            if (any_apart && pick->ok) copy_apart(ring, reading, pick);
+            SR_PAUSE("read.copied");
+            pick->ok &= sr_unchanged(pick->row, pick->id);
+            pick->ok &= sr_unchanged(pick->late_row, pick->late_id);
+        }
+    }
+}
+
+/* Copies up to `most` steps that follow or precede `step` beside batch row `index`, and returns how
+ * many. A step that is overwritten meanwhile ends the run. */
+static size_t copy_run(const sr_ring *ring, const sr_reading *reading, sr_place step, size_t index,
+                       size_t most, bool forward) {
+    size_t done = 0;
+    while (done < most) {
+        sr_pick picks[SR_BLOCK];
+        size_t count = 0;
+        while (count < SR_BLOCK && done + count < most) {
+            int64_t from = step.id;
+            if (!(forward ? sr_forward(ring, &step) : sr_backward(ring, &step))) break;
+            if (done + count + FORESIGHT < most)
+                sr_prefetch_row(reading,
+                                sr_record_from(ring, step.row, FORESIGHT * (step.id - from)));
+            size_t away = done + count + 1;
+            size_t place = forward ? index + away : index - away;
+            if (reading->step_ids) reading->step_ids[place] = step.id;
+            picks[count++] = (sr_pick){step.row, step.row, step.id, step.id, place, true};
+        }
+        sr_gather_rows(ring, reading, picks, count);
+        for (size_t i = 0; i < count; i++, done++)
+            if (!picks[i].ok) return done;
+        if (count < SR_BLOCK) break;
+    }
+    return done;
+}
+
+static void zero_rows(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop) {
+    for (size_t f = 0; f < ring->field_count; f++) {
+        size_t size = ring->fields[f].size;
+        if (reading->columns[f])
+            memset(reading->columns[f] + start * size, 0, (stop - start) * size);
+    }
+}
+
+static void pad(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop) {
+    if (start == stop) return;
+    zero_rows(ring, reading, start, stop);
+    memset(reading->mask + start, 0, stop - start);
+    for (size_t i = start; reading->step_ids && i < stop; i++) reading->step_ids[i] = -1;
+}
+
+static bool gather_sequence(const sr_ring *ring, const sr_reading *reading, sr_pick pick) {
+    size_t start = pick.index * (reading->burn_in + reading->length);
+    size_t drawn = pick.index = start + reading->burn_in;
+    sr_place step;
+    if (!sr_visit(ring, pick.row, pick.id, &step)) return false;
+    sr_gather_rows(ring, reading, &pick, 1);
+    if (!pick.ok) return false;
+    if (reading->step_ids) reading->step_ids[drawn] = pick.id;
+    size_t before = copy_run(ring, reading, step, drawn, reading->burn_in, false);
+    size_t after = copy_run(ring, reading, step, drawn, reading->length - 1, true);
+    pad(ring, reading, start, drawn - before);
+    memset(reading->mask + drawn - before, 1, before + 1 + after);
+    pad(ring, reading, drawn + 1 + after, drawn + reading->length);
+    return true;
+}
+
+void sr_gather_sequences(const sr_ring *ring, const sr_reading *reading, sr_pick *picks,
+                         size_t count) {
+    sr_anticipate(ring, reading, picks[0].row);
+    for (size_t i = 0; i < count; i++) {
+        if (i + 1 < count) sr_anticipate(ring, reading, picks[i + 1].row);
+        picks[i].ok = picks[i].ok && gather_sequence(ring, reading, picks[i]);
+    }
+}
+
+void sr_read_ids(const sr_ring *ring, const sr_reading *reading, const int64_t *ids, uint8_t *held,
+                 size_t count) {
+    const sr_record *ahead[4 * SR_BLOCK]; /* the records that have been prefetched, by index */
+    for (size_t start = 0, fetched = 0; start < count; start += SR_BLOCK) {
+        sr_pick picks[SR_BLOCK];
+        size_t size = count - start < SR_BLOCK ? count - start : SR_BLOCK;
+        for (; fetched < count && fetched < start + 3 * SR_BLOCK; fetched++)
+            sr_prefetch_row(reading,
+                            ahead[fetched % (4 * SR_BLOCK)] = sr_record_of(ring, ids[fetched]));
+        for (size_t i = start; i < start + size; i++) {
+            const sr_record *row = ahead[i % (4 * SR_BLOCK)];
+            bool ok = ids[i] <= SR_MAX_ID && sr_is_row(ring, row, ids[i]); /* R1 */
+            picks[i - start] = (sr_pick){row, row, ids[i], ids[i], i, ok};
+        }
+        sr_gather_rows(ring, reading, picks, size);
+        for (size_t i = start; i < start + size; i++)
+            if (!(held[i] = picks[i - start].ok)) zero_rows(ring, reading, i, i + 1);
+    }
+}

@@ -1,0 +1,72 @@
+#include "layout.h"
+
+static size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+bool sr_pack_regions(sr_ring *ring, sr_regions *regions) {
+    /* These bounds keep every sum and product below 2**63. */
+    if (ring->capacity < 1 || ring->capacity > SR_MAX_CAPACITY || ring->slot_count < 1 ||
+        ring->slot_count > (size_t)1 << 20)
+        return false;
+    size_t generations = ring->unit_count ? SR_UPDATER_SEATS * sizeof(uint32_t) : 0;
+    regions->slots = sizeof(sr_control);
+    regions->updaters = regions->slots + (ring->slot_count + SR_READER_SLOTS) * sizeof(sr_slot);
+    regions->records = regions->tree = regions->updaters + round_up(generations, SR_APART);
+    ring->level_count = 0;
+    for (size_t nodes = (size_t)ring->capacity; ring->prioritized; nodes /= SR_FANOUT) {
+        ring->level_size[ring->level_count++] = nodes = round_up(nodes, SR_FANOUT);
+        regions->records += nodes * sizeof(uint64_t);
+        if (nodes == SR_FANOUT) break;
+    }
+    return true;
+}
+
+static bool fields_fit(const sr_ring *ring) {
+    if (ring->stride < sizeof(sr_record) || ring->stride > (size_t)1 << 31 || ring->stride % 8 ||
+        ring->stack > SR_MAX_STACK ||
+        !sr_within(ring->distances, 8 * ring->stack, SR_RECORD_HEADER, ring->stride))
+        return false;
+    for (sr_field *field = ring->fields; field < ring->fields + ring->field_count; field++) {
+        size_t stored = field->size;
+        if (field->outer &&
+            (__builtin_mul_overflow(field->outer, field->inner, &stored) || stored > ring->stride ||
+             !ring->stack || stored * ring->stack != field->size))
+            return false;
+        if (!sr_within(field->offset, stored, SR_RECORD_HEADER, ring->stride)) return false;
+        field->apart = field->outer;
+    }
+    for (sr_unit *unit = ring->units; unit < ring->units + ring->unit_count; unit++) {
+        if (unit->word % 8 || !sr_within(unit->word, 8, SR_RECORD_HEADER, ring->stride) ||
+            unit->size > ring->stride || unit->stop > ring->field_count ||
+            !sr_within(unit->offset, 2 * unit->size, unit->word + 8, ring->stride))
+            return false;
+        for (size_t f = unit->first; f < unit->stop; f++) {
+            sr_field *field = &ring->fields[f];
+            if (field->apart ||
+                !sr_within(field->offset, field->size, unit->offset, unit->offset + unit->size))
+                return false;
+            field->apart = true;
+        }
+    }
+    return true;
+}
+
+bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
+    sr_regions packed;
+    if (!sr_pack_regions(ring, &packed) || !fields_fit(ring) ||
+        (at.slots | at.updaters | at.tree | at.records) % SR_APART ||
+        !sr_within(at.records, (size_t)ring->capacity * ring->stride, 0, size) ||
+        !sr_within(at.tree, packed.records - packed.tree, 0, at.records) ||
+        !sr_within(at.updaters, packed.tree - packed.updaters, 0, at.tree) ||
+        !sr_within(at.slots, packed.updaters - packed.slots, packed.slots, at.updaters))
+        return false;
+    ring->control = (sr_control *)base;
+    ring->slots = (sr_slot *)(base + at.slots);
+    ring->generations = (_Atomic uint32_t *)(base + at.updaters);
+    for (size_t level = 0; level < ring->level_count; level++) {
+        ring->levels[level] = (_Atomic uint64_t *)(base + at.tree);
+        at.tree += ring->level_size[level] * sizeof(uint64_t);
+    }
+    ring->rows = base + at.records;
+    ring->origin = ring->control->origin;
+    return true;
+}

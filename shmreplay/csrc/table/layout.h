@@ -1,0 +1,130 @@
+/* Where everything lies in a ring, and a process's private view of it.
+ *
+ * Sizes and offsets come from the view alone. Values read from shared memory only ever pick a
+ * row through sr_position(), which cannot leave the mapping. */
+#ifndef SR_LAYOUT_H
+#define SR_LAYOUT_H
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_LONG_LOCK_FREE == 2 && sizeof(size_t) == 8,
+               "shmreplay needs a 64-bit processor with lock-free atomics");
+
+#define SR_APART 128 /* processors fetch cache lines in pairs */
+#define SR_FANOUT 16
+#define SR_MAX_LEVELS 8
+#define SR_MAX_CAPACITY (INT64_C(1) << 31)
+#define SR_MAX_STACK 256
+#define SR_READER_SLOTS 128
+#define SR_LOSSLESS_SEATS 8
+#define SR_UPDATER_SEATS 255
+#define SR_FAR UINT32_MAX /* a distance in ids that no held row can be at */
+
+typedef struct {
+    alignas(SR_APART) _Atomic int64_t head;      /* the next id to hand out; see SR_CLEARING */
+    alignas(SR_APART) _Atomic uint64_t lossless; /* generation << 8 | one bit per seat */
+    _Atomic uint32_t largest_mass;               /* float bits */
+    _Atomic uint32_t slots_used;                 /* writer slots above this were never taken */
+    int64_t origin;                              /* the id of position 0 on the first lap */
+    _Atomic uint32_t links_in_doubt;             /* some slot has broken more links than it made */
+    _Atomic int64_t floor;                       /* no lower id is held */
+    alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts */
+    alignas(SR_APART) _Atomic int64_t charged;
+    _Atomic int64_t sampled, updated, dropped;
+} sr_control;
+
+/* Written by the holder of the slot's lock alone. Reader slots use pid, waiting and count. */
+typedef struct {
+    alignas(SR_APART) _Atomic int32_t pid; /* 0 when free; for display, never proof of life */
+    _Atomic int32_t waiting;
+    _Atomic int64_t count, evicted; /* rows committed and overwritten, by all holders so far */
+    _Atomic int64_t noted, claimed; /* 1 + the id being written, before and after its claim */
+    _Atomic int64_t count_after, evicted_after;
+    _Atomic int64_t run_start, run_end; /* the ids reserved last */
+    _Atomic int64_t joined, broken;     /* steps that did, and did not, continue an open episode */
+    _Atomic int64_t floor, cleared; /* the floor as last seen, and count - evicted at that time */
+} sr_slot;
+
+_Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128, "the formats fix these");
+
+/* The header of a record. Fields follow unaligned. */
+typedef struct {
+    _Atomic uint64_t stamp;
+    _Atomic int64_t next; /* the stream's next row, or ~own id */
+    uint32_t back;        /* distance to the stream's previous row; 0 starts an episode */
+} sr_record;
+
+#define SR_RECORD_HEADER 20
+
+/* One leaf of the schema. A stacked leaf is `outer` runs of k pieces of `inner` bytes, and its
+ * offset is that of the one frame which a record holds. */
+typedef struct {
+    size_t offset, size, outer, inner;
+    bool late;  /* it describes the moment after its row: see sr_pick and stacks.h */
+    bool apart; /* it is stacked or in a unit, and so no plain run of bytes at its offset */
+} sr_field;
+
+/* Fields [first, stop), rewritten together. A record has their word, and two copies of `size` bytes
+ * from `offset` on. The fields' own offsets are those in the first copy. */
+typedef struct {
+    size_t word, offset, size, first, stop;
+} sr_unit;
+
+/* Offsets from the control block. */
+typedef struct {
+    size_t slots, updaters, tree, records;
+} sr_regions;
+
+typedef struct {
+    int64_t capacity, origin;
+    size_t stride, slot_count, field_count, unit_count;
+    size_t stack, distances; /* k frames to a stack, and where a record has their 2k distances */
+    sr_field *fields;
+    sr_unit *units;
+    bool prioritized, writable;
+    double alpha;
+    double ratio, tolerance; /* the limiter; a ratio of 0 holds neither side */
+    int64_t min_size;        /* 0 without a limiter */
+
+    sr_control *control;
+    sr_slot *slots;                /* slot_count writers, then SR_READER_SLOTS readers */
+    _Atomic uint32_t *generations; /* how often each updater's seat has been taken */
+    char *rows;
+    size_t level_count, level_size[SR_MAX_LEVELS];
+    _Atomic uint64_t *levels[SR_MAX_LEVELS]; /* leaves first */
+} sr_ring;
+
+/* Puts the regions as close together as they can be, and sizes the view's tree. */
+bool sr_pack_regions(sr_ring *ring, sr_regions *regions);
+/* Points the view at `size` bytes. False unless everything that it describes fits. */
+bool sr_map(sr_ring *ring, sr_regions regions, char *base, size_t size);
+
+static inline bool sr_within(size_t start, size_t size, size_t low, size_t high) {
+    return low <= start && start <= high && size <= high - start;
+}
+
+static inline size_t sr_position(const sr_ring *ring, int64_t id) {
+    return ((uint64_t)id - (uint64_t)ring->origin) % (uint64_t)ring->capacity;
+}
+
+static inline sr_record *sr_record_at(const sr_ring *ring, size_t position) {
+    return (sr_record *)(ring->rows + position * ring->stride);
+}
+
+static inline sr_record *sr_record_of(const sr_ring *ring, int64_t id) {
+    return sr_record_at(ring, sr_position(ring, id));
+}
+
+/* The row of the id that is `ahead` of this row's own, mostly without a division. */
+static inline sr_record *sr_record_from(const sr_ring *ring, const sr_record *row, int64_t ahead) {
+    if (ahead >= ring->capacity || ahead <= -ring->capacity) ahead %= ring->capacity;
+    int64_t size = ring->capacity * (int64_t)ring->stride;
+    int64_t at = ((const char *)row - ring->rows) + ahead * (int64_t)ring->stride;
+    return (sr_record *)(ring->rows + (at >= size ? at - size : at < 0 ? at + size : at));
+}
+
+#endif

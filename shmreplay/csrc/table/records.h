@@ -1,0 +1,38 @@
+/* Whole records out of a live ring and into a new one, for checkpoints. */
+#ifndef SR_RECORDS_H
+#define SR_RECORDS_H
+
+#include "protocol.h"
+
+/* What a checkpoint says of a record, beside its contents. */
+typedef struct {
+    int64_t id;
+    float mass;
+    uint32_t back;
+    uint8_t kind; /* SR_ROW or SR_FRAME; restoring skips any other */
+} __attribute__((packed)) sr_entry;
+
+/* A run of bytes that lies at `in_row` in the ring and at `in_record` in a packed record. To be
+ * saved from one update, a unit must be one piece. */
+typedef struct {
+    size_t in_row, in_record, size;
+} sr_piece;
+
+typedef struct {
+    const sr_piece *pieces;
+    size_t piece_count, record_size;
+} sr_packing;
+
+bool sr_packing_fits(const sr_ring *ring, const sr_packing *packing);
+
+/* Copies out the whole records at positions [start, stop), and returns how many. */
+size_t sr_dump(const sr_ring *ring, const sr_packing *packing, size_t start, size_t stop,
+               sr_entry *entries, char *records);
+
+/* These two are for a ring that no other process can see yet. The second links the rows, sums the
+ * priorities, and returns how many rows are held. */
+void sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_entry *entries,
+                const char *records, size_t count);
+int64_t sr_finish_restore(const sr_ring *ring);
+
+#endif

@@ -1,0 +1,179 @@
+#include "tree.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "bytes.h"
+#include "random.h"
+
+#define GROUP 256         /* updates that climb the tree together */
+#define NARROW_LEVEL 4096 /* in a level this small, a group's paths mostly coincide */
+
+bool sr_mass_of(const sr_ring *ring, double priority, float *mass) {
+    if (!(priority >= 0 && priority <= DBL_MAX)) return false;
+    double value = priority >= FLT_MIN && priority <= FLT_MAX
+                       ? powf((float)priority, (float)ring->alpha)
+                       : pow(priority, ring->alpha);
+    if (value > (float)SR_MAX_MASS) return false;
+    *mass = priority == 0 ? 0 : value < FLT_MIN ? FLT_MIN : (float)value;
+    return true;
+}
+
+float sr_largest_mass(const sr_ring *ring) {
+    uint32_t bits = sr_load(&ring->control->largest_mass, relaxed);
+    return bits ? sr_mass_in(bits) : 1;
+}
+
+void sr_note_mass(const sr_ring *ring, float mass) {
+    /* Positive floats order as their bits do. */
+    uint32_t bits = sr_float_bits(mass), seen = sr_load(&ring->control->largest_mass, relaxed);
+    while (mass > 1 && bits > seen && !sr_swap(&ring->control->largest_mass, &seen, bits)) {}
+}
+
+static inline void prefetch_children(const _Atomic uint64_t *children) {
+    __builtin_prefetch((const void *)children);
+    __builtin_prefetch((const void *)(children + SR_FANOUT / 2));
+}
+
+static inline double sum(const _Atomic uint64_t *children) {
+    double total = 0;
+    for (int c = 0; c < SR_FANOUT; c++) total += sr_mass_in(atomic_load(&children[c]));
+    return total;
+}
+
+double sr_total_mass(const sr_ring *ring) { return sum(ring->levels[ring->level_count - 1]); }
+
+/* If both tries fail, the second winner read the node after the first winner wrote it, which was
+ * after our change to a child. So it has stored our change for us. */
+static inline void recompute(const sr_ring *ring, size_t level, size_t index) {
+    _Atomic uint64_t *node = &ring->levels[level][index];
+    for (int attempt = 0; attempt < 2; attempt++) {
+        uint64_t old = atomic_load(node);
+        float total = (float)sum(&ring->levels[level - 1][index * SR_FANOUT]);
+        SR_PAUSE("tree.summed");
+        if (sr_swap(node, &old, ((old >> 32) + 1) << 32 | sr_float_bits(total))) break;
+    }
+    SR_PAUSE("tree.stored");
+}
+
+void sr_tree_refresh(const sr_ring *ring, size_t *nodes, size_t count) {
+    atomic_thread_fence(memory_order_seq_cst); /* T1: the leaves change before any node is read */
+    for (size_t level = 1; level < ring->level_count; level++) {
+        uint64_t listed[NARROW_LEVEL / 64];
+        bool narrow = count > 1 && ring->level_size[level] <= NARROW_LEVEL;
+        if (narrow) memset(listed, 0, sizeof listed);
+        size_t kept = 0;
+        for (size_t i = 0; i < count; i++) {
+            size_t parent = nodes[kept] = nodes[i] / SR_FANOUT;
+            if (narrow) {
+                kept += !(listed[parent / 64] >> parent % 64 & 1);
+                listed[parent / 64] |= UINT64_C(1) << parent % 64;
+            } else kept++;
+        }
+        count = kept;
+        for (size_t i = 0; i < count; i++) recompute(ring, level, nodes[i]);
+    }
+}
+
+void sr_tree_rebuild(const sr_ring *ring) {
+    for (size_t level = 1; level < ring->level_count; level++)
+        for (size_t index = 0; index < ring->level_size[level - 1] / SR_FANOUT; index++)
+            recompute(ring, level, index);
+}
+
+void sr_tree_silence(const sr_ring *ring, size_t position, uint64_t leaf) {
+    if (sr_swap(&ring->levels[0][position], &leaf, leaf >> 32 << 32))
+        sr_tree_refresh(ring, &position, 1);
+}
+
+static bool set_leaf(const sr_ring *ring, size_t position, int64_t id, float mass) {
+    if (!sr_is_row(ring, sr_record_at(ring, position), id)) return false;
+    SR_PAUSE("update.checked");
+    _Atomic uint64_t *leaf = &ring->levels[0][position];
+    uint64_t old = atomic_load(leaf);
+    do {
+        if (!sr_leaf_is_for(ring, old, id)) return false;
+        SR_PAUSE("update.loaded");
+    } while (!sr_swap(leaf, &old, sr_leaf(ring, id, mass)));
+    SR_PAUSE("update.stored");
+    return true;
+}
+
+size_t sr_tree_update(const sr_ring *ring, const int64_t *ids, const float *masses, size_t count) {
+    size_t applied = 0;
+    for (size_t start = 0; start < count; start += GROUP) {
+        size_t positions[GROUP], size = count - start < GROUP ? count - start : GROUP, changed = 0;
+        float largest = 0;
+        for (size_t i = 0; i < size; i++) {
+            positions[i] = sr_position(ring, ids[start + i]);
+            __builtin_prefetch(sr_record_at(ring, positions[i]));
+            prefetch_children(&ring->levels[0][positions[i] / SR_FANOUT * SR_FANOUT]);
+        }
+        for (size_t i = 0; i < size; i++) {
+            if (!set_leaf(ring, positions[i], ids[start + i], masses[start + i])) continue;
+            positions[changed++] = positions[i];
+            if (masses[start + i] > largest) largest = masses[start + i];
+        }
+        sr_note_mass(ring, largest);
+        sr_tree_refresh(ring, positions, changed);
+        applied += changed;
+    }
+    return applied;
+}
+
+/* A node's children, as they were at one moment. */
+typedef struct {
+    uint64_t words[SR_FANOUT];
+    double running[SR_FANOUT];
+} family;
+
+static SR_INLINE void read_family(const _Atomic uint64_t *children, family *into) {
+    double total = 0;
+#pragma GCC unroll 16
+    for (int c = 0; c < SR_FANOUT; c++) {
+        into->words[c] = sr_load(&children[c], relaxed);
+        into->running[c] = total += sr_mass_in(into->words[c]);
+    }
+}
+
+/* In proportion to mass. It counts rather than searches, since no branch here is predictable. */
+static SR_INLINE size_t choose_child(const family *children, uint64_t *random) {
+    double target = sr_fraction(random) * children->running[SR_FANOUT - 1];
+    size_t four = 0, one = 0;
+    for (int c = 3; c < SR_FANOUT - 1; c += 4) four += children->running[c] <= target;
+    for (int c = 0; c < 3; c++) one += children->running[4 * four + c] <= target;
+    return 4 * four + one;
+}
+
+/* A change is on its way up to this node, or its author died: finish it. */
+static void repair(const sr_ring *ring, size_t level, size_t index) {
+    for (; level; level--) index *= SR_FANOUT;
+    if (ring->writable) sr_tree_refresh(ring, &index, 1);
+}
+
+void sr_tree_draw(const sr_ring *ring, uint64_t *random, size_t *positions, uint64_t *leaves,
+                  size_t count) {
+    uint64_t state = *random;
+    family children;
+    read_family(ring->levels[ring->level_count - 1], &children);
+    for (size_t level = ring->level_count; level--;) {
+        bool top = level + 1 == ring->level_count;
+        size_t real = level ? ring->level_size[level - 1] / SR_FANOUT : (size_t)ring->capacity;
+        for (size_t i = 0; i < count; i++) {
+            if (!top && !leaves[i]) continue;
+            size_t first = top ? 0 : positions[i] * SR_FANOUT;
+            if (!top) {
+                read_family(&ring->levels[level][first], &children);
+                if ((float)children.running[SR_FANOUT - 1] != sr_mass_in(leaves[i]))
+                    repair(ring, level + 1, positions[i]);
+            }
+            size_t chosen = choose_child(&children, &state);
+            bool found = sr_mass_in(children.words[chosen]) > 0 && first + chosen < real;
+            positions[i] = found ? first + chosen : 0;
+            leaves[i] = found ? children.words[chosen] : 0;
+            if (level) prefetch_children(&ring->levels[level - 1][positions[i] * SR_FANOUT]);
+        }
+        SR_PAUSE("draw.descended");
+    }
+    *random = state;
+}

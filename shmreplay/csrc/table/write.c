@@ -1,0 +1,31 @@
+#include "write.h"
+
+#include "tree.h"
+
+sr_status sr_write_row(sr_writer *writer, size_t index, int64_t *stream, float mass) {
+    sr_claimer *claimer = &writer->claimer;
+    int64_t last = *stream;
+    sr_status status = sr_claim(claimer, SR_ROW);
+    if (status != SR_OK) return status;
+    claimer->row->back =
+        last >= 0 ? sr_distance(claimer->id, last) : sr_back_to_nothing(writer, last);
+    sr_store_fields(writer, index);
+    sr_commit(claimer, SR_ROW, mass);
+    if (last >= 0)
+        sr_link(writer, sr_record_at(claimer->ring, sr_near_position(claimer, last)), last);
+    *stream = claimer->id;
+    return SR_OK;
+}
+
+void sr_account(sr_writer *writer, int64_t rows, float largest) {
+    sr_claimer *claimer = &writer->claimer;
+    const sr_ring *ring = claimer->ring;
+    writer->rows += rows;
+    if (ring->prioritized) {
+        sr_end(claimer);
+        sr_note_mass(ring, largest);
+    }
+    sr_note_links(ring, claimer->slot, writer->links);
+    writer->links = (sr_links){0, 0};
+    if (ring->min_size && claimer->floor == sr_floor(ring)) sr_credit(ring, rows);
+}

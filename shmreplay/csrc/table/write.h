@@ -1,0 +1,58 @@
+/* Adding rows to streams: fields and links. */
+#ifndef SR_WRITE_H
+#define SR_WRITE_H
+
+#include "bytes.h"
+#include "claim.h"
+#include "counts.h"
+#include "units.h"
+
+/* A stream is one word: the id of its last row while an episode is open, or one of these. Lower
+ * values are for the layer above. */
+#define SR_STREAM_START (-1) /* the next row starts an episode */
+#define SR_STREAM_CUT (-2)   /* it continues one whose earlier rows are not here */
+#define SR_STREAM_GAP (-3)   /* the same, after rows were skipped: a broken link */
+
+typedef struct {
+    sr_claimer claimer;
+    char *const *columns; /* of the call: one for each field */
+    int64_t rows;         /* added so far */
+    sr_links links;       /* made and broken in the current stretch */
+} sr_writer;
+
+/* The `back` of a row that follows no row here. */
+static inline uint32_t sr_back_to_nothing(sr_writer *writer, int64_t stream) {
+    if (stream == SR_STREAM_GAP) writer->links.broken++;
+    return stream == SR_STREAM_CUT || stream == SR_STREAM_GAP ? SR_FAR : 0;
+}
+
+/* W4 for the claimed record, from row `index` of the columns. Stacks are left to the caller. */
+static inline void sr_store_fields(const sr_writer *writer, size_t index) {
+    const sr_ring *ring = writer->claimer.ring;
+    char *const *columns = writer->columns, *row = (char *)writer->claimer.row;
+    for (const sr_field *field = ring->fields, *end = field + ring->field_count; field < end;
+         field++, columns++) {
+        size_t size = field->size;
+        if (field->apart) continue;
+        if (size == 1) row[field->offset] = (*columns)[index];
+        else sr_copy(row + field->offset, *columns + index * size, size);
+        SR_PAUSE("add.copying");
+    }
+    if (ring->unit_count) sr_store_units(ring, writer->claimer.row, writer->columns, index);
+}
+
+/* W7, for the row that was committed last. */
+static inline void sr_link(sr_writer *writer, sr_record *previous, int64_t previous_id) {
+    int64_t unlinked = ~previous_id;
+    sr_swap(&previous->next, &unlinked, writer->claimer.id);
+    writer->links.joined++;
+    SR_PAUSE("add.linked");
+}
+
+/* Adds row `index` of the columns to a stream. */
+sr_status sr_write_row(sr_writer *writer, size_t index, int64_t *stream, float mass);
+
+/* Ends a stretch that added `rows` with masses up to `largest`: see sr_begin. */
+void sr_account(sr_writer *writer, int64_t rows, float largest);
+
+#endif

@@ -1,0 +1,139 @@
+"""Nothing in a segment makes a handle crash or loop for ever."""
+
+import contextlib
+import json
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import shmreplay as sr
+from tests.helpers import rows
+
+pytestmark = pytest.mark.filterwarnings("ignore::shmreplay.errors.ShmReplayWarning")
+WORDS = st.sampled_from(
+    [0, 1, -1, -2, 2**63 - 1, -(2**63), 2**62, 2**54, 2**32 - 1, 0x7FC00000, 0x7F800000]
+)
+WORDS |= st.integers(0, 200) | st.integers(0, 200 << 10) | st.integers(-(2**63), 2**63 - 1)
+
+
+def use_everything(directory):
+    """Each call may fail, but only with an error of ours."""
+    with (
+        contextlib.suppress(sr.ShmReplayError),
+        sr.ReplayBuffer.attach("it", directory=directory) as it,
+    ):
+        uses = [
+            lambda: (len(it), it.stats()),
+            lambda: it.sample(30, n_step=50, gamma=1, timeout=0),
+            lambda: it.sample(3, replace=False, timeout=0),
+            lambda: it.update_priorities(it.sample(9, timeout=0)["ids"], 2),
+            lambda: it.sample_sequences(9, 50, burn_in=50, timeout=0),
+            lambda: it.sample_episodes(3, timeout=0),
+            lambda: (it.cursor().read(), it.cursor().missed),
+            lambda: it.cursor(lossless=True).read(),
+            lambda: it.writer(timeout=0).add_transitions(**rows.stream(2, 0, 50)),
+            lambda: (
+                it.save(directory / "saved")
+                or sr.ReplayBuffer.load(directory / "saved", capacity=30)
+            ),
+        ]
+        for use in uses:
+            with contextlib.suppress(sr.ShmReplayError):
+                use()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"alpha": 1, "frame_stack": 4, "limiter": sr.RateLimiter(1, tolerance=1e9)}],
+    ids=["plain", "full"],
+)
+def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, options):
+    buffer = rows.fill(make(40, max_writers=2, directory=tmp_path, **options), 60)
+    whole, layout = (tmp_path / buffer.name).read_bytes(), buffer._store.layout
+    body, first_row = buffer._store.segment.body, len(whole) - 40 * layout.stride
+    places = st.sampled_from(
+        [body + 128 * line + 8 * word for line in range(5) for word in range(7)]
+    )
+    places |= st.integers(1, 64).map(lambda node: first_row - 8 * node)
+    places |= st.builds(
+        lambda row, word: first_row + row * layout.stride + 8 * word,
+        st.integers(0, 39),
+        st.integers(0, 7),
+    )
+
+    @settings(max_examples=400)
+    @given(st.lists(st.tuples(places, WORDS), min_size=1, max_size=30))
+    def check(changes):
+        data = bytearray(whole)
+        for place, word in changes:
+            struct.pack_into("<q", data, place, word)
+        (tmp_path / "it").write_bytes(data)
+        use_everything(tmp_path)
+        assert (tmp_path / "it").read_bytes()[:64] == whole[:64]
+
+    check()
+
+
+def test_any_flipped_bit_in_the_header_is_refused(make, tmp_path):
+    buffer = make(directory=tmp_path)
+    whole, length = (
+        (tmp_path / buffer.name).read_bytes(),
+        buffer._store.segment.header.description_size,
+    )
+
+    @settings(max_examples=300)
+    @given(st.integers(0, 39) | st.integers(128, 127 + length), st.integers(0, 7))
+    def check(at, bit):
+        (tmp_path / "it").write_bytes(whole[:at] + bytes([whole[at] ^ 1 << bit]) + whole[at + 1 :])
+        with pytest.raises(sr.errors.FormatError):
+            sr.ReplayBuffer.attach("it", directory=tmp_path)
+
+    check()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"capacity": 65},
+        {"capacity": 2**62},
+        {"max_writers": -1},
+        {"alpha": 1},
+        {"schema": 3},
+        {"limiter": [1]},
+        {"new": 1},
+    ],
+    ids=str,
+)
+def test_a_description_that_lies_with_a_good_checksum_is_refused(make, tmp_path, change):
+    buffer = make(directory=tmp_path)
+    data = bytearray((tmp_path / buffer.name).read_bytes())
+    text = json.dumps(buffer._store.segment.description | change).encode()
+    data[128 : 128 + len(text)] = text
+    struct.pack_into("<I", data, 24, len(text))
+    struct.pack_into("<I", data, 36, zlib.crc32(data[:36] + text))
+    (tmp_path / "it").write_bytes(data)
+    with pytest.raises(sr.errors.FormatError, match="damaged|does not fit"):
+        sr.ReplayBuffer.attach("it", directory=tmp_path)
+
+
+def test_misplaced_stamps_do_not_multiply_a_cursors_work(make, tmp_path):
+    buffer = rows.fill(make(1000, directory=tmp_path), 1000)
+    stride = buffer._store.layout.stride
+    records = np.memmap(tmp_path / buffer.name, np.int64, offset=buffer.nbytes - 1000 * stride)
+    records.reshape(1000, -1)[:, 0] = (np.arange(1000) * 1001 + 2) << 10 | 1
+    buffer._ring.begin_restore(0, 2 * 10**6)
+    cursor = buffer.cursor()
+    cursor.read(1)
+    assert len(cursor._queue) <= 1000
+
+
+def test_a_forged_link_is_not_followed(make, tmp_path):
+    buffer = rows.fill(rows.fill(make(10, directory=tmp_path), 5), 5, 2)
+    stride = buffer._store.layout.stride
+    records = np.memmap(tmp_path / buffer.name, np.int64, offset=buffer.nbytes - 10 * stride)
+    records.reshape(10, -1)[:5, 1] = [7, 1, 0, 9, 5]  # to other streams, itself and backwards
+    assert rows.check(buffer.sample(200, n_step=2, gamma=1), 2, 1).max() == 2

@@ -1,0 +1,53 @@
+"""Files of every format version still open whole."""
+
+import gzip
+import json
+import pickle
+
+import pytest
+
+import shmreplay as sr
+from shmreplay._replay import format1
+from tests.helpers import rows
+from tests.helpers.support import ROOT, assert_frequencies, assert_same, contents
+
+OPENERS = {
+    "checkpoint": sr.ReplayBuffer.load,
+    "recording": sr.offline.load_parquet,
+    "segment": lambda path: sr.ReplayBuffer.attach(path.name, directory=path.parent),
+}
+
+
+@pytest.mark.parametrize(
+    "fixture", sorted(ROOT.glob("tests/fixtures/*.gz")), ids=lambda path: path.stem
+)
+def test_fixture(tmp_path, fixture):
+    (tmp_path / "file").write_bytes(gzip.decompress(fixture.read_bytes()))
+    with OPENERS[fixture.stem.split("-")[0]](tmp_path / "file") as buffer:
+        full = fixture.stem.endswith("full")
+        assert_same(contents(buffer), rows.stream(1, 27 if full else 20, 60))
+        assert {len(episode) for episode in buffer.sample_episodes(40)} == {2, 12}
+        if full:
+            codes = rows.codes(1, 27, 60)
+            assert_frequencies(buffer.sample(9000)["action"], codes, (1 + codes % 5) ** 0.5)
+        rows.check_everything(rows.fill(buffer, 30, 2))
+
+
+def test_the_offsets_of_format_1_are_those_of_its_release():
+    checked = 0
+    for case in json.loads((ROOT / "tests/fixtures/layouts-1.json").read_text()):
+        for golden in case["layouts"]:
+            placed = format1.segment_placement(golden["settings"] | {"schema": case["schema"]})
+            fields = [[field["offset"], *field.get("frame", [0, 0])] for field in placed["fields"]]
+            size = placed["regions"]["records"] + golden["settings"]["capacity"] * placed["stride"]
+            assert (fields, size) == (golden["fields"], golden["nbytes"])
+            assert (placed["stride"], placed["slots"]) == (golden["stride"], golden["slots"])
+            checked += 1
+    assert checked > 100
+
+
+def test_objects_that_users_pickled_with_the_first_release():
+    episode, *others = pickle.loads((ROOT / "tests/fixtures/objects-1.pickle").read_bytes())
+    assert (episode.id, episode.total_reward, episode.terminated) == (7, 3, True)
+    limiter, info = sr.RateLimiter(2, min_size=3), sr.WorkerInfo(1, 2, 3, None, None)
+    assert others == [limiter, sr.Hindsight(max), (1, 2, 3), info]

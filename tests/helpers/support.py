@@ -1,0 +1,155 @@
+"""Helpers for real processes, optional packages and nested comparisons."""
+
+import importlib
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+FORK = multiprocessing.get_context("fork")
+PATIENCE = 90  # seconds; only a failing test waits this long
+
+
+def need(module):
+    """An optional package: its absence skips the test, but fails it in CI."""
+    return importlib.import_module(module) if os.environ.get("CI") else pytest.importorskip(module)
+
+
+def until(condition, patience=PATIENCE):
+    """Wait for something that has no event of its own, such as a file going away."""
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.002)
+    return result
+
+
+def state_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "X"
+
+
+def is_running(pid):
+    return state_of(pid) not in "ZX"
+
+
+def waiting(buffer, what):
+    return any(slot["waiting_for"] == what for slot in buffer.stats()["slots"])
+
+
+def program(code, *arguments):
+    prelude = (
+        "import os, sys, signal, numpy as np, shmreplay as sr\nfrom tests.helpers import rows\n"
+    )
+    return [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
+
+
+def run(command, **options):
+    options = {"cwd": ROOT, "timeout": 170} | options
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+
+
+def succeed(command, **options):
+    done = run(command, **options)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-6000:]
+    return done
+
+
+def with_small_mount(directory, size, command):
+    """The command, seeing a private tmpfs of that size at `directory`."""
+    unshare = ["unshare", "-m"] if os.geteuid() == 0 else ["unshare", "-rm"]
+    if run([*unshare, "true"]).returncode and not os.environ.get("CI"):
+        pytest.skip("needs a mount namespace")
+    return [
+        *unshare,
+        "sh",
+        "-c",
+        f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"',
+        directory,
+        *command,
+    ]
+
+
+def assert_same(actual, expected):
+    """Equal nesting, dtypes, shapes and bytes."""
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys()
+        for key in expected:
+            assert_same(actual[key], expected[key])
+    elif isinstance(expected, tuple):
+        assert isinstance(actual, tuple)
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+    else:
+        actual, expected = np.asarray(actual), np.asarray(expected)
+        np.testing.assert_array_equal(actual, expected, strict=True)
+        assert actual.tobytes() == expected.tobytes()
+
+
+def contents(buffer, ids=False):
+    with buffer.cursor() as cursor:
+        batch = cursor.read()
+    return batch if ids else {key: value for key, value in batch.items() if key != "ids"}
+
+
+def assert_frequencies(draws, ids, weights):
+    """A chi-squared test that a fair sampler fails once in ten million runs."""
+    order = np.argsort(ids)
+    ids, weights = np.asarray(ids)[order], np.asarray(weights, float)[order]
+    assert np.isin(draws, ids[weights > 0]).all()
+    counts = np.bincount(np.searchsorted(ids, draws), minlength=len(ids))[weights > 0]
+    expected = weights[weights > 0] / weights.sum() * len(draws)
+    assert need("scipy.stats").chisquare(counts, expected).pvalue > 1e-7
+
+
+class Children:
+    """Processes that a test started. Whatever still runs at the end is killed."""
+
+    def __init__(self):
+        self.processes, self.programs = [], []
+
+    def start(self, target, *args, context=FORK):
+        process = context.Process(target=target, args=args)
+        process.start()
+        self.processes.append(process)
+        return process
+
+    def launch(self, command, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        # A shell that started the tests in the background has left SIGINT ignored.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            self.programs.append(subprocess.Popen(command, text=True, cwd=ROOT, **pipes, **options))
+        finally:
+            signal.signal(signal.SIGINT, before)
+        return self.programs[-1]
+
+    def join(self, *processes):
+        for process in processes or self.processes:
+            process.join(PATIENCE)
+            assert process.exitcode == 0
+
+    def kill(self, process):
+        process.kill()
+        process.join()
+        self.processes.remove(process)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for process in list(self.processes):
+            self.kill(process)
+        for launched in self.programs:
+            with launched:
+                launched.kill()

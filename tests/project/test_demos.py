@@ -1,0 +1,62 @@
+"""Short forms of the demos. They are bounded by steps."""
+
+import json
+import sys
+
+import pytest
+
+from tests.helpers.support import need, run, succeed
+
+
+def demo(name, *arguments):
+    return [sys.executable, f"demos/{name}_demo.py", *arguments]
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--learners 2 --workers 2", "--prioritized --n-step 3 --sample-parallelism 2"]
+)
+def test_cartpole_is_learnt(tmp_path, options):
+    goal = 200 if options else 475
+    arguments = (
+        "--max-steps",
+        600_000,
+        "--stop-reward",
+        goal,
+        "--metrics-json",
+        tmp_path / "metrics",
+    )
+    done = succeed(demo("replay_buffer", *options.split(), *arguments))
+    metrics = json.loads((tmp_path / "metrics").read_text())
+    assert metrics["solved"] and metrics["reward"] >= goal and done.stderr == ""
+    assert {"env_steps", "seconds", "phase_seconds"} <= metrics.keys()
+    assert (metrics["updates"] > metrics["main_learner_updates"]) == ("--learners" in options)
+
+
+def test_the_main_demo_fails_if_it_falls_short():
+    done = run(demo("replay_buffer", "--max-steps", 1200, "--stop-reward", 501))
+    assert (done.returncode, "Not solved" in done.stdout) == (1, True)
+
+
+def test_atari():
+    need("ale_py"), need("cv2")
+    printed = succeed(demo("atari", "--steps", 1500)).stdout
+    assert int(printed.split("MiB: ")[1].split()[0].replace(",", "")) <= 7400
+
+
+def test_recurrent():
+    need("torch")
+    printed = succeed(demo("recurrent", "--workers", 2, "--stop-reward", 40)).stdout
+    assert json.loads(printed.splitlines()[-1])["solved"]
+
+
+def test_hindsight():
+    need("torch")
+    results = json.loads(
+        succeed(demo("hindsight", "--bits", 15, "--rounds", 60)).stdout.splitlines()[-1]
+    )
+    assert results["hindsight"] > 0.8 and results["plain"] < 0.2
+
+
+def test_offline():
+    need("pyarrow")
+    assert "The policy learnt" in succeed(demo("offline")).stdout

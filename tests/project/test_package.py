@@ -1,0 +1,95 @@
+"""What is installed, what is imported, and the public surface."""
+
+import importlib
+import inspect
+import os
+import sys
+
+import pytest
+
+from tests.helpers.support import ROOT, need, program, succeed
+from tests.project.installs import install_and_run
+
+MODULES = ["", ".errors", ".offline", ".segments", ".cli"]
+MODULES += [f".integrations.{name}" for name in ("gymnasium", "torch", "sb3", "ray")]
+EXTRAS = {"torch", "stable_baselines3", "ray", "pyarrow", "minari", "tqdm", "ale_py", "pandas"}
+
+
+@pytest.mark.timeout(900)
+def test_a_wheel_built_from_the_sdist_runs_the_main_job():
+    need("build")
+    assert install_and_run(
+        sys.executable,
+        "wheel",
+        ["numpy==1.26.*"] * (sys.version_info < (3, 13)),
+        ["replay/test_vector"],
+    ).startswith("Solved")
+
+
+def test_importing_loads_no_extra():
+    loaded = succeed(program("import shmreplay.cli; print(*sys.modules)")).stdout.split()
+    assert not EXTRAS & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("use", "extra"),
+    [
+        ("import shmreplay.integrations.torch", "torch"),
+        ("import shmreplay.integrations.sb3", "sb3"),
+        ("import shmreplay.integrations.ray", "ray"),
+        ("sr.Recorder(sys.argv[1])", "parquet"),
+        ("sr.offline.load_minari('a-v0')", "minari"),
+        ("sr.ReplayBuffer(1, rows.OBS, rows.ACTION).save(sys.argv[1], progress=True)", "progress"),
+    ],
+)
+def test_a_missing_extra_is_named(tmp_path, use, extra):
+    code = f"""
+    sys.modules.update(dict.fromkeys({EXTRAS}))
+    try:
+        {use}
+    except sr.errors.MissingExtraError as error:
+        print(error)
+    """
+    assert f'".[{extra}]"' in succeed(program(code, tmp_path / "x")).stdout
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    return str(
+        inspect.Signature([p.replace(annotation=p.empty) for p in parameters if p.name != "self"])
+    )
+
+
+def surface(module):
+    for name in getattr(module, "__all__", [n for n in vars(module) if not n.startswith("_")]):
+        value, path = getattr(module, name), f"{module.__name__}.{name}"
+        if inspect.isfunction(value):
+            yield path + signature(value)
+        elif inspect.isclass(value) and issubclass(value, BaseException):
+            yield f"{path}: {', '.join(base.__name__ for base in value.__bases__)}"
+        elif inspect.isclass(value):
+            internal = name in (
+                "Batches",
+                "Cursor",
+                "Writer",
+                "TableWriter",
+                "VectorWriter",
+            )  # never constructed by users
+            yield path + ("" if internal else signature(value))
+            ours = [base for base in value.__mro__ if base.__module__.startswith("shmreplay")]
+            for member in sorted({m for base in ours for m in vars(base) if not m.startswith("_")}):
+                attribute = getattr(value, member)
+                yield f"{path}.{member}" + (
+                    signature(attribute) if inspect.isroutine(attribute) else ""
+                )
+
+
+def test_the_public_surface_is_pinned():
+    """A released line of surface.txt may gain optional arguments, and nothing else may change."""
+    need("stable_baselines3"), need("ray")
+    lines = [
+        line for name in MODULES for line in surface(importlib.import_module(f"shmreplay{name}"))
+    ]
+    if os.environ.get("WRITE_SURFACE"):
+        (ROOT / "tests/project/surface.txt").write_text("\n".join(lines) + "\n")
+    assert lines == (ROOT / "tests/project/surface.txt").read_text().splitlines()

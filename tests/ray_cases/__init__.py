@@ -1,5 +1,0 @@
-"""Tests that start Ray. test_ray.py runs them through tests.offnet."""
-
-from ..offnet import is_isolated
-
-assert is_isolated(), "run these through `python -m tests.offnet`"

@@ -1,0 +1,126 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import shmreplay as sr
+from shmreplay.errors import InputError
+from tests.helpers.support import assert_same, contents
+
+NUMBER = spaces.Discrete(100)
+SPACE = spaces.Dict(a=spaces.Box(0, 100, (2,)), b=spaces.Tuple([NUMBER]))
+
+
+def observe(t):
+    return {"a": np.float32([t, t + 0.5]), "b": (t,)}
+
+
+@pytest.fixture(params=["list", "numpy"])
+def play(request):
+    def play(steps, done=True, form=request.param):
+        episode = sr.Episode(observe(0))
+        for t in range(steps):
+            episode.add_step(t, t / 10, observe(t + 1), done and t == steps - 1, extras={"x": t})
+        assert not episode.is_numpy
+        return episode.to_numpy() if form == "numpy" else episode
+
+    return play
+
+
+def test_length_index_slice_and_return(play):
+    episode = play(5)
+    assert (len(episode), episode.total_reward, episode.done) == (5, 1, True)
+    step = {"obs": observe(4), "action": 4, "reward": 0.4, "next_obs": observe(5)}
+    assert_same(episode[-1], step | {"terminated": True, "truncated": False, "extras": {"x": 4}})
+    assert [step["terminated"] for step in episode] == [False] * 4 + [True]
+    middle, end = episode[1:3], episode[-2:]
+    assert (list(middle.actions), middle.start, middle.done, end.done) == ([1, 2], 1, False, True)
+    assert_same(middle[1]["next_obs"], observe(3))
+    assert middle.is_numpy == episode.is_numpy and "steps 1:3" in repr(middle)
+    with pytest.raises(IndexError):
+        episode[5]
+    with pytest.raises(InputError, match="stride"):
+        episode[::2]
+    with pytest.raises(InputError, match="ended"):
+        episode.add_step(0, 0, observe(0))
+
+
+def test_cut_with_lookback(play):
+    episode = play(5, done=False)
+    second = episode.cut(3)
+    assert (len(second), second.id, second.start, second.total_reward) == (0, episode.id, 5, 0)
+    assert list(second.lookback.actions) == [2, 3, 4]
+    second.add_step(5, 0.5, observe(6), extras={"x": 5})
+    assert list(second.cut(3).lookback.actions) == [3, 4, 5]
+    assert list(episode.cut(99).lookback.actions) == [0, 1, 2, 3, 4]
+    assert episode.cut().lookback is None
+    assert_same((episode + second).transitions(), play(6, done=False).transitions())
+    assert len(episode) == 5
+
+
+def test_only_adjoining_chunks_join(play):
+    episode = play(6)
+    for cut in range(7):
+        joined = episode[:cut] + episode[cut:]
+        assert_same(joined.transitions(), episode.transitions())
+        assert joined.is_numpy == episode.is_numpy
+    for first, second in (
+        (episode[:2], episode[3:]),
+        (episode[2:], episode[:2]),
+        (episode[:2], play(6)[2:]),
+    ):
+        with pytest.raises(InputError, match="cannot join"):
+            first + second
+
+
+def test_padding(play):
+    batch = sr.Episode.pad([play(3), play(0), play(2, form="list")])
+    assert batch["mask"].tolist() == [[1, 1, 1], [0, 0, 0], [1, 1, 0]]
+    assert batch["next_obs"]["b"][0].tolist() == [[1, 2, 3], [0, 0, 0], [1, 2, 0]]
+    assert batch["terminated"].tolist() == [[0, 0, 1], [0, 0, 0], [0, 1, 0]]
+    assert batch["obs"]["a"].shape == (3, 3, 2)
+
+
+def test_both_forms_store_the_bytes_of_single_steps(make, play):
+    whole, stepwise = (make(64, SPACE, NUMBER, extras={"x": np.uint8}) for _ in range(2))
+    episode = play(9)
+    form = episode.is_numpy
+    whole.writer().add_episode(episode)
+    with stepwise.writer() as writer:
+        for step in play(9, form="list"):
+            writer.add_transition(**step)
+    assert_same(contents(whole), contents(stepwise))
+    assert episode.is_numpy == form
+
+
+def test_interleaved_chunks_join_up_and_a_tail_alone_is_no_episode(make, play):
+    buffer, one, other = make(64, SPACE, NUMBER, extras={"x": np.uint8}), play(6), play(4)
+    with buffer.writer() as writer:
+        for chunk in (one[:2], other[:1], one[2:2], one[2:5], play(9)[4:], other[1:], one[5:]):
+            writer.add_episode(chunk)
+    drawn = buffer.sample_episodes(60)
+    assert {tuple(episode.actions) for episode in drawn} == {tuple(range(6)), tuple(range(4))}
+    assert all(episode.is_numpy and episode.terminated for episode in drawn)
+
+
+def test_an_array_given_as_a_tuple_and_a_reused_array(make):
+    buffer, reused = make(8, spaces.Box(0, 9, (2,)), spaces.Box(0, 9, (2,))), np.zeros(2)
+    episode = sr.Episode(reused)
+    for t in range(2):
+        reused += 1
+        episode.add_step((t, 5), 0, reused)
+    buffer.writer().add_episode(episode)
+    assert contents(buffer)["action"].tolist() == [[0, 5], [1, 5]]
+    assert contents(buffer)["obs"].tolist() == [[0, 0], [1, 1]]
+
+
+def test_collect():
+    env = gym.make("CartPole-v1")
+    whole = sr.collect(env, lambda obs: 0, episodes=3, seed=0, to_numpy=True)
+    assert [episode.terminated and episode.is_numpy for episode in whole] == [True] * 3
+    (first,) = sr.collect(env, lambda obs: obs.fill(9) or 0, steps=4, seed=0)
+    rest = sr.collect(env, lambda obs: 0, steps=20, resume=first)
+    assert sum(map(len, rest)) == 20 and not first.is_numpy
+    assert_same((first + rest[0]).transitions(), whole[0].transitions())
+    with pytest.raises(InputError, match="either"):
+        sr.collect(env, lambda obs: 0)

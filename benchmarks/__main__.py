@@ -5,7 +5,8 @@ from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads would spin on the other cores
 
-from . import files, many_processes, on_ray, one_process, report
+from . import files, many_processes, on_ray, one_process, report, tables
+from .against import against
 from .timing import Results
 
 GROUPS = [
@@ -13,19 +14,23 @@ GROUPS = [
     *(one_process.priorities, one_process.sequences, one_process.episodes, one_process.capacities),
     *(one_process.pixels, one_process.pong, one_process.first_lap),
     *(many_processes.scaling, many_processes.end_to_end, many_processes.parallel_batches),
+    *(tables.tables, tables.fields),
     *(files.checkpoints, on_ray.shards),
 ]
 
 names = [group.__name__ for group in GROUPS]
 parser = argparse.ArgumentParser("python -m benchmarks", description="Measure beside the peers.")
 parser.add_argument(
-    "--only", nargs="+", choices=names, default=names, metavar="GROUP", help=", ".join(names)
+    "--only", nargs="*", choices=names, default=names, metavar="GROUP", help=", ".join(names)
 )
 parser.add_argument(
     "--effort", type=float, default=1, help="scales the repeats; under 0.5, sizes too"
 )
 parser.add_argument(
     "--output", type=Path, default=Path("build/benchmarks"), help="the docs' copy is docs/results"
+)
+parser.add_argument(
+    "--against", metavar="COMMIT", help="also time the main calls beside that commit"
 )
 args = parser.parse_args()
 
@@ -34,5 +39,7 @@ for group in GROUPS:
     if group.__name__ in args.only:
         group(results)
         gc.collect()
+if args.against:
+    against(results, args.against)
 report.write(results, args.output)
 print(report.tables(results).partition("## Micro")[0], f"The rest is in {args.output}", sep="")

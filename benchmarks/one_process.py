@@ -97,10 +97,7 @@ def vector_env(results: Results) -> None:
     env.observation_space, env.action_space = workload.observation_space, workload.action_space
     ours = ShmReplay(workload).filled()
     writer = ours.buffer.vector_writer(gym.vector.SyncVectorEnv([lambda: env] * 64))
-    random, running = np.random.default_rng(0), np.zeros(64, bool)
-    obs = random.random((50, 64, 17), np.float32)
-    actions, rewards = random.random((64, 6), np.float32), random.random(64)
-    steps = [(obs[t - 1], actions, rewards, obs[t], running, running) for t in range(50)]
+    steps = workloads.vector_steps(64)
     batches = [dict(zip(workloads.KEYS, step, strict=True)) for step in steps]
 
     def add_steps() -> None:

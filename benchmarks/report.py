@@ -34,6 +34,11 @@ TARGETS = [
     ("load 1 GB from disk", US, "plain", 0.5),
     ("load 1 GB from the page cache", US, "plain", 0.5),
     ("Ray add", "shard", "without Ray", 0.9),
+    ("table add", "Table", "ReplayBuffer", 1 / 1.3),
+    ("table sample", "Table", "ReplayBuffer", 1 / 1.3),
+    ("256 rows", "get", "sample", 1 / 1.2),
+    ("newest(10)", "10M rows", "10k rows", 0.9),
+    ("64 chunks of 50 actions", "fields=", "actions alone", 0.5),
 ]
 
 
@@ -61,7 +66,10 @@ def tables(results: Results) -> str:
     lines = ["# Benchmark results", "", f"Written by `make bench` on {machine()}."]
     lines += ["[Benchmarks](../benchmarks.md) gives the method.", "", "## Targets", ""]
     lines += ["| Workload | Speed of | Over that of | Ratio | Target | Met |", "|---" * 6 + "|"]
-    for row, ours, theirs, target in TARGETS:
+    by_commit = [
+        (row, *names, 1 / 1.05) for row, names in results.rows.items() if "by commit" in row
+    ]
+    for row, ours, theirs, target in TARGETS + by_commit:
         if {ours, theirs} <= results.rows.get(row, {}).keys():
             ratio = results.ratio(row, ours, theirs)
             met = "yes" if ratio >= target else "**no**"

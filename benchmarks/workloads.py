@@ -72,3 +72,11 @@ def pong(capacity: int) -> Workload:
         steps.append((obs, action, reward, next_obs, terminated, truncated))
         obs = next_obs
     return Workload(env.observation_space, env.action_space, capacity, 32, steps)
+
+
+def vector_steps(envs: int) -> list[tuple]:
+    """Fifty steps of a vector env of the vector workload, which join up when they are repeated."""
+    random, running = np.random.default_rng(0), np.zeros(envs, bool)
+    obs = random.random((50, envs, 17), np.float32)
+    actions, rewards = random.random((envs, 6), np.float32), random.random(envs)
+    return [(obs[t - 1], actions, rewards, obs[t], running, running) for t in range(50)]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import shmreplay as sr
-from tests.helpers import rows
+from tests.helpers import boards, rows
 from tests.helpers.support import Children
 
 settings.register_profile(
@@ -49,6 +49,15 @@ def make():
             return closing.enter_context(buffer)
 
         yield make
+
+
+@pytest.fixture
+def table():
+    """The same, for tables of self-checking boards."""
+    with contextlib.ExitStack() as closing:
+        yield lambda capacity=64, **options: closing.enter_context(
+            sr.Table(capacity, boards.FIELDS, seed=0, **options)
+        )
 
 
 @pytest.fixture

@@ -60,7 +60,11 @@ def save(store: Store, path: Path, progress: bool) -> None:
                 total, filled = total + filled, 0
         counters = ring.counters()
         saved = [counters[name] for name in Trailer._fields[2:9]]
-        writer.finish(Trailer._make([total, origin, *saved, ring.masses()[1], *ring.links()]))
+        writer.finish(
+            Trailer._make(
+                [total, origin, *saved, ring.masses()[1], *ring.links(), counters["floor"]]
+            )
+        )
 
 
 def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: Any) -> Store:
@@ -91,7 +95,7 @@ def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: A
 
         with Store.create(layout, **options) as store:
             store.ring.begin_restore(
-                *(resizing.span if resizing else (trailer.origin, trailer.head))
+                *(resizing.span if resizing else (max(trailer.origin, trailer.floor), trailer.head))
             )
             with progress_bar(progress, "loading", trailer.records) as advance:
                 _restore(reader, store, adapt, advance)
@@ -174,16 +178,16 @@ class _Resizing:
             count = reader.read(chunk, entries, None)
             ids[chunk * reader.chunk_records :][:count] = entries["id"][:count]
         ids.sort()
-        self._ids = ids = ids[-capacity:]
+        self._ids = ids = ids[ids >= reader.trailer.floor][-capacity:]
         head = reader.trailer.head
-        origin = int(ids[0]) if len(ids) else head
+        self._oldest = origin = int(ids[0]) if len(ids) else head
         fits = head - origin <= capacity or len(np.unique(ids % capacity)) == len(ids)
         self._renumber = not fits or min(head - origin, capacity) > 4 * len(ids)
         self.span = (head, head + len(ids)) if self._renumber else (origin, head)
 
     def apply(self, entries: NDArray[Any], frame_distances: NDArray[Any]) -> None:
         ids = entries["id"].copy()
-        entries["kind"][ids < self._ids[0]] = 0
+        entries["kind"][ids < self._oldest] = 0
         if self._renumber:
             ranks = np.searchsorted(self._ids, ids)
             entries["id"] = self.span[0] + ranks

@@ -25,7 +25,7 @@ MAGIC = b"SHMRCKPT"
 VERSION = 2  # the newest
 ENTRY = np.dtype([("id", "<i8"), ("mass", "<f4"), ("back", "<u4"), ("kind", "u1")])
 _PREFIX = struct.Struct("<8sII")  # magic, version, length of the JSON
-_TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd2q")}
+_TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd3q")}
 _CRC = struct.Struct("<I")
 _CHUNK_BYTES = 1 << 19  # small enough to stay in the cache between checksum and copy
 
@@ -43,6 +43,7 @@ class Trailer(NamedTuple):
     largest_mass: float
     joined: int = 0
     broken: int = 0
+    floor: int = 0  # records below it were cleared during the save
 
 
 def pieces(layout: Layout, record: Placement) -> Ids:
@@ -135,6 +136,7 @@ class CheckpointReader:
         self._record_size = record_size + ENTRY.itemsize
         sane = (
             0 <= records <= self.layout.capacity
+            and self.trailer.floor <= head
             and 0 <= origin <= head <= _core.MAX_ID // 2
             and all(abs(counter) < 2**62 for counter in counters if isinstance(counter, int))
             and 0 <= largest <= 2e28
@@ -161,6 +163,7 @@ class CheckpointReader:
         in_range = self.trailer.origin <= ids.min() and ids.max() < self.trailer.head
         if not (in_range and masses.min() >= 0 and masses.max() <= 2e28):
             raise self.damaged("it holds impossible ids or priorities")
+        entries["kind"][ids < self.trailer.floor] = 0
         if records is not None:
             offset += entries.nbytes + _CRC.size
             self._block(records[:count].reshape(-1), offset, 2 + 2 * chunk)

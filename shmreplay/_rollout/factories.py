@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from shmreplay._replay import env_facts
@@ -44,7 +45,7 @@ def required_parameters(make_env: Callable[..., Any]) -> list[inspect.Parameter]
     return required
 
 
-def make_envs(make_env: Callable[..., Any], info: WorkerInfo) -> Any:
+def make_envs(make_env: Callable[..., Any], info: WorkerInfo, reward_shape: tuple[int, ...]) -> Any:
     """The factory's env, or a vector env of `info.num_envs` of them, each with its own seed."""
     required = required_parameters(make_env)
 
@@ -61,7 +62,9 @@ def make_envs(make_env: Callable[..., Any], info: WorkerInfo) -> Any:
 
     if info.num_envs > 1:
         makers = [functools.partial(make, number) for number in range(info.num_envs)]
-        return SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
+        envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
+        envs._rewards = np.zeros((info.num_envs, *reward_shape))  # it has no option for vectors
+        return envs
     env = make(0)
     if env_facts.comes_from(env, "envpool") and all(p.name == "index" for p in required):
         return _reseeded(env, info.seed)

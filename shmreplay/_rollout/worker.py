@@ -114,7 +114,9 @@ class _Rollout:
             action_space.seed(seed)
             return WorkerInfo(index, seed, count, observation_space, action_space)
 
-        env = make_envs(job.make_env, describe(job.envs_per_worker, job.buffer))
+        env = make_envs(
+            job.make_env, describe(job.envs_per_worker, job.buffer), job.buffer.reward_shape
+        )
         with contextlib.closing(env):
             several = env_facts.is_vector(env)
             self._policy = job.make_policy(

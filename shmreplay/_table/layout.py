@@ -172,7 +172,10 @@ class Layout:
         }
 
     def describe(self, *, placed: bool = True) -> dict[str, Any]:
-        description = {"schema": self.schema.description, "requires": self.features()} | self.settings()
+        description = {
+            "schema": self.schema.description,
+            "requires": self.features(),
+        } | self.settings()
         return description | ({"placement": self.placement} if placed else {})
 
     @classmethod

@@ -1,4 +1,4 @@
-"""`python -m tests.faults.soak`: memory and descriptors over a long run, and how soon Ctrl-C works."""
+"""`make soak`: memory and descriptors over a long run, and how soon Ctrl-C works."""
 
 import argparse
 import contextlib

@@ -5,53 +5,23 @@ each, it is killed; and separately the ring laps it twice and it goes on. Prints
 """
 
 import contextlib
-import ctypes
 import itertools
-import mmap
-import os
 import signal
 import sys
 import tempfile
-import traceback
 import warnings
 
 import numpy as np
 
 import shmreplay as sr
-from shmreplay import _core
 from shmreplay._formats.checkpoint_format import ENTRY
+from tests.faults import staged_table
+from tests.faults.victim import REACHED, Victim, stopped_at
 from tests.helpers import rows
 from tests.helpers.support import assert_same, contents
 
 CAPACITY, VICTIM = 40, 7
 KINDS = [{}, {"alpha": 1}, {"alpha": 1, "frame_stack": 4}]
-CORE, NAME, REACHED = ctypes.CDLL(_core.__file__), mmap.mmap(-1, 64), set()
-
-
-class Victim:
-    """A forked child that runs `operation(arm)`, and stops at the n-th point after `arm()`."""
-
-    def __init__(self, operation, n):
-        if not (pid := os.fork()):
-            try:
-                name = ctypes.byref(ctypes.c_char.from_buffer(NAME))
-                operation(lambda point=n: CORE.sr_stop_at(ctypes.c_long(point), name))
-            except BaseException:
-                traceback.print_exc()
-                os._exit(1)
-            os._exit(0)
-        self.pid, status = os.waitpid(pid, os.WUNTRACED)
-        self.stopped = os.WIFSTOPPED(status)
-        self.point = NAME[:].split(b"\0")[0].decode()
-        assert self.stopped or status == 0
-        REACHED.add(self.point)
-
-    def end(self, how):
-        if self.stopped:
-            self.stopped = False
-            os.kill(self.pid, how)
-            status = os.waitpid(self.pid, 0)[1]
-            assert how == signal.SIGKILL or status == 0, f"it failed after resuming at {self.point}"
 
 
 def add(buffer, arm):
@@ -140,10 +110,7 @@ def stage(operation, options, n, killed):
         buffer = sr.ReplayBuffer(CAPACITY, rows.OBS, rows.ACTION, seed=n, **options)
         rows.fill(ending.enter_context(buffer), 60)
         if operation is recover:  # leave a dead writer's half-written row
-            for point in itertools.count(1):
-                (dead := Victim(lambda arm: add(buffer, arm), point)).end(signal.SIGKILL)
-                if dead.point == "add.copying":
-                    break
+            stopped_at("add.copying", lambda arm: add(buffer, arm)).end(signal.SIGKILL)
         victim = Victim(lambda arm: operation(buffer, arm), n)
         ending.callback(victim.end, signal.SIGKILL)
         if not victim.stopped:
@@ -274,6 +241,8 @@ STAGES = {
 } | {
     "lossless": [stage_lossless_writer, stage_lossless_reader],
     "weights": [stage_weights],
+    "units": staged_table.UNITS,
+    "clear": staged_table.CLEAR,
     "counts": [stage_hidden_mass, stage_uncredited_rows],
 }
 

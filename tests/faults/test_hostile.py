@@ -1,6 +1,7 @@
 """Nothing in a segment makes a handle crash or loop for ever."""
 
 import contextlib
+import copy
 import json
 import struct
 import zlib
@@ -21,7 +22,7 @@ WORDS |= st.integers(0, 200) | st.integers(0, 200 << 10) | st.integers(-(2**63),
 
 
 def use_everything(directory):
-    """Each call may fail, but only with an error of ours."""
+    """Each call may fail, but only with an error of ours. Returns whether it could attach."""
     with (
         contextlib.suppress(sr.ShmReplayError),
         sr.ReplayBuffer.attach("it", directory=directory) as it,
@@ -35,20 +36,32 @@ def use_everything(directory):
             lambda: it.sample_episodes(3, timeout=0),
             lambda: (it.cursor().read(), it.cursor().missed),
             lambda: it.cursor(lossless=True).read(),
+            lambda: it.update((ids := it.newest(50)["ids"]), {"action": it.get(ids)["action"]}),
             lambda: it.writer(timeout=0).add_transitions(**rows.stream(2, 0, 50)),
             lambda: (
                 it.save(directory / "saved")
                 or sr.ReplayBuffer.load(directory / "saved", capacity=30)
             ),
+            lambda: (it.clear(), it.writer(timeout=0).add_transitions(**rows.stream(2, 0, 5))),
         ]
         for use in uses:
             with contextlib.suppress(sr.ShmReplayError):
                 use()
+        return True
+    return False
 
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"alpha": 1, "frame_stack": 4, "limiter": sr.RateLimiter(1, tolerance=1e9)}],
+    [
+        {},
+        {
+            "alpha": 1,
+            "frame_stack": 4,
+            "rewritable": ["action"],
+            "limiter": sr.RateLimiter(1, tolerance=1e9),
+        },
+    ],
     ids=["plain", "full"],
 )
 def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, options):
@@ -56,13 +69,13 @@ def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, optio
     whole, layout = (tmp_path / buffer.name).read_bytes(), buffer._store.layout
     body, first_row = buffer._store.segment.body, len(whole) - 40 * layout.stride
     places = st.sampled_from(
-        [body + 128 * line + 8 * word for line in range(5) for word in range(7)]
+        [body + 128 * line + 8 * word for line in range(5) for word in range(13)]
     )
     places |= st.integers(1, 64).map(lambda node: first_row - 8 * node)
     places |= st.builds(
         lambda row, word: first_row + row * layout.stride + 8 * word,
         st.integers(0, 39),
-        st.integers(0, 7),
+        st.integers(0, 7) | st.integers(0, layout.stride // 8 - 1),
     )
 
     @settings(max_examples=400)
@@ -72,7 +85,7 @@ def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, optio
         for place, word in changes:
             struct.pack_into("<q", data, place, word)
         (tmp_path / "it").write_bytes(data)
-        use_everything(tmp_path)
+        assert use_everything(tmp_path)
         assert (tmp_path / "it").read_bytes()[:64] == whole[:64]
 
     check()
@@ -110,13 +123,59 @@ def test_any_flipped_bit_in_the_header_is_refused(make, tmp_path):
 )
 def test_a_description_that_lies_with_a_good_checksum_is_refused(make, tmp_path, change):
     buffer = make(directory=tmp_path)
-    data = bytearray((tmp_path / buffer.name).read_bytes())
-    text = json.dumps(buffer._store.segment.description | change).encode()
+    redescribe(buffer, buffer._store.segment.description | change, tmp_path)
+    with pytest.raises(sr.errors.FormatError, match="damaged|does not fit"):
+        sr.ReplayBuffer.attach("it", directory=tmp_path)
+
+
+def redescribe(buffer, description, directory):
+    """Copies the segment to "it", with another description and a good checksum."""
+    data = bytearray((directory / buffer.name).read_bytes())
+    text = json.dumps(description).encode()
     data[128 : 128 + len(text)] = text
     struct.pack_into("<I", data, 24, len(text))
     struct.pack_into("<I", data, 36, zlib.crc32(data[:36] + text))
-    (tmp_path / "it").write_bytes(data)
-    with pytest.raises(sr.errors.FormatError, match="damaged|does not fit"):
+    (directory / "it").write_bytes(data)
+
+
+def test_a_feature_of_a_later_release_asks_for_an_upgrade(make, tmp_path):
+    buffer = make(directory=tmp_path)
+    later = {"requires": ["teleportation"], "destination": 3}
+    redescribe(buffer, buffer._store.segment.description | later, tmp_path)
+    with pytest.raises(sr.errors.FormatError, match="lacks: .'teleportation'.. Upgrade"):
+        sr.ReplayBuffer.attach("it", directory=tmp_path)
+
+
+def test_any_stored_offset_is_refused_or_stays_within_the_segment(make, tmp_path):
+    options = {"alpha": 1, "frame_stack": 4, "rewritable": ["action", "reward"]}
+    buffer = rows.fill(make(40, max_writers=2, directory=tmp_path, **options), 60)
+
+    def numbers(tree):
+        for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            if isinstance(value, (dict, list)):
+                yield from numbers(value)
+            elif isinstance(value, int):
+                yield tree, key
+
+    description, outcomes = copy.deepcopy(buffer._store.segment.description), set()
+    for tree, key in list(numbers(description["placement"])):
+        true = tree[key]
+        for tree[key] in (0, -8, true + 1, true + 8, true - 128, true + 128, 2**31, 2**63, None):
+            redescribe(buffer, description, tmp_path)
+            outcomes.add(use_everything(tmp_path))
+        tree[key] = true
+    assert outcomes == {False, True}
+
+
+def test_a_field_within_anothers_unit_is_refused(make, tmp_path):
+    buffer = make(1, reward_shape=4096, rewritable=["action"], directory=tmp_path)
+    description = copy.deepcopy(buffer._store.segment.description)
+    (unit,), (_, action, reward, *_) = (
+        description["placement"][key] for key in ("units", "fields")
+    )
+    unit["word"], unit["offset"], action["offset"], reward["offset"] = 24, 32, 32, 36
+    redescribe(buffer, description, tmp_path)
+    with pytest.raises(sr.errors.FormatError, match="does not fit"):
         sr.ReplayBuffer.attach("it", directory=tmp_path)
 
 

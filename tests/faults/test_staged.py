@@ -26,7 +26,11 @@ def test_the_release_build_has_no_pause_point():
     assert b"sr_pause" not in binary and b"add.claimed" not in binary
 
 
-SECOND_CHECK = "csrc/protocol.h", "return sr_id(sr_load(&row->stamp, relaxed)) == id;", "return 1;"
+SECOND_CHECK = (
+    "csrc/table/protocol.h",
+    "return sr_id(sr_load(&row->stamp, relaxed)) == id;",
+    "return 1;",
+)
 BREAKAGES = {
     "second stamp check, staged": (SECOND_CHECK, [*STAGE, "sample"], "TornRow"),
     "second stamp check, racing": (
@@ -35,36 +39,85 @@ BREAKAGES = {
         "TornRow|FalseJoin",
     ),
     "link check": (
-        ("csrc/links.h", "target.back != step->next - step->id", "0"),
+        ("csrc/table/links.h", "target.back != place->next - place->id", "0"),
         [*PYTEST, "tests/faults/test_hostile.py", "-k", "forged"],
         "FalseJoin",
     ),
     "link by compare-and-swap": (
-        ("csrc/write.c", "sr_swap(&previous->next, &unlinked, id);", "previous->next = id;"),
+        (
+            "csrc/table/write.h",
+            "sr_swap(&previous->next, &unlinked, writer->claimer.id);",
+            "previous->next = writer->claimer.id;",
+        ),
         [*STAGE, "add"],
         "Arrays are not equal",
     ),
     "stale-priority tag": (
-        ("csrc/tree.c", "!sr_leaf_is_for(ring, old, id)", "0"),
+        ("csrc/table/tree.c", "!sr_leaf_is_for(ring, old, id)", "0"),
         [*STAGE, "update"],
         "a stale update landed",
     ),
     "weights stamp": (
-        ("_weights.py", "mapping.load(self._stamp_of(copy)) == word", "True"),
+        ("_rollout/weights.py", "mapping.load(self._stamp_of(copy)) == word", "True"),
         [*STAGE, "weights"],
         "another's weights",
     ),
+    "a unit's version check": (
+        ("csrc/table/units.h", "< SR_UNIT_VERSION;", "< UINT64_MAX;"),
+        [*STAGE, "units"],
+        "a unit is torn",
+    ),
+    "an updater's stamp check": (
+        ("csrc/table/units.c", "== sr_stamp(id, SR_ROW))", "|| true)"),
+        [*STAGE, "units"],
+        "landed on another row",
+    ),
+    "spoiling a held unit": (
+        ("csrc/table/units.c", "word | SPOILED", "word"),
+        [*STAGE, "units"],
+        "landed on another row",
+    ),
+    "a live holder's claim": (
+        ("csrc/table/units.c", "seat < SR_UPDATER_SEATS &&", "false &&"),
+        [*STAGE, "units"],
+        "a unit is torn|landed on another row",
+    ),
+    "freeing a dead holder's copy": (
+        ("_table/writing/updater.py", "if any(in_the_way) and", "if False and"),
+        [*STAGE, "units"],
+        "never freed|rewrite_all",
+    ),
+    "writers finishing a clear": (
+        ("csrc/table/claim.c", "count)) & SR_CLEARING", "count)) & 0"),
+        [*STAGE, "clear"],
+        "did not finish the clear",
+    ),
+    "dropping ids below the floor": (
+        ("csrc/table/claim.c", "claimer->next < floor", "false"),
+        [*PYTEST, "tests/table/test_clear.py", "-k", "reserved"],
+        "assert",
+    ),
+    "counting from the floor": (
+        ("csrc/table/claim.c", "&& sr_id(old) >= claimer->floor", ""),
+        [*STAGE, "clear"],
+        "len is wrong",
+    ),
+    "the limiter's tag": (
+        ("csrc/table/floor.c", "&control->inserted, true", "&control->inserted, false"),
+        [*STAGE, "clear"],
+        "cleared rows are credited",
+    ),
     "fair uniform draws": (
         (
-            "csrc/draw.c",
-            "sr_below(&self->random, extent)",
-            "sr_below(&self->random, 9 * extent / 8) % extent",
+            "csrc/table/draw.c",
+            "sr_below(&self->random, span.count)",
+            "sr_below(&self->random, 9 * span.count / 8) % span.count",
         ),
         [*PYTEST, "tests/table/test_sampling.py", "-k", "equally_likely"],
         "pvalue",
     ),
     "fair prioritized draws": (
-        ("csrc/tree.c", "sr_unit(random) *", "sr_unit(random) * 0.98 *"),
+        ("csrc/table/tree.c", "sr_fraction(random) *", "sr_fraction(random) * 0.98 *"),
         [*PYTEST, "tests/table/test_priorities.py", "-k", "follow_priority"],
         "pvalue",
     ),

@@ -25,8 +25,11 @@ from tests.helpers.support import FORK, Children, contents, is_running, state_of
 
 FAULTS = ["hangs", "torn rows", "false joins", "other errors", "acknowledged rows lost"]
 FAULTS += ["leaked slots", "leaked descriptors", "leaked segments"]
+NOTE = {
+    "note": {"head": np.int64, "tail": np.dtype((np.int64, 4))}
+}  # rewritable; adds leave it out
 WRITERS, LEARNERS, LANES, FAULTS_PER_RING, HANG_SECONDS = 3, 2, 3, 50, 30
-OTHERS = 4  # a publisher, a cursor, one that closes handles, and a pool's parent
+OTHERS = 6  # two updaters, a publisher, a cursor, one that closes handles, and a pool's parent
 WORKER, WORKER_PID = -1, -2  # the places of the pool's worker among the heartbeats
 NICENESS = 15  # of all but a worker that is starting, which everyone waits for
 UNAUDITED = 1000  # the first stream of those who acknowledge nothing
@@ -76,7 +79,11 @@ class Arena:
         self.checked, self.acknowledged = shared(lives), shared(lives)
         self.failures, self.seen = shared(lives, 3), shared(lives * LANES)
         self.buffer = sr.ReplayBuffer(
-            observation_space=rows.OBS, action_space=rows.ACTION, **options
+            observation_space=rows.OBS,
+            action_space=rows.ACTION,
+            extras=NOTE,
+            rewritable=["extras"],
+            **options,
         )
         self.weights = sr.SharedWeights({"w": np.zeros(5000)}, max_publishers=LEARNERS + 1)
         self.audit, self.directory, self.prioritized = audit, directory, "alpha" in options
@@ -139,6 +146,26 @@ class Arena:
                 if random.random() < 0.02 and buffer.capacity < 100:
                     buffer.save(f"{self.directory}/checkpoint")
 
+    def rewrite(self, life, random):
+        """Marks rows with their own codes. Where no row is audited, it also clears the ring."""
+        while True:
+            held = self.buffer.newest(64)
+            for batch in (held, self.buffer.get(held["ids"][:9])):
+                head, tail = batch["extras"]["note"].values()
+                if (tail != head[:, None]).any() or (
+                    (head != 0) & (head >> 8 != batch["action"])
+                ).any():
+                    raise rows.TornRow("a unit is torn, or another row's")
+            for version in range(5):
+                marks = held["action"] << 8 | life + version
+                note = {"head": marks, "tail": np.repeat(marks[:, None], 4, 1)}
+                self.buffer.update(held["ids"], {"extras": {"note": note}})
+            if not self.audit and random.random() < 0.01:
+                self.buffer.clear()
+                if self.buffer.get(held["ids"])["mask"].any():
+                    raise rows.TornRow("a cleared row is held")
+            yield len(rows.check(held))
+
     def publish(self, life, random):
         while True:
             for _ in range(50):
@@ -194,7 +221,7 @@ class Arena:
         path = f"{self.directory}/beats"
 
         def make_policy(_):
-            return lambda obs: obs[-1, 0]  # the step's code
+            return lambda obs: (obs[-1, 0], {})  # the step's code
 
         with sr.RolloutPool(
             self.buffer, lambda: Replayer(path), make_policy, max_restarts=999
@@ -223,7 +250,14 @@ class Arena:
 def batter(arena, random, found):
     cursor = arena.buffer.cursor(lossless=True) if arena.audit == "lossless" else None
     roles, lives = [arena.write] * WRITERS + [arena.learn] * LEARNERS, itertools.count()
-    roles += [arena.publish, arena.follow, arena.close_handles, arena.run_pool]
+    roles += [
+        arena.rewrite,
+        arena.rewrite,
+        arena.publish,
+        arena.follow,
+        arena.close_handles,
+        arena.run_pool,
+    ]
     # The last two are the pool's parent and its worker, which take the longest to replace.
     chances = np.array([3] * (len(roles) - 1) + [1, 1])
 
@@ -294,6 +328,9 @@ def batter(arena, random, found):
             rows.check(contents(loaded))
     arena.buffer.writer().close()
     found["leaked slots"] += len(arena.buffer.stats()["slots"])
+    held = contents(arena.buffer, ids=True)
+    found["leaked slots"] += (~arena.buffer.update(held["ids"], {"extras": held["extras"]})).sum()
+    found["other errors"] += not arena.buffer.frame_stack and len(arena.buffer) != len(held["ids"])
     found["rows checked"] += int(arena.checked.sum())
     found.update(dict(zip(FAULTS[1:4], arena.failures.sum(0).tolist(), strict=True)))
 

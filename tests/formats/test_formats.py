@@ -8,22 +8,34 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._replay import format1
-from tests.helpers import rows
+from tests.helpers import boards, rows
 from tests.helpers.support import ROOT, assert_frequencies, assert_same, contents
 
-OPENERS = {
-    "checkpoint": sr.ReplayBuffer.load,
-    "recording": sr.offline.load_parquet,
-    "segment": lambda path: sr.ReplayBuffer.attach(path.name, directory=path.parent),
-}
+
+def opened(fixture, kind, directory):
+    (path := directory / "file").write_bytes(gzip.decompress(fixture.read_bytes()))
+    if fixture.stem.startswith("segment"):
+        return kind.attach(path.name, directory=directory)
+    return (kind.load if fixture.stem.startswith("checkpoint") else sr.offline.load_parquet)(path)
+
+
+FIXTURES = sorted(ROOT.glob("tests/fixtures/*.gz"))
+TABLES = [fixture for fixture in FIXTURES if fixture.stem.endswith("table")]
+
+
+@pytest.mark.parametrize("fixture", TABLES, ids=lambda path: path.stem)
+def test_a_tables_fixture(tmp_path, fixture):
+    with opened(fixture, sr.Table, tmp_path) as table:
+        assert_same(contents(table), boards.batch(range(30, 60)))
+        assert len(table) == 30 == table.sample_sequences(1, 30, burn_in=29)["mask"].sum()
+        boards.check(boards.fill(table, 20).sample(200))
 
 
 @pytest.mark.parametrize(
-    "fixture", sorted(ROOT.glob("tests/fixtures/*.gz")), ids=lambda path: path.stem
+    "fixture", [f for f in FIXTURES if f not in TABLES], ids=lambda path: path.stem
 )
 def test_fixture(tmp_path, fixture):
-    (tmp_path / "file").write_bytes(gzip.decompress(fixture.read_bytes()))
-    with OPENERS[fixture.stem.split("-")[0]](tmp_path / "file") as buffer:
+    with opened(fixture, sr.ReplayBuffer, tmp_path) as buffer:
         full = fixture.stem.endswith("full")
         assert_same(contents(buffer), rows.stream(1, 27 if full else 20, 60))
         assert {len(episode) for episode in buffer.sample_episodes(40)} == {2, 12}

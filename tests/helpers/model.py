@@ -20,10 +20,11 @@ class Row:
 class Model:
     def __init__(self, capacity):
         self.capacity, self.rows, self.last, self.largest = capacity, [], {}, 1.0
+        self.floor = 0
 
     @property
     def held(self):
-        return self.rows[-self.capacity :]
+        return self.rows[self.floor :][-self.capacity :]
 
     def add(self, stream, *step, priority=None):
         row, last = (
@@ -37,6 +38,9 @@ class Model:
             row.starts = not last or last in self.held
         self.last[stream] = None if row.terminated or row.truncated else row
         self.rows.append(row)
+
+    def clear(self):
+        self.floor = len(self.rows)
 
     def update(self, row, priority):
         if row in self.held:

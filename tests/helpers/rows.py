@@ -111,7 +111,7 @@ def check(batch, n_step=1, gamma=None):
 
 def check_sequences(batch, burn_in):
     mask, code = batch["mask"], batch["action"]
-    keys = [key for key in batch if key not in ("ids", "weights", "mask")]
+    keys = [key for key in batch if key not in ("ids", "weights", "mask", "extras")]
     check({key: batch[key][mask] for key in keys})
     _require(mask[:, burn_in], FalseJoin, "the drawn row is missing")
     _require((np.diff(mask, prepend=False, append=False)).sum(1) == 2, FalseJoin, "a gap")

@@ -22,8 +22,8 @@ APART = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"
 
 
 def serve():
-    """The second node. `ray start` joins none with the settings of tests.helpers.offnet, so this starts
-    one as ray.cluster_utils does."""
+    """The second node. It is started as ray.cluster_utils does, since `ray start` joins no cluster
+    under the settings that keep Ray off the network."""
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 

@@ -1,4 +1,4 @@
-"""`python -m tests.project.installs`: every way to install, old and new versions, outside the checkout.
+"""`make matrix`: every way to install, old and new versions, outside the checkout.
 
 It installs the last commit. NumPy 1.26 has no build for Python 3.13.
 """

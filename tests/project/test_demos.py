@@ -57,6 +57,13 @@ def test_hindsight():
     assert results["hindsight"] > 0.8 and results["plain"] < 0.2
 
 
+def test_self_play():
+    printed = succeed(demo("self_play", "--updates", 3000)).stdout
+    assert "It plays well" in printed and "\n0 targets" not in printed
+    done = run(demo("self_play", "--updates", 1))
+    assert (done.returncode, "It plays poorly" in done.stdout) == (1, True)
+
+
 def test_offline():
     need("pyarrow")
     assert "The policy learnt" in succeed(demo("offline")).stdout

@@ -25,11 +25,17 @@ STEP = st.tuples(st.integers(-4, 4), RARELY, RARELY, RARELY)
 class Machine(RuleBasedStateMachine):
     buffer = None
 
-    @initialize(capacity=st.integers(3, 40), alpha=st.sampled_from([None, 0.5, 1.0]))
-    def create(self, capacity, alpha):
+    @initialize(
+        capacity=st.integers(3, 40),
+        alpha=st.sampled_from([None, 0.5, 1.0]),
+        rewritable=st.sampled_from([[], ["reward"]]),
+    )
+    def create(self, capacity, alpha, rewritable):
         self.model, self.alpha, self.ids = Model(capacity), alpha, {}
         self.obs = [0, 0, 0]
-        self.open(sr.ReplayBuffer(capacity, NUMBER, NUMBER, alpha=alpha, seed=0))
+        self.open(
+            sr.ReplayBuffer(capacity, NUMBER, NUMBER, alpha=alpha, rewritable=rewritable, seed=0)
+        )
 
     def open(self, buffer):
         self.buffer, self.writers = buffer, [buffer.writer() for _ in range(3)]
@@ -55,14 +61,15 @@ class Machine(RuleBasedStateMachine):
     @rule(stream=STREAMS, choices=STEP, priority=st.none() | PRIORITIES)
     def add_one(self, stream, choices, priority):
         priority = priority if self.alpha else None
-        self.writers[stream].add_transition(
+        self.ids[len(self.model.rows) - 1] = self.writers[stream].add_transition(
             *self.step(stream, choices, priority), priority=priority
         )
 
     @rule(stream=STREAMS, many=st.lists(STEP, min_size=1, max_size=50))
     def add_many(self, stream, many):
         steps = [self.step(stream, choices, None) for choices in many]
-        self.writers[stream].add_transitions(*map(list, zip(*steps, strict=True)))
+        ids = self.writers[stream].add_transitions(*map(list, zip(*steps, strict=True)))
+        self.ids |= {step[1]: row_id for step, row_id in zip(steps, ids.tolist(), strict=True)}
 
     @rule(stream=STREAMS, reopen=st.booleans())
     def cut(self, stream, reopen):
@@ -86,19 +93,58 @@ class Machine(RuleBasedStateMachine):
         ids = np.array([self.ids[n] for n, _ in pairs], np.int64)
         assert self.buffer.update_priorities(ids, [priority for _, priority in pairs]) == applied
 
+    @precondition(lambda self: self.buffer.rewritable and self.ids)
+    @rule(data=st.data())
+    def rewrite(self, data):
+        pairs = data.draw(
+            st.lists(st.tuples(st.sampled_from(sorted(self.ids)), st.integers(-4, 4)))
+        )
+        landed = self.buffer.update(
+            [self.ids[n] for n, _ in pairs], {"reward": [r for _, r in pairs]}
+        )
+        assert landed.tolist() == [self.model.rows[n] in self.model.held for n, _ in pairs]
+        for number, reward in pairs:
+            self.model.rows[number].reward = reward
+
+    @precondition(lambda self: self.ids)
+    @rule(data=st.data())
+    def get(self, data):
+        numbers = data.draw(st.lists(st.sampled_from(sorted(self.ids))))
+        batch = self.buffer.get([self.ids[n] for n in numbers], fields=["obs", "reward"])
+        expected = [
+            (row.obs, row.reward, True)
+            if (row := self.model.rows[n]) in self.model.held
+            else (0, 0, False)
+            for n in numbers
+        ]
+        assert list(zip(batch["obs"], batch["reward"], batch["mask"], strict=True)) == expected
+
+    @rule(count=st.integers(0, 50))
+    def newest(self, count):
+        expected = [row.action for row in self.model.held[::-1][:count][::-1]]
+        assert self.buffer.newest(count)["action"].tolist() == expected
+
+    @rule(really=RARELY)
+    def clear(self, really):
+        if really:
+            self.model.clear()
+            self.buffer.clear()
+
     @rule(n=st.integers(1, 5))
     def sample(self, n):
         if not self.drawable():
             with pytest.raises(sr.errors.EmptyError):
                 self.buffer.sample(1)
             return
-        batch = self.buffer.sample(20, n_step=n, gamma=0.5)
+        batch = self.buffer.sample(20, n_step=n, gamma=0.5, step_ids=True)
         drawn = [self.model.rows[number] for number in batch["action"]]
         for i, row in enumerate(drawn):
             assert row in self.drawable()
             assert (batch["obs"][i], batch["ids"][i]) == (row.obs, self.ids[row.action])
             reward, last, discount = self.model.n_step(row, n, 0.5)
             assert (batch["reward"][i], batch["discount"][i]) == (reward, discount)
+            steps = [self.ids[step.action] for step in (row, *self.model.walk(row, "next", n - 1))]
+            assert batch["step_ids"][i].tolist() == steps + [-1] * (n - len(steps))
             for key in ("next_obs", "terminated", "truncated"):
                 assert batch[key][i] == getattr(last, key)
         if self.alpha:
@@ -146,10 +192,12 @@ class Machine(RuleBasedStateMachine):
         held = contents(self.buffer, ids=True)
         assert held["action"].tolist() == [row.action for row in self.model.held]
         assert len(self.buffer) == len(self.model.held)
-        assert self.buffer.stats()["added"] == len(self.model.rows)
+        assert self.buffer.stats()["added"] == self.buffer.added == len(self.model.rows)
         for number, row_id in zip(held["action"].tolist(), held["ids"].tolist(), strict=True):
             assert self.ids.setdefault(number, row_id) == row_id
 
 
+# Some programs break most of their links on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore:.* do not continue the step before")
 TestMachine = Machine.TestCase
 TestMachine.settings = settings(max_examples=200, stateful_step_count=50)

@@ -134,6 +134,13 @@ class Sampler:
         held = self._ring.held()
         if not held:
             return "the buffer is empty; add rows, call wait_for, or give it a RateLimiter"
+        limiter = self.store.layout.limiter
+        if (
+            self.limited
+            and limiter
+            and max(held, self._ring.counters()["inserted"]) < limiter.min_size
+        ):
+            return "the buffer has been cleared, and holds less than the limiter's min_size"
         if not plan.replace and held < plan.rows:
             return f"replace=False needs {plan.rows:,} rows and the buffer holds {held:,}"
         if self.store.layout.alpha is not None and not self._ring.masses()[0] > 0:

@@ -26,12 +26,12 @@ class Sweep:
 
     def fill(self, count: int, head: int | None = None) -> None:
         """Queue `count` ids, or all that there are below `head`. Some may be overwritten."""
-        if len(self.queue) >= count:
-            return
         counters = self._ring.counters()
         head = counters["head"] if head is None else head
-        if self.position < (floor := min(counters["floor"], head)):
+        if self.position <= (floor := min(counters["floor"], head)):
             self.position, self._holes, self.queue = floor, self._holes[:0], self.queue[:0]
+        if len(self.queue) >= count:
+            return
         if not 0 <= self.position <= head:
             raise FormatError(f"{self._store.segment.path} is damaged: its head has gone back")
         span = max(count, _SHORTEST_SPAN)

@@ -37,7 +37,11 @@ class Updater:
         try:
             landed, in_the_way = self._store.ring.update(holder, flat, columns)
             if any(in_the_way) and self._free_dead(in_the_way):
-                landed |= self._store.ring.update(holder, flat, columns)[0]
+                # Try the failures again, but for those that a later duplicate has overtaken.
+                latest = dict(zip(flat[landed].tolist(), np.flatnonzero(landed), strict=True))
+                again = [n for n in np.flatnonzero(~landed) if latest.get(flat[n], -1) < n]
+                rest = tuple(column if column is None else column[again] for column in columns)
+                landed[again] = self._store.ring.update(holder, flat[again], rest)[0]
             return landed.reshape(ids.shape)
         finally:
             self._idle.append((seat, holder))

@@ -20,9 +20,9 @@ static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
 #define COUNTER(name) #name, (long long)atomic_load(&control->name)
     return Py_BuildValue("{sLsLsLsLsLsLsLsLsLsLsLsLsL}", "added", totals.added, "evicted",
                          totals.evicted, "held", totals.held, "head", sr_head(view), "origin",
-                         view->origin, "floor", sr_floor(view), COUNTER(inserted), COUNTER(charged),
-                         COUNTER(sampled), COUNTER(updated), COUNTER(dropped), COUNTER(slots_used),
-                         COUNTER(lossless));
+                         view->origin, "floor", sr_floor(view), "inserted", sr_inserted(view),
+                         COUNTER(charged), COUNTER(sampled), COUNTER(updated), COUNTER(dropped),
+                         COUNTER(slots_used), COUNTER(lossless));
 }
 
 static PyObject *ring_links(Ring *self, PyObject *Py_UNUSED(none)) {

@@ -38,8 +38,9 @@ static SR_INLINE bool sr_same(const char *one, const char *other, size_t size) {
     return !differences;
 }
 
-/* The first few lines of a row; the hardware follows a longer copy by itself. */
-static inline void sr_prefetch(const void *row, size_t size) {
+/* The first few lines of a row; the hardware follows a longer copy by itself. Whatever only
+ * prefetches must be inlined: GCC takes such a function for one with no effect, and drops it. */
+static SR_INLINE void sr_prefetch(const void *row, size_t size) {
     const char *start = row;
     if (size > 384) size = 384;
     for (size_t at = 0; at < size; at += 64) __builtin_prefetch(start + at);

@@ -15,7 +15,7 @@ static int64_t clamp(int64_t value, int64_t most) {
     return value < 1 ? 1 : value;
 }
 
-static void prefetch(const sr_ring *ring, size_t position) {
+static SR_INLINE void prefetch(const sr_ring *ring, size_t position) {
     if (position < (size_t)ring->capacity && ring->stride <= 512)
         sr_prefetch(sr_record_at(ring, position), ring->stride);
 }
@@ -40,6 +40,7 @@ static void heed_floor(sr_claimer *claimer) {
     int64_t floor = sr_floor(claimer->ring);
     if (claimer->next < floor) claimer->next = claimer->end;
     if (floor == claimer->floor) return;
+    claimer->uncredited = 0;
     uint64_t held =
         (uint64_t)sr_load(&slot->count, relaxed) - (uint64_t)sr_load(&slot->evicted, relaxed);
     sr_store(&slot->cleared, (int64_t)held, release);
@@ -178,6 +179,7 @@ void sr_commit(sr_claimer *claimer, unsigned state, float mass) {
     sr_store(&claimer->row->stamp, sr_stamp(claimer->id, state), release); /* W5 */
     SR_PAUSE("add.committed");
     count_commit(claimer->slot);
+    claimer->uncredited += state == SR_ROW;
     SR_PAUSE("add.counted");
 }
 

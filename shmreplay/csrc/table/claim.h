@@ -10,13 +10,14 @@ typedef enum { SR_OK, SR_BLOCKED, SR_CORRUPT, SR_EMPTY, SR_NO_MEMORY } sr_status
 typedef struct {
     const sr_ring *ring;
     sr_slot *slot;
-    int64_t next, end; /* ids reserved and not yet used */
-    int64_t lap_start; /* an id at position 0 */
-    int64_t floor;     /* as its slot has it */
-    size_t wanted;     /* rows left in this call */
-    unsigned crowded;  /* reservations for which to go on taking runs */
-    size_t unsummed;   /* 1 + a leaf whose ancestors are out of date, or 0 */
-    int64_t id;        /* the record that it owns between claim and commit */
+    int64_t next, end;  /* ids reserved and not yet used */
+    int64_t lap_start;  /* an id at position 0 */
+    int64_t floor;      /* as its slot has it */
+    int64_t uncredited; /* rows above that floor of which the limiter has not heard */
+    size_t wanted;      /* rows left in this call */
+    unsigned crowded;   /* reservations for which to go on taking runs */
+    size_t unsummed;    /* 1 + a leaf whose ancestors are out of date, or 0 */
+    int64_t id;         /* the record that it owns between claim and commit */
     sr_record *row;
 } sr_claimer;
 

@@ -1,8 +1,10 @@
 #include "counts.h"
 
-sr_totals sr_counts(const sr_ring *ring) {
+#include "floor.h"
+
+static sr_totals counts_above(const sr_ring *ring, int64_t floor) {
     uint64_t added = 0, held = 0;
-    int64_t floor = sr_floor(ring);
+    SR_PAUSE("count.summing");
     size_t used = sr_load(&ring->control->slots_used, acquire);
     for (size_t s = 0; s < used && s < ring->slot_count; s++) {
         const sr_slot *slot = &ring->slots[s];
@@ -22,6 +24,14 @@ sr_totals sr_counts(const sr_ring *ring) {
                    : (int64_t)held > ring->capacity ? ring->capacity
                                                     : (int64_t)held;
     return (sr_totals){(int64_t)added, (int64_t)(added - held), size};
+}
+
+sr_totals sr_counts(const sr_ring *ring) {
+    for (;;) {
+        int64_t floor = sr_floor(ring);
+        sr_totals totals = counts_above(ring, floor);
+        if (floor == sr_floor(ring)) return totals;
+    }
 }
 
 sr_links sr_count_links(const sr_ring *ring) {
@@ -52,8 +62,8 @@ static double owed(const sr_ring *ring, int64_t inserted, int64_t charged) {
 
 bool sr_may_add(const sr_ring *ring) {
     if (ring->ratio == 0) return true;
-    return owed(ring, sr_load(&ring->control->inserted, relaxed),
-                sr_load(&ring->control->charged, relaxed)) <= ring->tolerance;
+    return owed(ring, sr_inserted(ring), sr_load(&ring->control->charged, relaxed)) <=
+           ring->tolerance;
 }
 
 /* It stops at zero, in case the rows were charged before a clear. */
@@ -63,19 +73,25 @@ void sr_charge(const sr_ring *ring, int64_t rows) {
     while (ring->ratio > 0 && !sr_swap(&ring->control->charged, &charged, sum < 0 ? 0 : sum));
 }
 
-void sr_credit(const sr_ring *ring, int64_t rows) {
-    if (ring->ratio > 0 ||
-        (ring->min_size && sr_load(&ring->control->inserted, relaxed) < ring->min_size))
-        atomic_fetch_add(&ring->control->inserted, rows);
+void sr_credit(const sr_ring *ring, int64_t rows, int64_t floor) {
+    int64_t word = atomic_load(&ring->control->inserted);
+    while ((ring->ratio > 0 || (word & SR_ID_BITS) < ring->min_size) && !sr_is_clearing(ring) &&
+           sr_floor(ring) == floor) {
+        SR_PAUSE("add.crediting");
+        if (sr_swap(&ring->control->inserted, &word, (int64_t)((uint64_t)word + (uint64_t)rows)))
+            break;
+    }
 }
 
 bool sr_admit(const sr_ring *ring, int64_t rows) {
-    int64_t inserted = sr_load(&ring->control->inserted, acquire);
-    while (inserted < ring->min_size) {
-        if (sr_counts(ring).held < ring->min_size) return false;
+    int64_t word = atomic_load(&ring->control->inserted);
+    while ((word & SR_ID_BITS) < ring->min_size) {
+        if (sr_is_clearing(ring) || sr_counts(ring).held < ring->min_size) return false;
         /* A writer that is killed inside a call never credits the rows that it has committed. */
-        if (sr_swap(&ring->control->inserted, &inserted, ring->min_size)) inserted = ring->min_size;
+        int64_t enough = (word & ~SR_ID_BITS) | ring->min_size;
+        if (sr_swap(&ring->control->inserted, &word, enough)) word = enough;
     }
+    int64_t inserted = word & SR_ID_BITS;
     if (ring->ratio == 0) return true;
     int64_t charged = sr_load(&ring->control->charged, relaxed);
     do {

@@ -2,24 +2,21 @@
 
 #include "tree.h"
 
-static bool is_clearing(const sr_ring *ring) {
-    return atomic_load(&ring->control->head) & SR_CLEARING;
-}
-
 /* By a swap, so that a helper who sleeps here cannot zero a later count. */
-static void zero(const sr_ring *ring, _Atomic int64_t *count) {
-    int64_t value = atomic_load(count);
-    while (value && is_clearing(ring)) {
+static void zero(const sr_ring *ring, _Atomic int64_t *count, bool tagged) {
+    int64_t word = atomic_load(count);
+    while (sr_is_clearing(ring)) {
         SR_PAUSE("clear.zeroing");
-        if (sr_swap(count, &value, 0)) break;
+        if (sr_swap(count, &word, tagged ? (int64_t)((uint64_t)(word | SR_ID_BITS) + 1) : 0)) break;
     }
 }
 
 void sr_finish_clear(const sr_ring *ring) {
     sr_control *control = ring->control;
     for (int64_t word; (word = atomic_load(&control->head)) & SR_CLEARING;) {
-        zero(ring, &control->inserted); /* first: with none inserted, writers go on and help */
-        zero(ring, &control->charged);
+        zero(ring, &control->inserted,
+             true); /* first: with none inserted, writers go on and help */
+        zero(ring, &control->charged, false);
         int64_t head = word & SR_ID_BITS, floor = atomic_load(&control->floor);
         SR_PAUSE("clear.raising");
         while (floor < head && !sr_swap(&control->floor, &floor, head)) {} /* F3 */

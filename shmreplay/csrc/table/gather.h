@@ -35,7 +35,7 @@ struct sr_reading {
 /* Sets `start`, `stop`, `bytes` and `lacks_stack` from the columns. */
 void sr_measure(const sr_ring *ring, sr_reading *reading);
 
-static inline void sr_prefetch_row(const sr_reading *reading, const sr_record *row) {
+static SR_INLINE void sr_prefetch_row(const sr_reading *reading, const sr_record *row) {
     if (reading->start) __builtin_prefetch(row);
     sr_prefetch((const char *)row + reading->start, reading->stop - reading->start);
 }

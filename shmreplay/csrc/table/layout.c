@@ -39,8 +39,12 @@ static bool fields_fit(const sr_ring *ring) {
             unit->size > ring->stride || unit->stop > ring->field_count ||
             !sr_within(unit->offset, 2 * unit->size, unit->word + 8, ring->stride))
             return false;
-        for (size_t f = unit->first; f < unit->stop; f++) {
+        for (size_t f = 0; f < ring->field_count; f++) {
             sr_field *field = &ring->fields[f];
+            if (f < unit->first || f >= unit->stop) { /* or it would be read as part of the unit */
+                if (field->size && field->offset - unit->offset < unit->size) return false;
+                continue;
+            }
             if (field->apart ||
                 !sr_within(field->offset, field->size, unit->offset, unit->offset + unit->size))
                 return false;

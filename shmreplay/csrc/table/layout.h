@@ -32,7 +32,7 @@ typedef struct {
     int64_t origin;                              /* the id of position 0 on the first lap */
     _Atomic uint32_t links_in_doubt;             /* some slot has broken more links than it made */
     _Atomic int64_t floor;                       /* no lower id is held */
-    alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts */
+    alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts; this one is tagged */
     alignas(SR_APART) _Atomic int64_t charged;
     _Atomic int64_t sampled, updated, dropped;
 } sr_control;

@@ -30,7 +30,7 @@ void sr_note_mass(const sr_ring *ring, float mass) {
     while (mass > 1 && bits > seen && !sr_swap(&ring->control->largest_mass, &seen, bits)) {}
 }
 
-static inline void prefetch_children(const _Atomic uint64_t *children) {
+static SR_INLINE void prefetch_children(const _Atomic uint64_t *children) {
     __builtin_prefetch((const void *)children);
     __builtin_prefetch((const void *)(children + SR_FANOUT / 2));
 }

@@ -27,5 +27,6 @@ void sr_account(sr_writer *writer, int64_t rows, float largest) {
     }
     sr_note_links(ring, claimer->slot, writer->links);
     writer->links = (sr_links){0, 0};
-    if (ring->min_size && claimer->floor == sr_floor(ring)) sr_credit(ring, rows);
+    if (ring->min_size) sr_credit(ring, claimer->uncredited, claimer->floor);
+    claimer->uncredited = 0;
 }

@@ -64,7 +64,7 @@ def _start(directory: str) -> subprocess.Popen:
 
 
 def _serve() -> None:
-    """Times each call that it is asked for, in microseconds, with the shmreplay in its directory."""
+    """Times each call that is named on a line, in microseconds, with the shmreplay beside it."""
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     vector, pixels = workloads.vector(1_000_000), workloads.pixels(20_000)
     plain, weighted = ShmReplay(vector).filled(), ShmReplay(vector, alpha=0.6).filled()

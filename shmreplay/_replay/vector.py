@@ -56,6 +56,7 @@ class VectorWriter(BaseWriter):
         self._guess = None if declared else Guess(schema)
         self._certain = certain is not None
         self._finals = Finals(schema, envs)
+        self._count = int(envs.num_envs)
         self._all = np.arange(envs.num_envs, dtype=np.int64)
         self._partial = env_facts.rows_per_step(envs) < envs.num_envs
         self._ale, self._envpool = (
@@ -92,7 +93,7 @@ class VectorWriter(BaseWriter):
         Returns each row's id, or -1 where a row only reset.
         """
         if self._plain and (self._certain or not infos or not env_facts.final_key(infos)):
-            lanes = self._all
+            lanes, rows = self._all, self._count
             ids: Ids = self._add_rows(
                 obs,
                 actions,
@@ -102,7 +103,7 @@ class VectorWriter(BaseWriter):
                 truncated,
                 extras,
                 priority,
-                len(lanes),
+                rows,
                 lanes,
             )
             return ids

@@ -25,15 +25,19 @@ static bool take_lanes(const Writer *self, PyObject *lanes, call *work) {
         if (!ids_argument(lanes, &lanes)) return false;
         work->lanes = DATA(lanes);
         fit = SIZE(lanes) == work->rows;
-        for (size_t i = 0; i < work->rows && fit; i++) fit = (uint64_t)work->lanes[i] < streams;
+        uint64_t signs = 0; /* no branch, so that the loop is vectorized */
+        for (size_t i = 0, count = SIZE(lanes); i < count; i++)
+            signs |= (uint64_t)work->lanes[i] | (streams - 1 - (uint64_t)work->lanes[i]);
+        fit = fit && !(signs >> 63);
     }
     return fit || PyErr_Format(PyExc_IndexError, "bad lanes");
 }
 
 static bool find_resets(Writer *self, call *work) {
     const int64_t *streams = DATA(self->streams);
-    for (size_t i = 0; i < work->rows; i++) {
-        int64_t stream = streams[work->lanes[i]];
+    const int64_t *lanes = work->lanes;
+    for (size_t i = 0, rows = work->rows; i < rows; i++) {
+        int64_t stream = streams[lanes[i]];
         if (stream > SR_STREAM_RESETTING) continue;
         if (stream != SR_STREAM_RESETTING &&
             !(self->skips_resets && sr_is_reset(&self->resets, &self->steps, i, stream)))

@@ -1,4 +1,4 @@
-/* Making, checking and nesting arrays. */
+/* Making and checking arrays. */
 #include "bindings.h"
 
 /* The system allocator gives large blocks back to the kernel, and faulting them in again costs ten
@@ -99,54 +99,4 @@ PyObject *first_ids(PyObject *ids, size_t count) {
     PyObject *slice = PySequence_GetSlice(ids, 0, (Py_ssize_t)count);
     Py_DECREF(ids);
     return slice;
-}
-
-bool flatten(PyObject *template, PyObject *value, PyObject **leaves, size_t count) {
-    if (PyLong_CheckExact(template)) {
-        size_t index = (size_t)PyLong_AsLong(template);
-        if (index >= count) return false;
-        Py_XSETREF(leaves[index], Py_NewRef(value));
-    } else if (PyTuple_CheckExact(template)) {
-        if (!PyTuple_Check(value) || PyTuple_GET_SIZE(value) != PyTuple_GET_SIZE(template))
-            return false;
-        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(template); i++)
-            if (!flatten(PyTuple_GET_ITEM(template, i), PyTuple_GET_ITEM(value, i), leaves, count))
-                return false;
-    } else {
-        PyObject *key, *branch;
-        if (!PyDict_CheckExact(template) || !PyDict_Check(value) ||
-            PyDict_GET_SIZE(value) != PyDict_GET_SIZE(template))
-            return false;
-        for (Py_ssize_t at = 0; PyDict_Next(template, &at, &key, &branch);) {
-            PyObject *item = Py_XNewRef(PyDict_GetItem(value, key));
-            bool fits = item && flatten(branch, item, leaves, count);
-            Py_XDECREF(item);
-            if (!fits) return false;
-        }
-    }
-    return true;
-}
-
-PyObject *nest(PyObject *template, PyObject *const *leaves, size_t count) {
-    PyObject *result, *key, *branch;
-    if (PyTuple_CheckExact(template)) {
-        result = PyTuple_New(PyTuple_GET_SIZE(template));
-        for (Py_ssize_t i = 0; result && i < PyTuple_GET_SIZE(template); i++) {
-            PyObject *item = nest(PyTuple_GET_ITEM(template, i), leaves, count);
-            if (item) PyTuple_SET_ITEM(result, i, item);
-            else Py_CLEAR(result);
-        }
-    } else if (PyDict_CheckExact(template)) {
-        result = PyDict_Copy(template); /* has the keys in place, so that it need not grow */
-        for (Py_ssize_t at = 0; result && PyDict_Next(template, &at, &key, &branch);) {
-            PyObject *item = nest(branch, leaves, count);
-            if (!item || PyDict_SetItem(result, key, item)) Py_CLEAR(result);
-            Py_XDECREF(item);
-        }
-    } else {
-        size_t index = (size_t)PyLong_AsLong(template);
-        if (index >= count || !leaves[index]) return PyErr_Format(PyExc_TypeError, "bad template");
-        result = Py_NewRef(leaves[index]);
-    }
-    return result;
 }

@@ -88,9 +88,28 @@ int ids_argument(PyObject *object, void *array);
 int memory_argument(PyObject *object, void *array);
 PyObject *new_ids(size_t count);
 PyObject *first_ids(PyObject *ids, size_t count); /* steals `ids` */
-/* A template is dicts and tuples nested around leaf numbers. `flatten` stores new references, and
- * returns false, with no exception, unless `value` is made of plain dicts and tuples like it. */
-bool flatten(PyObject *template, PyObject *value, PyObject **leaves, size_t count);
+
+/* nesting.c */
+/* A template is dicts and tuples nested around leaf numbers, or None. Its nodes list it depth
+ * first, and borrow its keys. */
+typedef struct {
+    PyObject *key;
+    enum { NOTHING, LEAF, TUPLE, DICT } kind;
+    Py_ssize_t number; /* of a leaf, or how many branches follow */
+} Node;
+
+Node *compile_template(PyObject *template, size_t leaves); /* for PyMem_Free */
+const Node *flatten_branches(const Node *node, PyObject *value, PyObject **leaves);
+
+/* Stores new references, and returns the node after this one's last. NULL, with no exception,
+ * unless `value` is made of plain dicts and tuples like the template. */
+static inline const Node *flatten(const Node *node, PyObject *value, PyObject **leaves) {
+    if (node->kind == NOTHING) return value == Py_None ? node + 1 : NULL;
+    if (node->kind != LEAF) return flatten_branches(node, value, leaves);
+    Py_XSETREF(leaves[node->number], Py_NewRef(value));
+    return node + 1;
+}
+
 PyObject *nest(PyObject *template, PyObject *const *leaves, size_t count);
 
 /* values.c */

@@ -6,14 +6,9 @@
 static bool take_structure(Writer *self, PyObject *const *args) {
     size_t fields = self->ring->view.field_count;
     Py_ssize_t count = PyTuple_GET_SIZE(self->templates);
-    bool plain = true;
-    for (Py_ssize_t a = 0; a < count && plain; a++) {
-        PyObject *template = PyTuple_GET_ITEM(self->templates, a);
-        if (self->whole_leaf[a] >= 0) self->values[self->whole_leaf[a]] = Py_NewRef(args[a]);
-        else if (template == Py_None) plain = args[a] == Py_None;
-        else plain = flatten(template, args[a], self->values, fields);
-    }
-    if (plain) return true;
+    const Node *node = self->nodes + 1;
+    for (Py_ssize_t a = 0; a < count && node; a++) node = flatten(node, args[a], self->values);
+    if (node) return true;
     PyObject *given = PyTuple_New(count);
     for (Py_ssize_t a = 0; given && a < count; a++) PyTuple_SET_ITEM(given, a, Py_NewRef(args[a]));
     PyObject *flat = given ? HOOK(self, flatten, "(N)", given) : NULL;

@@ -86,13 +86,20 @@ static bool arrays_overlap(const Request *self, size_t count) {
     return false;
 }
 
+static bool take_out(Request *self, PyObject *template, size_t count) {
+    Node *nodes = compile_template(template, count);
+    bool fits = nodes && flatten(nodes, self->batch, self->arrays);
+    PyMem_Free(nodes);
+    return fits;
+}
+
 static bool provide_batch(Request *self, PyObject *const *plan) {
     const sr_ring *view = &self->ring->view;
     const sr_reading *reading = self->request.reading;
     size_t count = view->field_count + ADDED_LEAVES;
     bool sequences = plan[SEQUENCES] == Py_True;
     npy_intp lead[] = {(npy_intp)self->rows, (npy_intp)(reading->burn_in + reading->length)};
-    return (!self->batch || flatten(plan[TEMPLATE], self->batch, self->arrays, count)) &&
+    return (!self->batch || take_out(self, plan[TEMPLATE], count)) &&
            provide_fields(self, plan[FIELDS], 1 + sequences, lead) &&
            provide_scalars(self, IDS, NPY_INT64, 1, lead) &&
            (plan[GAMMA] == Py_None || provide_scalars(self, DISCOUNT, NPY_FLOAT, 1, lead)) &&

@@ -51,7 +51,8 @@ static bool take_scalar(PyObject *value, const Leaf *leaf, char *scalar) {
 }
 
 /* float64 into float32, as with the rewards of every vector env. */
-static bool narrow(PyObject **value, const Leaf *leaf, int lead_axes, const npy_intp *lead) {
+static bool narrow(PyObject **value, const Leaf *leaf, int lead_axes, const npy_intp *lead,
+                   char **data) {
     PyArrayObject *array = (PyArrayObject *)*value;
     if (leaf->dtype->type_num != NPY_FLOAT || PyArray_TYPE(array) != NPY_DOUBLE ||
         !PyArray_ISCARRAY_RO(array))
@@ -63,9 +64,9 @@ static bool narrow(PyObject **value, const Leaf *leaf, int lead_axes, const npy_
     size_t count = SIZE(array);
     for (size_t i = 0; i < count; i++)
         if (!(fabs(from[i]) <= FLT_MAX)) return false;
-    PyObject *narrowed = new_array(leaf, lead_axes, lead);
+    PyObject *narrowed = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(count * sizeof(float)));
     if (!narrowed) return PyErr_Clear(), false;
-    float *to = DATA(narrowed);
+    float *to = (float *)(*data = PyBytes_AS_STRING(narrowed));
     for (size_t i = 0; i < count; i++) to[i] = (float)from[i];
     Py_SETREF(*value, narrowed);
     return true;
@@ -73,8 +74,8 @@ static bool narrow(PyObject **value, const Leaf *leaf, int lead_axes, const npy_
 
 bool take_value(PyObject **value, const Leaf *leaf, npy_intp rows, char *scalar, char **data) {
     if (PyArray_CheckExact(*value)) {
-        if (!is_array_of(*value, leaf, rows >= 0, &rows) && !narrow(value, leaf, rows >= 0, &rows))
-            return false;
+        if (!is_array_of(*value, leaf, rows >= 0, &rows))
+            return narrow(value, leaf, rows >= 0, &rows, data);
         *data = DATA(*value);
         return true;
     }

@@ -12,16 +12,11 @@ static int writer_init(Writer *self, PyObject *args, PyObject *Py_UNUSED(keyword
                           &templates, ids_argument, &streams, &by_flags) ||
         !memory_argument(streams, &streams) || !ring_is_writable(ring))
         return -1;
-    if (self->values || slot >= ring->view.slot_count || !SIZE(streams) ||
+    if (self->nodes || slot >= ring->view.slot_count || !SIZE(streams) ||
         PyTuple_GET_SIZE(templates) > MOST_VALUES)
         return PyErr_Format(PyExc_TypeError, "bad arguments for a writer"), -1;
     size_t fields = ring->view.field_count;
-    for (Py_ssize_t a = 0; a < PyTuple_GET_SIZE(templates); a++) {
-        PyObject *template = PyTuple_GET_ITEM(templates, a);
-        self->whole_leaf[a] = PyLong_CheckExact(template) ? PyLong_AsSsize_t(template) : -1;
-        if (self->whole_leaf[a] >= (Py_ssize_t)fields)
-            return PyErr_Format(PyExc_TypeError, "bad template"), -1;
-    }
+    if (!(self->nodes = compile_template(templates, fields))) return -1;
     self->values = PyMem_Calloc(fields, sizeof(PyObject *));
     self->steps.base.columns = self->columns = PyMem_Calloc(fields, sizeof(char *));
     self->scalars = PyMem_Calloc(fields, 16);
@@ -39,6 +34,7 @@ static int writer_init(Writer *self, PyObject *args, PyObject *Py_UNUSED(keyword
 
 static void writer_dealloc(Writer *self) {
     sr_steps_free(&self->steps);
+    PyMem_Free(self->nodes);
     PyMem_Free(self->values);
     PyMem_Free(self->columns);
     PyMem_Free(self->scalars);

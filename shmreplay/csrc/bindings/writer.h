@@ -11,9 +11,9 @@
 typedef struct {
     PyObject_HEAD
     Ring *ring;
-    PyObject *hooks;                    /* see `Hooks` in _core.pyi */
-    PyObject *templates;                /* one for each argument that holds fields */
-    Py_ssize_t whole_leaf[MOST_VALUES]; /* the field that such an argument is by itself, or -1 */
+    PyObject *hooks;     /* see `Hooks` in _core.pyi */
+    PyObject *templates; /* one for each argument that holds fields */
+    Node *nodes;         /* of `templates` */
     PyObject *streams;
     sr_step_writer steps; /* a ring without roles uses only its base */
     sr_resets resets;

@@ -26,15 +26,15 @@ static inline const char *value_of(const sr_step_writer *writer, size_t field) {
            writer->index * writer->base.claimer.ring->fields[field].size;
 }
 
-static inline void select_row(sr_step_writer *writer, size_t index) {
+static inline void select_row(sr_step_writer *writer, size_t index, size_t stack) {
     const sr_ring *ring = writer->base.claimer.ring;
     char *room = writer->scratch;
     writer->index = index;
-    for (size_t f = 0; ring->stack && f < ring->field_count; f++) {
+    for (size_t f = 0; stack && f < ring->field_count; f++) {
         const sr_field *field = &ring->fields[f];
         writer->stacks[f] = value_of(writer, f);
         if (field->outer > 1) {
-            sr_split_stack(field, ring->stack, writer->stacks[f], room);
+            sr_split_stack(field, stack, writer->stacks[f], room);
             writer->stacks[f] = room;
             room += field->size;
         }
@@ -77,18 +77,18 @@ static void store_frame(const sr_step_writer *writer, size_t frame) {
 
 /* Compares the step's obs with the next_obs of step `id`, and lists the latter's frames. */
 static SR_INLINE sr_comparison compare(const sr_step_writer *writer, const sr_record *row,
-                                       int64_t id, int64_t *frames) {
+                                       int64_t id, int64_t *frames, size_t stack) {
     const sr_ring *ring = writer->base.claimer.ring;
     if (!sr_is_row(ring, row, id)) return SR_OVERWRITTEN;
     SR_PAUSE("add.comparing");
     bool same = true;
     for (size_t leaf = 0; leaf < writer->roles.obs_count && same; leaf++) {
         const sr_field *field = &ring->fields[writer->roles.next_obs + leaf];
-        same = field->outer ||
+        same = (stack && field->outer) ||
                sr_same(value_of(writer, leaf), (const char *)row + field->offset, field->size);
     }
-    for (size_t j = 0; j < ring->stack && same; j++) {
-        frames[j] = sr_frame_id(ring, row, id, ring->stack + j);
+    for (size_t j = 0; j < stack && same; j++) {
+        frames[j] = sr_frame_id(ring, row, id, stack + j);
         const sr_record *record = sr_record_of(ring, frames[j]);
         if (!sr_has_frame(ring, record, frames[j])) return SR_OVERWRITTEN;
         same = same_frame(writer, j, record, 0);
@@ -123,16 +123,18 @@ static sr_status place_frames(sr_step_writer *writer, int64_t *frames, bool cont
     return SR_OK;
 }
 
-sr_status sr_write_step(sr_step_writer *writer, size_t index, int64_t *stream, float mass) {
+static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int64_t *stream,
+                                      float mass, size_t stack) {
     sr_claimer *claimer = &writer->base.claimer;
     const sr_ring *ring = claimer->ring;
     int64_t frames[2 * SR_MAX_STACK], last = *stream;
-    select_row(writer, index);
+    select_row(writer, index, stack);
     sr_record *previous = last >= 0 ? sr_record_at(ring, sr_near_position(claimer, last)) : NULL;
-    sr_comparison found = previous ? compare(writer, previous, last, frames) : SR_OVERWRITTEN;
+    sr_comparison found =
+        previous ? compare(writer, previous, last, frames, stack) : SR_OVERWRITTEN;
     bool linked = found == SR_SAME || (found == SR_DIFFERENT && writer->by_flags);
 
-    sr_status status = ring->stack ? place_frames(writer, frames, found == SR_SAME) : SR_OK;
+    sr_status status = stack ? place_frames(writer, frames, found == SR_SAME) : SR_OK;
     if (status == SR_OK) status = sr_claim(claimer, SR_ROW);
     if (status != SR_OK) return status;
     sr_record *row = claimer->row;
@@ -141,10 +143,10 @@ sr_status sr_write_step(sr_step_writer *writer, size_t index, int64_t *stream, f
     else if (previous) row->back = found == SR_OVERWRITTEN ? SR_FAR : 0;
     else row->back = sr_back_to_nothing(&writer->base, last);
     sr_store_fields(&writer->base, index);
-    if (ring->stack) {
-        frames[2 * ring->stack - 1] = id;
-        for (size_t j = 0; j < 2 * ring->stack; j++) sr_set_frame_id(ring, row, id, j, frames[j]);
-        store_frame(writer, 2 * ring->stack - 1);
+    if (stack) {
+        frames[2 * stack - 1] = id;
+        for (size_t j = 0; j < 2 * stack; j++) sr_set_frame_id(ring, row, id, j, frames[j]);
+        store_frame(writer, 2 * stack - 1);
     }
     sr_commit(claimer, SR_ROW, mass);
 
@@ -158,8 +160,16 @@ sr_status sr_write_step(sr_step_writer *writer, size_t index, int64_t *stream, f
     return SR_OK;
 }
 
+/* Without frames, the compiler can leave out everything that deals with them. */
+sr_status sr_write_step(sr_step_writer *writer, size_t index, int64_t *stream, float mass) {
+    size_t stack = writer->base.claimer.ring->stack;
+    return stack ? write_step(writer, index, stream, mass, stack)
+                 : write_step(writer, index, stream, mass, 0);
+}
+
 sr_comparison sr_compare(sr_step_writer *writer, size_t index, int64_t id) {
     int64_t frames[SR_MAX_STACK];
-    select_row(writer, index);
-    return compare(writer, sr_record_of(writer->base.claimer.ring, id), id, frames);
+    size_t stack = writer->base.claimer.ring->stack;
+    select_row(writer, index, stack);
+    return compare(writer, sr_record_of(writer->base.claimer.ring, id), id, frames, stack);
 }

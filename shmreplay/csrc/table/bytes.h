@@ -8,8 +8,9 @@
 #include <string.h>
 
 #define SR_INLINE inline __attribute__((always_inline))
-#define SR_COPY_ENDS(width)                                                                        \
-    (memcpy(to, from, width), memcpy(to + size - (width), from + size - (width), width))
+#define SR_COPY_PARTS(head, tail)                                                                  \
+    (memcpy(to, from, head), memcpy(to + size - (tail), from + size - (tail), tail))
+#define SR_COPY_ENDS(width) SR_COPY_PARTS(width, width)
 
 /* Two overlapping fixed-size moves cost less than a call. */
 static SR_INLINE void sr_copy(char *to, const char *from, size_t size) {
@@ -20,22 +21,26 @@ static SR_INLINE void sr_copy(char *to, const char *from, size_t size) {
         else if (size) *to = *from;
     } else if (size <= 32) SR_COPY_ENDS(16);
     else if (size <= 64) SR_COPY_ENDS(32);
+    else if (size <= 80) SR_COPY_PARTS(64, 16);
     else if (size <= 128) SR_COPY_ENDS(64);
     else memcpy(to, from, size);
 }
 
-static SR_INLINE uint64_t sr_word_at(const char *bytes) {
-    uint64_t word;
-    memcpy(&word, bytes, sizeof word);
-    return word;
+typedef uint64_t sr_words __attribute__((vector_size(16)));
+
+static SR_INLINE sr_words sr_words_at(const char *bytes) {
+    sr_words words;
+    memcpy(&words, bytes, sizeof words);
+    return words;
 }
 
 static SR_INLINE bool sr_same(const char *one, const char *other, size_t size) {
-    if (size < 8 || size > 128) return !memcmp(one, other, size);
-    uint64_t differences = sr_word_at(one + size - 8) ^ sr_word_at(other + size - 8);
-    for (size_t at = 0; at + 8 < size; at += 8)
-        differences |= sr_word_at(one + at) ^ sr_word_at(other + at);
-    return !differences;
+    if (size == 8) return !memcmp(one, other, 8);
+    if (size < 16 || size > 128) return !memcmp(one, other, size);
+    sr_words differences = sr_words_at(one + size - 16) ^ sr_words_at(other + size - 16);
+    for (size_t at = 0; at + 16 < size; at += 16)
+        differences |= sr_words_at(one + at) ^ sr_words_at(other + at);
+    return !(differences[0] | differences[1]);
 }
 
 /* The first few lines of a row; the hardware follows a longer copy by itself. Whatever only

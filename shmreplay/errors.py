@@ -45,7 +45,7 @@ class NoSpaceError(StorageError):
 
 
 class NoSlotError(ShmReplayError, OSError):
-    """Every slot for a writer, a lossless cursor or a publisher is taken."""
+    """Every slot for a writer, a lossless cursor, an updater or a publisher is taken."""
 
 
 class WorkerError(ShmReplayError, RuntimeError):

@@ -1,4 +1,4 @@
-"""The settings of the rate limiter. Its counts live in the segment (csrc/counts.c)."""
+"""The settings of the rate limiter. Its counts live in the segment (csrc/table/counts.c)."""
 
 from __future__ import annotations
 

@@ -73,9 +73,7 @@ def load_minari(
     """Load a MinariDataset, or a local one by its id. Declared extras come from its infos."""
     _require_steps(into)
     dataset = minari.open_dataset(dataset)
-    schema = functools.partial(
-        StepSchema.from_spaces, dataset.observation_space, dataset.action_space
-    )
+    schema = functools.partial(minari.infer_schema, dataset)
     buffer: ReplayBuffer = _load(
         schema, functools.partial(minari.read_steps, dataset), into, progress, timeout, options
     )

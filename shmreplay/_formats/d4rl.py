@@ -10,13 +10,13 @@ import numpy as np
 from gymnasium import spaces
 
 from shmreplay._base.convert import Leaf, as_array, count_rows
-from shmreplay._base.tree import tree_map
-from shmreplay._formats.lookalikes import Names, check_unread
-from shmreplay._formats.steps import Steps
+from shmreplay._base.tree import tree_leaves, tree_map
+from shmreplay._formats.lookalikes import Names, check_index, check_unread, warn_of_zeros
+from shmreplay._formats.steps import Steps, reward_shape_of
 from shmreplay._replay.schema import StepSchema
 from shmreplay.errors import InputError
 
-_NAMES = Names("terminals", "timeouts", "next_observations")
+_NAMES = Names("'timeouts' or 'terminals'", "next_observations")
 
 
 def _require(arrays: Any, *keys: str) -> None:
@@ -29,15 +29,19 @@ def _require(arrays: Any, *keys: str) -> None:
 
 def _take(arrays: Any, key: str) -> Any:
     """A pandas column has keys and labels, so it is made an array. HDF5 stays on the disk."""
-    return tree_map(
-        lambda leaf: as_array(leaf, key) if hasattr(leaf, "iloc") else leaf, arrays[key]
-    )
+
+    def plain(leaf: Any) -> Any:
+        if not hasattr(leaf, "iloc"):
+            return leaf
+        if missing := np.count_nonzero(leaf.isna()):
+            raise InputError(f"{key}: {missing} values are missing")
+        return as_array(leaf, key)
+
+    return tree_map(plain, arrays[key])
 
 
 def _check_unread(arrays: Any, read: set[str], ended: Any, prefix: str = "") -> None:
     given = {"has_truncated": "timeouts" in read, "has_next_obs": "next_observations" in read}
-    if hasattr(arrays, "iloc"):
-        check_unread("index", lambda: arrays.index, ended, _NAMES, **given)
     for key in arrays.keys():  # noqa: SIM118 - not all that have keys iterate over them
         if (path := f"{prefix}{key}") not in read:
             check_unread(path, functools.partial(arrays.__getitem__, key), ended, _NAMES, **given)
@@ -61,7 +65,8 @@ def infer_schema(arrays: Any, **options: Any) -> StepSchema:
             return spaces.Dict({key: space(values[key]) for key in values})
         return spaces.Tuple(map(space, values)) if isinstance(values, tuple) else box(values)
 
-    _require(arrays, "observations", "actions")
+    _require(arrays, "observations", "actions", "rewards")
+    options.setdefault("reward_shape", reward_shape_of(_take(arrays, "rewards")))
     return StepSchema.from_spaces(
         space(_take(arrays, "observations")), space(_take(arrays, "actions")), **options
     )
@@ -76,7 +81,7 @@ def read_steps(arrays: Any, schema: StepSchema) -> Iterator[Steps]:
     declared = schema.template.get("extras", {})
     extras = [k for k, part in declared.items() if not schema.is_rewritable(part) or k in arrays]
     _require(arrays, "observations", "actions", "rewards", "terminals", *extras)
-    optional = [key for key in _NAMES[1:] if key in arrays]
+    optional = [key for key in ("timeouts", "next_observations") if key in arrays]
     data = {
         key: _take(arrays, key)
         for key in ("observations", "actions", "rewards", *extras, *optional)
@@ -87,8 +92,13 @@ def read_steps(arrays: Any, schema: StepSchema) -> Iterator[Steps]:
     terminated = Leaf(("terminals",), np.dtype(bool)).convert(arrays["terminals"], rows)
     truncated = Leaf(("timeouts",), np.dtype(bool)).convert(data.get("timeouts", [0] * rows), rows)
     _check_unread(arrays, {"terminals", *data}, terminated | truncated)
+    for key in declared.keys() - extras:
+        warn_of_zeros(key)
     kept = np.ones(rows, bool)
     if "next_observations" not in data:
+        for leaf in tree_leaves(arrays["observations"]):
+            if hasattr(leaf, "iloc"):
+                check_index(leaf.index, terminated | truncated, _NAMES)
         kept = terminated | (~truncated & (np.arange(rows) < rows - 1))
         truncated = truncated | np.append((truncated & ~terminated)[1:], False) & ~terminated
 

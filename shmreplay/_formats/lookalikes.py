@@ -19,9 +19,11 @@ _PATTERNS = {
     r"|\b(obs|observation|state)s? ?(next|2|tp1|prime)$",
     "goes on": r"^(not ?(done|terminal)s?|non ?terminals?|masks?|discounts?|cont|continues?)$",
     "end": r"\b(is)?(dones?|terminals?|terminat\w+|terms?|trunc\w*|time ?outs?|timed ?out)\b"
-    r"|time ?limit|is ?last|game ?over|(episode|ep|traj) ?end|end ?of|^(ends?|ended|lasts?)$",
+    r"|time ?limit|is ?last|game ?over|(episode|ep|traj) ?(end|lengths)|end ?of"
+    r"|^(ends?|ended|lasts?)$",
     "start": r"is ?(first|init)|(episode|ep|traj) ?starts?|^(firsts?|starts?|resets?)$",
-    "episode": r"^(episode|traj|trajectory)s? ?(ids?|idx|index|num|number)?$|^eps? ?(ids?|idx)$",
+    "episode": r"^(episode|traj|trajectory|rollout|game)s? ?(ids?|idx|index|num|number)?$|^ep$"
+    r"|^(eps?|agent|env|run) ?(ids?|idx|index)$",
     "count": r"^(t|index|(time ?)?steps?|(step|frame) ?(id|idx|index|count))$",
 }
 
@@ -29,8 +31,7 @@ _PATTERNS = {
 class Names(NamedTuple):
     """What a loader calls the columns that it reads."""
 
-    terminated: str
-    truncated: str
+    ends: str  # the column or columns, quoted
     next_obs: str
 
 
@@ -58,19 +59,41 @@ def check_unread(
     if kind == "next":
         needed, remedy = not has_next_obs, f"name it {names.next_obs!r}"
     elif kind == "count":
-        raise InputError(
-            f"{name!r} shows that some rows do not follow the row before, which would get its next "
-            f"observation from them. Sort the rows, or give {names.next_obs!r}; or if they do "
-            "follow, drop it (for a DataFrame's index, with reset_index(drop=True))"
-        )
+        raise _out_of_order(repr(name), names)
     else:
         needed = not has_truncated and (not has_next_obs or (kind == "end" and ends is not None))
-        remedy = f"mark those ends in {names.truncated!r} or {names.terminated!r}"
+        remedy = f"mark those ends in {names.ends}"
     what = "the next observation" if kind == "next" else "where episodes end"
     message = f"{name!r} seems to say {what}, and would be ignored; {remedy}, or drop it"
     if needed:
         raise InputError(message)
     warn(message)
+
+
+def check_index(index: Any, ended: NDArray[np.bool_], names: Names) -> None:
+    """For rows with no next observation: refuse a pandas index that jumps within an episode."""
+    for level in range(index.nlevels):
+        labels, innermost = np.asarray(index.get_level_values(level)), level == index.nlevels - 1
+        if labels.dtype.kind in "iu" and innermost:
+            jumps: Any = np.append(np.diff(labels) != 1, False)
+        else:
+            labels = labels.astype(np.float64) if labels.dtype.kind in "mM" else labels
+            counts = innermost and labels.dtype.kind == "f"
+            jumps = _ends_in("count" if counts else "episode", labels, len(ended))
+        if jumps is not None and (jumps & ~ended).any():
+            raise _out_of_order("the index", names)
+
+
+def _out_of_order(witness: str, names: Names) -> InputError:
+    return InputError(
+        f"{witness} shows that some rows do not follow the row before, which would get its next "
+        f"observation from them. Sort the rows, or give {names.next_obs!r}; or if they do follow, "
+        "drop it (for an index, with reset_index(drop=True))"
+    )
+
+
+def warn_of_zeros(name: str) -> None:
+    warn(f"the data has no {name!r}, so that rewritable field is loaded as zeros")
 
 
 def _ends_in(kind: str, values: NDArray[Any], rows: int) -> NDArray[np.bool_] | None:

@@ -16,7 +16,8 @@ from shmreplay._base.convert import Columns
 from shmreplay._base.progress import progress_bar
 from shmreplay._base.tree import tree_map, tree_take
 from shmreplay._formats.export import held_runs
-from shmreplay._formats.steps import Steps, natural_key
+from shmreplay._formats.lookalikes import warn_of_zeros
+from shmreplay._formats.steps import Steps, natural_key, reward_shape_of
 from shmreplay._replay.schema import StepSchema, observations_of, steps_in
 from shmreplay._table.store import Store
 from shmreplay.errors import (
@@ -40,6 +41,12 @@ def open_dataset(dataset: Any) -> Any:
         raise NotFoundError(f"Minari has no local dataset {dataset}; download it first") from error
 
 
+def infer_schema(dataset: Any, **options: Any) -> StepSchema:
+    if len(dataset):
+        options.setdefault("reward_shape", reward_shape_of(dataset[0].rewards))
+    return StepSchema.from_spaces(dataset.observation_space, dataset.action_space, **options)
+
+
 def read_steps(dataset: Any, schema: StepSchema) -> Iterator[Steps]:
     for episode in dataset.iterate_episodes():
         rows, infos = len(episode.rewards), episode.infos or {}
@@ -48,6 +55,9 @@ def read_steps(dataset: Any, schema: StepSchema) -> Iterator[Steps]:
             return values[1:] if len(values) == rows + 1 else values  # the first is the reset's
 
         names = [name for name in schema.template.get("extras", ()) if name in infos]
+        for name, part in schema.template.get("extras", {}).items():
+            if name not in infos and schema.is_rewritable(part):
+                warn_of_zeros(name)
         step = (
             tree_take(episode.observations, slice(-1)),
             episode.actions,
@@ -81,7 +91,10 @@ def export_dataset(store: Store, dataset_id: str, progress: bool, metadata: dict
             f"Minari {version} would store images as lossy JPEG; install 0.5.4 or later"
         )
     if not isinstance(dataset_id, str) or not re.fullmatch(r"([-\w]{2,}/)*[-\w]+-v\d+", dataset_id):
-        raise InputError(f"dataset_id: expected one like 'group/name-v0', got {dataset_id!r}")
+        raise InputError(
+            f"dataset_id: expected one like 'group/name-v0', with groups of two or more "
+            f"characters; got {dataset_id!r}"
+        )
     directory = optional.require("minari.storage", "minari").get_dataset_path(dataset_id)
     if directory.exists():
         raise NameInUseError(f"the Minari dataset {dataset_id} exists; choose another id")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,14 +10,14 @@ import numpy as np
 
 from shmreplay._base.convert import OMITTED, Columns
 from shmreplay._formats import arrow
-from shmreplay._formats.lookalikes import Names, check_unread, meaning_of
+from shmreplay._formats.lookalikes import Names, check_unread, meaning_of, warn_of_zeros
 from shmreplay._formats.parquet_parts import Part, opened, stored_schema
 from shmreplay._formats.steps import Steps
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
 
-_NAMES = Names("terminateds", "truncateds", "new_obs")
+_NAMES = Names("'truncateds' or 'terminateds'", "new_obs")
 _FLAGS = ("terminateds", "dones", "truncateds")
 _PLACES = ("eps_id", "agent_id", "agent_index", "t")
 
@@ -29,11 +30,16 @@ def read_steps(part: Part, schema: Schema) -> Iterator[Steps]:
         own = file.schema_arrow.names
         constants = {name: value for name, value in part.constants.items() if name not in own}
         names, templates = [*own, *constants], arrow.column_templates(schema)
-        templates = {
-            n: t for n, t in templates.items() if n in names or not schema.is_rewritable(t)
-        }
+        for name, template in list(templates.items()):
+            if schema.is_rewritable(template) and not any(
+                f"{n}.".startswith(f"{name}.") for n in names
+            ):
+                warn_of_zeros(name)
+                del templates[name]
         places, of_episodes = arrow.place_names(stored or schema), False
-        wanted = [name for name in own if name in (*templates, *places)]
+        if places[0] not in names and "eps_id" in names:
+            places = "eps_id", "t"
+        wanted = [name for name in own if name in (*templates, *places) or meaning_of(name)]
         if isinstance(schema, StepSchema):
             of_episodes = _adapt_to(templates, names, file.schema_arrow)
             wanted = [
@@ -83,6 +89,17 @@ def _rows(table: Any, schema: Schema, templates: dict[str, Any], places: tuple[s
     columns: dict[int, Any] = {}
     for name, template in templates.items():
         arrow.from_arrow(template, table[name], schema.leaves, columns, name)
+    for name in () if places[0] in table.column_names else table.column_names:
+        if name not in templates and meaning_of(name) != "next":
+            values, ended = functools.partial(np.asarray, table[name]), np.zeros(len(table), bool)
+            check_unread(
+                name,
+                values,
+                ended,
+                Names(repr(places[0]), ""),
+                has_truncated=True,
+                has_next_obs=True,
+            )
     times = _times_in(table, places[1], np.ones(len(table), np.int64))
     return Steps(_ordered(schema, columns, len(table)), *_episodes_in(table, places[0]), times)
 

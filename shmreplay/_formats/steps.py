@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shmreplay import _core
-from shmreplay._base.convert import Columns, Ids
+from shmreplay._base.convert import Columns, Ids, as_array
 from shmreplay._base.progress import progress_bar
 from shmreplay._table.schema import Schema
 from shmreplay._table.store import Store
@@ -25,6 +25,12 @@ class Steps(NamedTuple):
     episodes: Sequence[Hashable]  # None stands for rows that do not name their episode
     lanes: Ids  # for each row, its index in `episodes`
     times: Ids | None = None  # for each row, its place in its episode, if known
+
+
+def reward_shape_of(rewards: Any) -> tuple[int, ...]:
+    """From a column of them. One number each is no vector, whatever its axes."""
+    shape = as_array(rewards, "rewards").shape[1:]
+    return () if shape == (1,) else shape
 
 
 def natural_key(name: object) -> list[Any]:

@@ -7,7 +7,7 @@ and whatever is kept across one of its calls is a copy too.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._base.convert import Leaf, as_array
-from shmreplay._base.tree import tree_map, tree_take
+from shmreplay._base.tree import tree_leaves, tree_map, tree_take
 from shmreplay._base.warning import warn
 from shmreplay._replay import env_facts
 from shmreplay._replay.vector import VectorWriter
@@ -41,14 +41,21 @@ def clone(value: Any) -> Any:
     return copy.deepcopy(value)
 
 
-def act(policy: Callable[[Any], Any], obs: Any, extras: bool) -> tuple[Any, Any]:
-    """The policy's action, and its extras or None."""
+def act(
+    policy: Callable[[Any], Any], obs: Any, extras: bool, needed: bool = True
+) -> tuple[Any, Any]:
+    """The policy's action, and its extras or None. It may leave out those that are not `needed`."""
     chosen = policy(clone(obs))
-    if not extras:
-        return chosen, None
-    if not isinstance(chosen, tuple) or len(chosen) != 2:
+    if (
+        extras
+        and isinstance(chosen, tuple)
+        and len(chosen) == 2
+        and (needed or isinstance(chosen[1], Mapping))
+    ):
+        return chosen[0], clone(chosen[1])
+    if extras and needed:
         raise InputError("there are extras, so the policy must return (action, extras)")
-    return chosen[0], clone(chosen[1])
+    return chosen, None
 
 
 def has_ended(terminated: Any, truncated: Any, rows: int = -1) -> Any:
@@ -56,6 +63,17 @@ def has_ended(terminated: Any, truncated: Any, rows: int = -1) -> Any:
     if type(terminated) is bool and type(truncated) is bool and rows < 0:
         return terminated or truncated
     return _FLAGS[0].convert(terminated, rows) | _FLAGS[1].convert(truncated, rows)
+
+
+def _alike(one: Any, other: Any) -> bool:
+    def close(*pair: Any) -> bool:
+        a, b = (as_array(leaf, "obs") for leaf in pair)
+        return a.shape == b.shape and np.allclose(a, b, 1e-3, equal_nan=True)
+
+    try:
+        return all(tree_leaves(tree_map(close, one, other)))
+    except (TypeError, InputError):  # they are nested differently
+        return False
 
 
 def _final_in(info: Any, obs: Any) -> Any:
@@ -109,11 +127,16 @@ class _FinalCopier:
 
     def __init__(self, env: Any) -> None:
         self._env = env
+        self.boundary: list[Any] = []  # after an end: the final observation, and the next one
+
+    def reset(self, **options: Any) -> Any:
+        self.boundary.append((result := self._env.reset(**options))[0])
+        return result
 
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, info = self._env.step(action)
         if terminated or truncated:
-            obs = clone(_final_in(info, obs))
+            self.boundary = [obs := clone(_final_in(info, obs))]
         return obs, reward, terminated, truncated, info
 
     def __getattr__(self, name: str) -> Any:
@@ -167,9 +190,29 @@ class VectorStepper:
             return self._envs.step(actions)
         originals, self._inner.envs = self._inner.envs, self._copiers
         try:
-            return self._envs.step(actions)
+            result = self._envs.step(actions)
         finally:
             self._inner.envs = originals
+        if self._envs is not self._inner:
+            self._check_wrappers(result[0], result[4])
+        return result
+
+    def _check_wrappers(self, obs: Any, infos: Any) -> None:
+        """Refuse those that change observations, and leave the final ones as they were."""
+        template, key = self._writer._schema.template["obs"], env_facts.final_key(infos)
+        for row, copier in enumerate(self._copiers):
+            boundary, copier.boundary = copier.boundary, []
+            if (
+                key
+                and boundary
+                and not _alike(boundary[1], tree_take(obs, row))
+                and _alike(boundary[0], env_facts.final_observation(infos, key, row, template))
+            ):
+                raise InputError(
+                    "the env resets in the same step, and a wrapper changes its observations "
+                    f"but not infos[{key!r}]. Change those too, wrap each sub-environment, "
+                    "or use next-step mode"
+                )
 
     def _match(self, asked: NDArray[np.int64], sent: Any) -> Any:
         """Note what was sent to the `asked` lanes, and find what led to the rows that came back.
@@ -187,3 +230,9 @@ def require_spaces(buffer: ReplayBuffer, env: Any) -> None:
     if not isinstance(buffer, ReplayBuffer):
         raise InputError(f"buffer: expected a ReplayBuffer, whose rows are steps; got {buffer!r}")
     buffer._schema.require_spaces_of(env)
+
+
+def needs_extras(buffer: ReplayBuffer) -> bool:
+    """Whether it has any that an add cannot leave out, as it can rewritable ones."""
+    extras = buffer._schema.template.get("extras")
+    return extras is not None and not buffer._schema.is_rewritable(extras)

@@ -29,7 +29,7 @@ from shmreplay._replay import env_facts
 from shmreplay._replay.env_facts import spaces_of
 from shmreplay._rollout import mail
 from shmreplay._rollout.factories import WorkerInfo, make_envs
-from shmreplay._rollout.stepping import Stepper, VectorStepper, act, has_ended
+from shmreplay._rollout.stepping import Stepper, VectorStepper, act, has_ended, needs_extras
 from shmreplay.errors import InputError
 
 _STUCK_SECONDS = 3  # after being told to stop, for a step to end
@@ -99,7 +99,7 @@ def main(payload: bytes, index: int, seed: int, connection: socket.socket, paren
 class _Rollout:
     def __init__(self, job: Job, outbox: mail.Outbox, stopping: threading.Event) -> None:
         self._job, self._outbox, self._stopping = job, outbox, stopping
-        self._has_extras = bool(job.buffer.extras)
+        self._extras = bool(job.buffer.extras), needs_extras(job.buffer)
 
     def run(self, index: int, seed: int) -> None:
         job = self._job
@@ -141,7 +141,7 @@ class _Rollout:
             while not self._stopping.is_set():
                 if not length:
                     self._reset_policy()
-                action, extras = act(self._policy, stepper.obs, self._has_extras)
+                action, extras = act(self._policy, stepper.obs, *self._extras)
                 _, step = stepper.step(action)
                 assert step  # the env is reset after each episode
                 writer.add_transition(*step, extras=extras)
@@ -177,7 +177,7 @@ class _Rollout:
             while not self._stopping.is_set():
                 if starting.any():
                     self._reset_policy(starting)
-                actions, extras = act(self._policy, stepper.obs, self._has_extras)
+                actions, extras = act(self._policy, stepper.obs, *self._extras)
                 (_, rewards, terminated, truncated, _), ids = stepper.step(actions, extras)
                 lanes = stepper.lanes
                 ended = has_ended(terminated, truncated, len(lanes))

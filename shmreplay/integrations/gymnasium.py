@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from shmreplay import ReplayBuffer, VectorWriter, Writer
-from shmreplay._rollout.stepping import Stepper, VectorStepper, require_spaces
+from shmreplay._rollout.stepping import Stepper, VectorStepper, needs_extras, require_spaces
 from shmreplay.errors import InputError
 
 __all__ = ["VectorWriteToBuffer", "WriteToBuffer"]
@@ -62,13 +62,13 @@ class VectorWriteToBuffer(gym.vector.VectorWrapper):
                 "env: expected a Gymnasium VectorEnv. Use WriteToBuffer for a single env, and "
                 "buffer.vector_writer for other vector envs"
             )
-        if buffer.extras:
+        require_spaces(buffer, env)
+        if needs_extras(buffer):
             raise InputError(
                 "buffer: a vector env's infos mix those of steps and resets, so they cannot supply "
                 "extras. Wrap each sub-environment in WriteToBuffer instead"
             )
         super().__init__(env)
-        require_spaces(buffer, env)
         self._buffer, self._options = buffer, options
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:

@@ -177,6 +177,8 @@ ARRAYS = {
         {"episode_starts": np.arange(8) == 4},
         {"episode_ends": np.array([4, 8])},
         {"episode_id": np.arange(8) // 4},
+        {"agent_id": np.arange(8) % 2},
+        {"episode_lengths": np.array([4, 4])},
         {"not_dones": np.arange(8) != 3},
         {"t": np.arange(8) % 4},
         {"next_states": np.arange(8.0)},
@@ -197,6 +199,38 @@ def test_arrays_that_say_nothing_new_are_left_out():
         "eps": np.arange(8),
     }
     assert len(offline.load_arrays(ARRAYS | more)) == 8
+
+
+SPOILED = {
+    "episodes in the index": lambda f: f.set_index([f.index // 4, f.index % 4]),
+    "names in the index": lambda f: f.set_index(pd.Index(list("aaaabbbb"))),
+    "every other row": lambda f: f[::2],
+    "filtered series": lambda f: dict(f.drop([1, 2])),
+    "a missing value": lambda f: f.assign(actions=pd.array([1, None] * 4, dtype="Int64")),
+}
+
+
+@pytest.mark.parametrize("change", SPOILED)
+def test_a_dataframe_whose_rows_would_be_false(change):
+    frame = pd.DataFrame(ARRAYS)
+    assert len(offline.load_arrays(frame.set_index(pd.date_range("2020", periods=8)))) == 8
+    with pytest.raises(InputError, match="the index shows|actions: 4 values are missing"):
+        offline.load_arrays(SPOILED[change](frame))
+
+
+def test_anothers_file_into_a_table(frame, tmp_path):
+    frame.assign(**{"score.value": 1.0}).to_parquet(tmp_path / "a.parquet")
+    with sr.Table(99, {"actions": int, "t": int}) as table:
+        batch = offline.load_parquet(tmp_path, table).sample_sequences(99, 20, burn_in=20)
+        assert set(batch["mask"].sum(1)) == {10}
+        frame.drop(columns="eps_id").to_parquet(tmp_path / "_b.parquet")
+        with pytest.warns(ShmReplayWarning, match="where episodes end.* 'eps_id'|_eps_id"):
+            offline.load_parquet(tmp_path / "_b.parquet", table)
+    with (
+        sr.Table(99, {"actions": int, "score": {"value": float}}, rewritable=["score"]) as table,
+        pytest.raises(InputError, match="column 'score' is missing"),
+    ):
+        offline.load_parquet(tmp_path, table)
 
 
 def test_a_dataframe_of_arrays_in_little_memory():

@@ -70,9 +70,7 @@ def test_vector_rewards_in_recordings(tmp_path, episodes):
         "rewards": batch["reward"],
         "terminals": np.ones(33),
     }
-    assert_same(
-        contents(sr.offline.load_arrays(arrays, reward_shape=(2, 3)))["reward"], batch["reward"]
-    )
+    assert_same(contents(sr.offline.load_arrays(arrays))["reward"], batch["reward"])
 
 
 @pytest.mark.parametrize("envs", [1, 2, "vector"])

@@ -130,6 +130,31 @@ def test_a_single_env_that_resets_itself(buffer, wrap, options, rows, warns):
     assert_counts(buffer, rows)
 
 
+def test_extras_that_are_rewritable_may_be_left_out(make):
+    buffer = make(100_000, NUMBER, NUMBER, extras={"later": NUMBER}, rewritable=["extras.later"])
+    fill_by_pool(buffer, Counter, lambda _: Meddler())
+    envs = VectorWriteToBuffer(SyncVectorEnv([Counter] * 2), buffer)
+    envs.reset(), envs.step(halves(2))
+    assert not assert_counts(buffer)["extras"]["later"].any()
+
+
+def test_a_wrapper_that_forgets_the_final_observations_is_refused(buffer):
+    class Shifted(gym.vector.VectorWrapper):
+        def step(self, actions):
+            obs, *rest = self.env.step(actions)
+            return obs + 50, *rest
+
+    envs = VectorWriteToBuffer(
+        Shifted(SyncVectorEnv([Counter] * 2, autoreset_mode="SameStep")), buffer
+    )
+    envs.reset(), envs.step(halves(2)), envs.step(halves(2))
+    with pytest.raises(InputError, match="changes its observations but not infos"):
+        envs.step(halves(2))
+    envs = VectorWriteToBuffer(gym.wrappers.vector.ClipReward(envs.unwrapped, 0, 2), buffer)
+    buffer.clear(), envs.reset(), [envs.step(halves(2)) for _ in range(6)]
+    assert_counts(buffer, 12)
+
+
 def test_a_spoiled_final_observation_is_said_aloud(buffer):
     envs = SyncVectorEnv([Counter] * 2, autoreset_mode=AutoresetMode.SAME_STEP)
     with pytest.warns(ShmReplayWarning, match="reuses its array") as caught:

@@ -191,6 +191,7 @@ def test_checkpoints(table, tmp_path):
             assert loaded.sample_sequences(9, 8, burn_in=7)["mask"].sum(1).tolist() == [8] * 9
 
 
+@pytest.mark.filterwarnings("ignore:the data has no 'later'")
 @pytest.mark.parametrize("live", [False, True])
 def test_parquet(tmp_path, make, live):
     pandas = need("pandas")

@@ -14,8 +14,8 @@ static void zero(const sr_ring *ring, _Atomic int64_t *count, bool tagged) {
 void sr_finish_clear(const sr_ring *ring) {
     sr_control *control = ring->control;
     for (int64_t word; (word = atomic_load(&control->head)) & SR_CLEARING;) {
-        zero(ring, &control->inserted,
-             true); /* first: with none inserted, writers go on and help */
+        /* This one first: with none inserted, writers go on and help. */
+        zero(ring, &control->inserted, true);
         zero(ring, &control->charged, false);
         int64_t head = word & SR_ID_BITS, floor = atomic_load(&control->floor);
         SR_PAUSE("clear.raising");

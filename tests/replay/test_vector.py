@@ -86,15 +86,16 @@ def test_ale_vector_env(options):
         writer, latest = buffer.vector_writer(envs), np.zeros((4, 4, 84, 84), np.uint8)
         obs, infos = envs.reset(seed=0)
         latest[infos["env_id"]] = obs
-        seen = set(infos["env_id"])
-        for _ in range(400):
+        # Recording starts once no lane has a reset to come: the writer could not know of it.
+        resetting, recording = ~np.isin(range(4), infos["env_id"]), False
+        while len(buffer) < 700:
+            recording |= not resetting.any()
             actions = np.zeros(len(obs), np.int64)
             obs, rewards, terminated, truncated, infos = envs.step(actions)
             lanes = infos["env_id"]
-            if seen.issuperset(lanes) and len(seen) == 4:
+            if recording:
                 writer.add_step(latest[lanes], actions, rewards, obs, terminated, truncated, infos)
-            latest[lanes] = obs
-            seen.update(lanes)
+            latest[lanes], resetting[lanes] = obs, terminated | truncated
         episodes = buffer.sample_episodes(100)
         assert max(map(len, episodes)) == 50
         assert all(

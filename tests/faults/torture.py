@@ -7,6 +7,7 @@ import argparse
 import collections
 import contextlib
 import itertools
+import math
 import os
 import signal
 import sys
@@ -247,7 +248,7 @@ class Arena:
         )
 
 
-def batter(arena, random, found):
+def batter(arena, faults, random, found):
     cursor = arena.buffer.cursor(lossless=True) if arena.audit == "lossless" else None
     roles, lives = [arena.write] * WRITERS + [arena.learn] * LEARNERS, itertools.count()
     roles += [
@@ -289,7 +290,7 @@ def batter(arena, random, found):
             return life, children.start(arena.live, role, life, random.integers(2**32))
 
         running = [start(role) for role in roles] + [(WORKER, None)]
-        for fault in range(FAULTS_PER_RING):
+        for fault in range(faults):
             if not all_go_on(running):
                 break
             for _ in range(random.integers(4)):
@@ -337,6 +338,9 @@ def batter(arena, random, found):
 
 def torture(kills, checked_rows, seed):
     found, random = collections.Counter(), np.random.default_rng(seed)
+    faults = min(
+        FAULTS_PER_RING, math.ceil(kills * 1.25 / len(RINGS))
+    )  # a short run tries each ring
     for options, audit in itertools.cycle(RINGS):
         if any(found[fault] for fault in FAULTS) or (
             found["kills"] >= kills and found["rows checked"] >= checked_rows
@@ -347,7 +351,7 @@ def torture(kills, checked_rows, seed):
             descriptors = _descriptors()
             arena = Arena(options, audit, directory)
             with arena.buffer, arena.weights:
-                batter(arena, random, found)
+                batter(arena, faults, random, found)
             found["leaked segments"] += sum(
                 os.path.exists(f"/dev/shm/{it.name}") for it in (arena.buffer, arena.weights)
             )

@@ -25,7 +25,10 @@ SANITIZED = [
     "rollout/test_weights.py",
 ]
 # These are slow, and take no new path through the core.
-SELECTION = "not (128_writers or spawn or forkserver or test_scale or test_limiter)"
+SELECTION = (
+    "not (128_writers or spawn or forkserver or test_scale or test_limiter"
+    " or torch_helpers or ale_vector or real_pong)"
+)
 
 
 def build(directory, flags=(), edit=None):

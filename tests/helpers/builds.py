@@ -3,7 +3,9 @@
 `python -m tests.helpers.builds` runs the tests of the core under AddressSanitizer and UBSan.
 """
 
+import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +18,8 @@ import numpy as np
 from tests.helpers.support import ROOT, succeed
 
 COMPILER = os.environ.get("CC", "cc")
-STAGED = ["-DSR_STAGED", "tests/faults/pause.c"]
+OBJECTS = tempfile.TemporaryDirectory()
+STAGED = ("-DSR_STAGED",)
 SANITIZED = [
     "table",
     "replay",
@@ -31,25 +34,47 @@ SELECTION = (
 )
 
 
+def compile_to(target, source, flags):
+    headers = ["-I", sysconfig.get_path("include"), "-I", np.get_include()]
+    succeed([COMPILER, "-std=gnu11", "-O1", "-fPIC", *flags, *headers, "-c", source, "-o", target])
+    return target
+
+
+@functools.cache
+def unedited(source, flags):
+    """Compiled once in each process. The sources' names are not unique, but their paths are."""
+    return compile_to(f"{OBJECTS.name}/{abs(hash((source, flags)))}.o", ROOT / source, flags)
+
+
+def includes(source, header):
+    names = re.findall(r'#include "(.*)"', source.read_text())
+    return source == header or any(includes((source.parent / n).resolve(), header) for n in names)
+
+
 def build(directory, flags=(), edit=None):
     """Commands that run in `directory` import the copy. `edit` is (file, old text, new text)."""
     for part in ("shmreplay", "tests", "demos"):
         shutil.copytree(ROOT / part, directory / part, ignore=shutil.ignore_patterns("*.so"))
     for part in ("pyproject.toml", "LICENSE"):
         shutil.copy(ROOT / part, directory)
+    edited = edit and (directory / "shmreplay" / edit[0]).resolve()
     if edit:
-        path, old, new = directory / "shmreplay" / edit[0], *edit[1:]
-        assert path.read_text().count(old) == 1, f"{old!r} is not once in {path.name}"
-        path.write_text(path.read_text().replace(old, new))
-    headers = ["-I", sysconfig.get_path("include"), "-I", np.get_include()]
-    sources = sorted((directory / "shmreplay/csrc").rglob("*.c"))
-    command = [COMPILER, "-std=gnu11", "-O1", "-shared", "-fPIC", *flags, *headers, *sources]
-    succeed([*command, "-lm", "-o", "shmreplay/_core.so"], cwd=directory)
+        assert edited.read_text().count(edit[1]) == 1, f"{edit[1]!r} is not once in {edited.name}"
+        edited.write_text(edited.read_text().replace(*edit[1:]))
+    sources = sorted(directory.resolve().glob("shmreplay/csrc/*/*.c"))
+    objects = [
+        compile_to(source.with_suffix(".o"), source, flags)
+        if includes(source, edited)
+        else unedited(source.relative_to(directory.resolve()), flags)
+        for source in sources
+    ]
+    objects += [unedited("tests/faults/pause.c", flags)] * (flags == STAGED)
+    succeed([COMPILER, "-shared", *flags, *objects, "-lm", "-o", directory / "shmreplay/_core.so"])
     return directory
 
 
 def sanitize():
-    flags = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
     runtimes = [
         succeed([COMPILER, f"-print-file-name={name}"]).stdout.strip()
         for name in ("libasan.so", "libstdc++.so")

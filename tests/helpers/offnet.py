@@ -2,6 +2,7 @@
 
 Ray contacts outside addresses at start-up even with its usage statistics off. So the command gets a
 network namespace of its own, and a home whose bootstrap file stops the look-up of cloud metadata.
+It also gets a /dev/shm of its own, so that what it leaves there can be told from others' segments.
 """
 
 import os
@@ -30,8 +31,8 @@ def main(command):
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "SHMREPLAY_OFFNET": "1",
         }
-        unshare = ["unshare", "-n" if os.geteuid() == 0 else "-rn"]
-        script = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        unshare = ["unshare", "-nm" if os.geteuid() == 0 else "-rnm"]
+        script = ["sh", "-c", 'ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
         return subprocess.run([*unshare, *script, *command], env=environment).returncode
 
 

@@ -39,6 +39,11 @@ TARGETS = [
     ("256 rows", "get", "sample", 1 / 1.2),
     ("newest(10)", "10M rows", "10k rows", 0.9),
     ("64 chunks of 50 actions", "fields=", "actions alone", 0.5),
+    ("filtered sample", "newest=100k", "plain", 1 / 2.5),
+    ("filtered sample", "where, half pass", "plain", 1 / 2.5),
+    ("filtered sample", "mixture of two", "plain", 1 / 2),
+    ("one row in 100,000", "where", "flatnonzero", 1),
+    ("Atari rollouts", "group", "Queue", 5),
 ]
 
 

@@ -4,6 +4,7 @@ import sys as _sys
 
 from shmreplay import errors, offline, segments
 from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._api.mixture import Mixture
 from shmreplay._api.table import Table
 from shmreplay._base.batches import Batches
 from shmreplay._formats.recorder import Recorder
@@ -27,6 +28,7 @@ __all__ = [
     "Episode",
     "EpisodeReport",
     "Hindsight",
+    "Mixture",
     "RateLimiter",
     "Recorder",
     "ReplayBuffer",

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Ids = NDArray[np.int64]
+_Packing = tuple[_Ids, int, int, int, int]  # see sr_packing in csrc/table/records.h
 
 RECORD_HEADER: int
 READER_SLOTS: int
@@ -15,6 +16,7 @@ LOSSLESS_SEATS: int
 UPDATER_SEATS: int
 MAX_REWARDS: int
 FAR: int
+FIRST: int
 MAX_ID: int
 STREAM_START: int
 STREAM_CUT: int
@@ -22,12 +24,20 @@ STREAM_GAP: int
 STREAM_RESETTING: int
 STREAM_OVER: int
 STREAM_DOUBT: int
+STREAM_RESET: int
+STREAM_DUE: int
+STREAM_SEVERED: int
 
-def regions(capacity: int, slots: int, units: int, prioritized: bool, /) -> tuple[int, ...]:
-    """The offsets of slots, updaters, tree and records."""
+def regions(
+    capacity: int, slots: int, units: int, prioritized: bool, census: bool, /
+) -> tuple[int, ...]:
+    """The offsets of slots, updaters, trees and records."""
 
 def weigh(masses: NDArray[np.float32], beta: float, /) -> None:
     """Turn masses into importance weights, in place."""
+
+def deal(counts: list[int], seed: int, /) -> tuple[_Ids, _Ids]:
+    """A batch's places, shuffled, for each source to take its count of; and each place's source."""
 
 def exit_after_parent(pid: int, seconds: int, /) -> None:
     """End this process that long after its parent has died, with or without the GIL."""
@@ -42,10 +52,24 @@ class Mapping:
         """Try to make the 2 MiB at `offset` one huge page."""
 
 class Request:
+    lowest: int  # no lower id is drawn
     @property
     def batch(self) -> dict[str, Any]: ...
     def fill(self, start: int, stop: int, /) -> bool:
         """False if too few rows could be read just now."""
+    def spend(self) -> bool:
+        """The same, for sr_spend in csrc/table/draw.h."""
+    @property
+    def exhausted(self) -> bool:
+        """Whether the last of those two failed because a scan found no further row."""
+    @property
+    def rows(self) -> int: ...
+    @property
+    def places(self) -> _Ids | None: ...
+    def eligible(self) -> tuple[_Ids, float]:
+        """The rows that it could draw but for their priorities, and their total mass."""
+    def read(self, ids: _Ids, start: int, stop: int, seat: int, shared: bool, /) -> tuple[int, int]:
+        """sr_read_next in csrc/table/cursor.h: how many ids it used, and where it stopped."""
 
 class Ring:
     def __new__(
@@ -66,6 +90,11 @@ class Ring:
         min_size: int,
         tolerance: float,
         seed: int,
+        links_episodes: bool,
+        reservoir: bool,
+        census: bool,
+        draws: int,
+        max_draws: int,
     ) -> Ring:
         """A field is (dtype, shape, offset, outer, inner, late); see csrc/table/layout.h."""
     @property
@@ -94,12 +123,16 @@ class Ring:
         """Recompute every sum of the priority tree, if the handle is writable."""
     def activate_seat(self, seat: int, /) -> None: ...
     def release_seat(self, seat: int, word: int, /) -> bool: ...
-    def mark_seen(self, seat: int, ids: _Ids, /) -> None: ...
+    def wipe_seat(self, seat: int, /) -> None: ...
+    def count_unseen(self, seat: int, /) -> int: ...
+    def unseen(self, seat: int, ids: _Ids, /) -> _Ids: ...
+    def horizon(self, count: int, last: tuple[int, ...], /) -> tuple[int, ...]:
+        """An sr_horizon of csrc/table/newest.h, brought up to date."""
     def added(self) -> int: ...
     def clear(self) -> None: ...
     def newest(self, count: int, /) -> tuple[_Ids, int]:
         """The highest held ids within a lap of the head, and the head."""
-    def request(self, plan: tuple[Any, ...], out: Any, /) -> Request | None:
+    def request(self, plan: tuple[Any, ...], out: Any, places: _Ids | None, /) -> Request | None:
         """None if `out` does not fit."""
     def read(
         self, template: dict[str, Any], leaves: tuple[int, ...], ids: Any, /
@@ -126,11 +159,11 @@ class Ring:
     def sweep(self, bounds: _Ids, head: int, /) -> tuple[_Ids, int]:
         """The steps found, and how many bounds are left at the front of `bounds`."""
     def dump(
-        self, pieces: _Ids, size: int, entries: NDArray[Any], records: NDArray[Any], start: int, /
+        self, packing: _Packing, entries: NDArray[Any], records: NDArray[Any], start: int, /
     ) -> int: ...
     def begin_restore(self, origin: int, head: int, /) -> None: ...
     def restore(
-        self, pieces: _Ids, size: int, entries: NDArray[Any], records: NDArray[Any], /
+        self, packing: _Packing, entries: NDArray[Any], records: NDArray[Any], /
     ) -> None: ...
     def finish_restore(
         self,
@@ -142,6 +175,7 @@ class Ring:
         dropped: int,
         joined: int,
         broken: int,
+        offered: int,
         largest_mass: float,
         /,
     ) -> None:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shmreplay import _core
 from shmreplay._base import checks, convert
-from shmreplay._base.batches import Batches, Recipe, split
+from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
 from shmreplay._base.handle import Children, Handle
 from shmreplay._base.tree import Batch
@@ -22,7 +20,8 @@ from shmreplay._formats import checkpoint
 from shmreplay._formats.export import export
 from shmreplay._formats.recorder import Recorder
 from shmreplay._shm.segment import body_offset
-from shmreplay._table.choosing.plan import DEFAULT_BETA, Plan, check_beta
+from shmreplay._table.choosing.plan import DEFAULT_BETA, Plan
+from shmreplay._table.choosing.recipes import Beta, Draws, Edit, Epochs
 from shmreplay._table.choosing.sampler import Sampler
 from shmreplay._table.layout import Layout
 from shmreplay._table.limiter import RateLimiter
@@ -67,8 +66,9 @@ class TableBase(Handle):
     def load(cls: type[_Self], path: Path, **options: Any) -> _Self:
         """Create one from a checkpoint.
 
-        Options: `capacity`, `alpha`, `limiter`, `max_writers` and `rewritable`, which default to
-        those saved, and `name`, `directory`, `keep`, `seed` and `progress`.
+        Options: `capacity`, `alpha`, `limiter`, `max_writers`, `rewritable` and
+        `max_times_sampled`, which default to those saved, and `name`, `directory`, `keep`, `seed`
+        and `progress`.
         """
         return cls.__new__(cls)._open(checkpoint.load(cls._LAYOUT, path, **options))
 
@@ -111,12 +111,20 @@ class TableBase(Handle):
     def limiter(self) -> RateLimiter | None:
         return self._store.layout.limiter
 
+    @property
+    def eviction(self) -> str:
+        return self._store.layout.eviction
+
+    @property
+    def max_times_sampled(self) -> int | None:
+        return self._store.layout.max_times_sampled
+
     def __len__(self) -> int:
         return self._ring.held()
 
     @property
     def added(self) -> int:
-        """How many rows all processes have added, whether or not they are still held."""
+        """How many rows all processes have added, whether or not they are held."""
         return self._ring.added()
 
     def describe(self) -> dict[str, Any]:
@@ -189,14 +197,31 @@ class TableBase(Handle):
         timeout: float | None = None,
         fields: Sequence[str] | None = None,
         step_ids: bool = False,
+        where: Mapping[str, Any] | None = None,
+        newest: int | None = None,
+        across_episodes: bool = False,
     ) -> Batch:
         """Draw runs of rows shaped (batch_size, burn_in + length, ...), with a `mask`.
 
         The drawn row is at index `burn_in`. Rows beyond its episode, or not held, are zeros.
-        `step_ids` adds the id of each, or -1.
+        With `across_episodes` only whole windows are drawn, which run on through the ends of a
+        stream's episodes; `first` marks where each begins. `step_ids` adds each row's id, or -1.
+        The other options are those of `sample`, and apply to the drawn row.
         """
         length = checks.integer("length", length)
-        plan = self._sampler.plan(batch_size, length, burn_in, True, fields, step_ids)
+        plan = self._sampler.plan(
+            batch_size,
+            length,
+            burn_in,
+            True,
+            fields,
+            step_ids,
+            1,
+            None,
+            where,
+            newest,
+            across_episodes,
+        )
         return self._sampler.sample(plan, beta, None, timeout)
 
     def _batches(
@@ -205,35 +230,22 @@ class TableBase(Handle):
         parts: int,
         prefetch: int,
         count: int | None,
-        beta: float | Callable[[], float],
+        epochs: int | None,
+        beta: Beta,
         timeout: float | None,
-        edit: Callable[[Batch], None] = lambda batch: None,
+        edit: Edit = lambda batch: None,
     ) -> Batches:
-        layout, sampler = self._store.layout, self._sampler
         len(self)  # raises if closed
-        parts = checks.integer("sample_parallelism", parts, 1, 1024)
-        timeout = checks.seconds(timeout)
-        check_beta(layout, 1 if callable(beta) else beta)
-
-        def finish(request: _core.Request, filled: bool) -> Batch:
-            exponent = check_beta(layout, beta() if callable(beta) else beta)
-            edit(batch := sampler.finish(plan, request, filled, exponent, timeout))
-            return batch
-
-        recipe = Recipe(
-            lambda: sampler.begin(plan, None, timeout),
-            functools.partial(sampler.fill, plan),
-            finish,
-            lambda unused: sampler.charge(-unused * plan.cost),
-            split(plan.rows, parts),
-        )
+        given, timeout = (self._sampler, plan, parts, edit, beta), checks.seconds(timeout)
+        recipe = Draws(*given, timeout) if epochs is None else Epochs(*given, epochs)
         return self._children.adopt(Batches(recipe, prefetch, count))
 
-    def cursor(self, *, lossless: bool = False) -> Cursor:
-        """Read each row once, from the oldest on. A lossless cursor makes writers wait for it."""
-        return self._children.adopt(
-            Cursor(self._store, self._lookup, checks.flag("lossless", lossless))
-        )
+    def cursor(self, *, lossless: bool = False, group: str | None = None) -> Cursor:
+        """Read each row once, from the oldest on. A lossless cursor makes writers wait for it.
+
+        Cursors of one `group`, in any processes, share the rows: each goes to exactly one.
+        """
+        return self._children.adopt(Cursor(self._store, checks.flag("lossless", lossless), group))
 
     def save(self, path: Path, *, progress: bool = False) -> None:
         """Write a checkpoint, while writers and learners go on. It replaces `path` atomically."""

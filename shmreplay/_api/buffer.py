@@ -56,6 +56,8 @@ class ReplayBuffer(TableBase):
         seed: int | None = None,
         rewritable: Sequence[str] = (),
         reward_shape: int | Sequence[int] = (),
+        eviction: str = "oldest",
+        max_times_sampled: int | None = None,
     ) -> None:
         schema = StepSchema.from_spaces(observation_space, action_space, extras, reward_shape)
         layout = StepLayout(
@@ -65,6 +67,8 @@ class ReplayBuffer(TableBase):
             limiter,
             max_writers,
             rewritable,
+            eviction,
+            max_times_sampled,
             frame_stack,
             frame_axis,
             frame_leaves,
@@ -163,18 +167,21 @@ class ReplayBuffer(TableBase):
         hindsight: Hindsight | None = None,
         fields: Sequence[str] | None = None,
         step_ids: bool = False,
+        where: Mapping[str, Any] | None = None,
+        newest: int | None = None,
     ) -> Batch:
         """Draw transitions, uniformly or by priority, as a dict of arrays that is yours to keep.
 
-        `out` is an earlier batch to overwrite. `timeout` bounds the wait for a rate limiter.
-        `fields` are the paths to copy, by default all. `step_ids` adds the id of each step of a
-        return, or -1.
+        With `gamma`, rewards are summed over up to `n_step` steps, and `step_ids` adds the id of
+        each, or -1. The other options are those of `Table.sample`.
         """
         sampler = self._sampler
-        plan = sampler.plan(batch_size, None, 0, replace, fields, step_ids, n_step, gamma)
+        plan = sampler.plan(
+            batch_size, None, 0, replace, fields, step_ids, n_step, gamma, where, newest, False
+        )
         if hindsight is None:
             return sampler.sample(plan, beta, out, timeout)
-        check_hindsight(hindsight, self._schema, plan)
+        check_hindsight(hindsight, self._store.layout, plan)
         relabel(hindsight, self._store, plan, batch := sampler.sample(plan, beta, out, timeout))
         return batch
 
@@ -200,17 +207,27 @@ class ReplayBuffer(TableBase):
         hindsight: Hindsight | None = None,
         fields: Sequence[str] | None = None,
         step_ids: bool = False,
+        where: Mapping[str, Any] | None = None,
+        newest: int | None = None,
+        across_episodes: bool = False,
+        epochs: int | None = None,
     ) -> Batches:
-        """Iterate over `count` batches, or without end; with `length`, over sequences.
-
-        `sample_parallelism` threads share each batch, and keep `prefetch` batches ready.
-        `beta` may be a function of no arguments, which is asked before each batch.
-        """
+        """As `Table.batches`, with the further options of `sample`."""
         plan = self._sampler.plan(
-            batch_size, length, burn_in, replace, fields, step_ids, n_step, gamma
+            batch_size,
+            length,
+            burn_in,
+            replace,
+            fields,
+            step_ids,
+            n_step,
+            gamma,
+            where,
+            newest,
+            across_episodes,
         )
-        pace = sample_parallelism, prefetch, count, beta, timeout
+        pace = sample_parallelism, prefetch, count, epochs, beta, timeout
         if hindsight is None:
             return self._batches(plan, *pace)
-        check_hindsight(hindsight, self._schema, plan)
+        check_hindsight(hindsight, self._store.layout, plan)
         return self._batches(plan, *pace, functools.partial(relabel, hindsight, self._store, plan))

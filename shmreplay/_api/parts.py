@@ -1,4 +1,4 @@
-"""Several replay buffers, perhaps in other processes, that are sampled as one."""
+"""One of several rings that are read as one, in the process that has it."""
 
 from __future__ import annotations
 
@@ -6,150 +6,128 @@ import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shmreplay import _core
+from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
-from shmreplay._base import convert, limits
-from shmreplay._base.tree import Batch, tree_map
-from shmreplay._replay.env_facts import spaces_of
-from shmreplay._replay.hindsight import Hindsight, check_hindsight, relabel
-from shmreplay._replay.layout import StepLayout
+from shmreplay._api.table import Table
+from shmreplay._base import limits
+from shmreplay._base.convert import Ids
+from shmreplay._base.tree import Batch
+from shmreplay._replay.hindsight import Hindsight, relabel
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.choosing.loan import Loan
-from shmreplay._table.choosing.plan import check_beta, make_plan
+from shmreplay._table.choosing.plan import Options, Plan, make_plan
 from shmreplay._table.choosing.sampler import Sampler
-from shmreplay.errors import EmptyError, InputError
+from shmreplay._table.layout import Layout
+from shmreplay._table.schema import Schema
+from shmreplay._table.writing.updater import NewValues
+from shmreplay.errors import EmptyError
 
-ID_BITS = 50  # a row's id within its part; the part's number lies above
+KINDS: dict[str, type[Table | ReplayBuffer]] = {"Table": Table, "ReplayBuffer": ReplayBuffer}
 
 
 class Load(NamedTuple):
     size: int
-    mass: float
+    mass: float  # its size, without priorities
     admits: bool  # its limiter, if any, lets learners go on
     holds_writers: bool
 
 
 class Part:
-    """One of the buffers, in the process that has it."""
+    """What can be asked of any source, with ids of its own."""
 
-    def __init__(self, buffer: ReplayBuffer) -> None:
-        self._store, self._ring = buffer._store, buffer._ring
-        self.directory = self._store.segment.directory
-        # Learners wait for the whole, never inside one part.
-        self._sampler = Sampler(self._store, limited=False)
+    def __init__(self, table: TableBase) -> None:
+        self._table, self._store, self._ring = table, table._store, table._ring
+
+    def get(self, ids: Ids, fields: tuple[str, ...] | None) -> Batch:
+        return self._table.get(ids, fields=fields)
+
+    def update(self, ids: Ids, columns: NewValues) -> NDArray[np.bool_]:
+        return self._table._updater.apply(ids, columns)
+
+    def update_priorities(self, ids: Ids, priorities: NDArray[np.float64]) -> int:
+        return self._table.update_priorities(ids, priorities)
+
+
+class RemotePart(Part):
+    """One whose learners are in other processes. They wait for the whole, never inside a part."""
+
+    def __init__(self, table: TableBase) -> None:
+        super().__init__(table)
+        self.directory, self._sampler = (
+            self._store.segment.directory,
+            Sampler(self._store, limited=False),
+        )
         self._loans: dict[str, Loan] = {}
 
-    @staticmethod
-    def attach(name: str, directory: str) -> ReplayBuffer:
-        """A handle whose adds fail once the part's owner is gone, since nobody would see them."""
-        buffer = ReplayBuffer.attach(name, directory=directory)
-        buffer._store.needs_owner = True
-        return buffer
-
     def describe(self) -> dict[str, Any]:
-        """What a Whole needs to know."""
+        """For `layout_of`."""
         return self._store.layout.describe(placed=False)
 
-    def load(self) -> Load:
+    def _plan(self, rows: int, options: Options) -> Plan:
+        return make_plan(self._store.layout, rows, options, capacity=limits.MAX_BATCH)
+
+    def load(self, options: Options | None = None) -> Load:
+        """Of all its rows, or of those that a draw with these options allows."""
         ring = self._ring
-        return Load(ring.held(), ring.masses()[0], ring.admit(0), not ring.may_add())
+        if options and (options.where or options.newest or options.across_episodes):
+            ids, mass = self._sampler.eligible(self._plan(1, options))
+            size = len(ids)
+        else:
+            size = ring.held()
+            mass = size if self._store.layout.alpha is None else ring.masses()[0]
+        return Load(size, mass, ring.admit(0), not ring.may_add())
 
     def lend(self, waiter: str, rows: int) -> None:
         """For `wait_for`, which ends by lending no rows."""
-        loan = self._loans.setdefault(waiter, Loan(self._store, self._sampler._slot))
+        loan = self._loans.setdefault(waiter, Loan(self._store))
         if rows:
             loan.offer(rows)
         else:
             self._loans.pop(waiter).close()
 
-    def draw(self, options: tuple[Any, ...], hindsight: Hindsight | None) -> Batch | None:
+    def draw(self, rows: int, options: Options, hindsight: Hindsight | None) -> Batch | None:
         """A batch with masses for weights, or None if the rows have gone since `load`."""
-        plan = self._sampler.plan(*options)
+        plan = self._plan(rows, options)
         with contextlib.suppress(EmptyError):
             batch = self._sampler.finish(
                 plan, self._sampler.begin(plan, None, None), None, None, None
             )
-            self._ring.charge(plan.cost)
+            self._ring.charge(rows * plan.row_cost)
             if hindsight:
                 relabel(hindsight, self._store, plan, batch)
             return batch
         return None
 
+    def clear(self) -> None:
+        self._table.clear()
 
-class Whole:
-    """Splits a call among the parts, and merges their answers."""
+    def stats(self) -> dict[str, Any]:
+        return self._table.stats()
 
-    def __init__(self, description: dict[str, Any], seed: int | None = None) -> None:
-        self.description, self._layout = description, StepLayout.from_description(description)
-        self.capacity, self.limited = self._layout.capacity, self._layout.limiter is not None
-        self._random = np.random.default_rng(seed)
 
-    @staticmethod
-    def spaces(source: Any, action_space: Any = None) -> tuple[Any, Any]:
-        """Those of an env, or the two that are given, if a buffer can hold them."""
-        spaces = spaces_of(source) if action_space is None else (source, action_space)
-        StepSchema.from_spaces(*spaces)
-        return spaces
+def attach(kind: str, name: str, directory: str) -> Any:
+    """A handle whose adds fail once the part's owner is gone, since nobody would see them."""
+    table = KINDS[kind].attach(name, directory=directory)
+    table._store.needs_owner = True
+    return table
 
-    def arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Those of ReplayBuffer, for a further part."""
-        schema, options = self._layout.schema, self._layout.settings()
-        options |= {
-            "limiter": self._layout.limiter,
-            "extras": schema.extras,
-            "reward_shape": schema.reward_shape,
-        }
-        return (options.pop("capacity"), schema.observation_space, schema.action_space), options
 
-    def check(
-        self, options: tuple[Any, ...], beta: Any, hindsight: Hindsight | None
-    ) -> tuple[int, bool]:
-        """Refuse what a part would. Returns the batch's size, and whether rows may repeat."""
-        # All parts together may hold more than the capacity of one.
-        plan = make_plan(self._layout, *options, capacity=limits.MAX_BATCH)
-        check_beta(self._layout, beta)
-        if hindsight is not None:
-            check_hindsight(hindsight, self._layout.schema, plan)
-        return plan.rows, plan.replace
+def layout_of(description: dict[str, Any]) -> Layout:
+    kind = Table if "fields" in description["schema"] else ReplayBuffer
+    return kind._LAYOUT.from_description(description)
 
-    def split(self, loads: list[Load], rows: int, replace: bool) -> list[int] | None:
-        """How many rows to draw from each part; None if they hold too few."""
-        shares = np.array(
-            [load.size if self._layout.alpha is None else load.mass for load in loads]
-        )
-        if not shares.any() or (not replace and shares.sum() < rows):
-            return None
-        if replace:
-            return list(map(int, self._random.multinomial(rows, shares / shares.sum())))
-        return list(map(int, self._random.multivariate_hypergeometric(shares, rows)))
 
-    def merge(self, parts: dict[int, Batch], beta: float) -> Batch:
-        """Shuffle the batches of the parts with these numbers into one, with ids of its own."""
-        for number, part in parts.items():
-            for key in part.keys() & {"ids", "step_ids"}:
-                part[key] = part[key] | number << ID_BITS  # which leaves -1 as it is
-        order = self._random.permutation(sum(len(part["ids"]) for part in parts.values()))
-        batch: Batch = tree_map(lambda *columns: np.concatenate(columns)[order], *parts.values())
-        if "weights" in batch:
-            _core.weigh(batch["weights"], beta)
-        return batch
+def kind_for(row: tuple[Any, ...]) -> str:
+    """From a table's fields, or two spaces. It refuses what neither kind can hold."""
+    return (Schema.from_fields(*row) if len(row) == 1 else StepSchema.from_spaces(*row)).KIND
 
-    def split_priorities(self, ids: Any, priorities: Any) -> dict[int, tuple[Any, Any]]:
-        """The arguments of `update_priorities` for each part, by its number."""
-        ids, priorities = convert.updates(ids, priorities, self._layout.alpha)
-        numbers, local = ids >> ID_BITS, ids & ((1 << ID_BITS) - 1)
-        with np.errstate(all="ignore"):  # checked here, so that no part applies a refused call
-            fine = (
-                (priorities >= 0)
-                & (priorities < np.inf)
-                & (priorities ** (self._layout.alpha or 0) <= limits.MAX_MASS)
-            )
-        if not fine.all() or (ids < 0).any():
-            raise InputError(
-                "expected the ids of a batch, and finite priorities, 0 or more, with priority ** "
-                "alpha at most 1e28. Nothing was changed"
-            )
-        return {
-            n: (local[numbers == n], priorities[numbers == n]) for n in np.unique(numbers).tolist()
-        }
+
+def arguments_for(layout: Layout) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Those of the constructor, for a further part like this."""
+    schema, options = layout.schema, layout.settings() | {"limiter": layout.limiter}
+    if not isinstance(schema, StepSchema):
+        return (options.pop("capacity"), schema.fields), options
+    options |= {"extras": schema.extras, "reward_shape": schema.reward_shape}
+    return (options.pop("capacity"), schema.observation_space, schema.action_space), options

@@ -41,9 +41,18 @@ class Table(TableBase):
         directory: Path | None = None,
         keep: bool = False,
         seed: int | None = None,
+        eviction: str = "oldest",
+        max_times_sampled: int | None = None,
     ) -> None:
         layout = Layout(
-            Schema.from_fields(fields), capacity, alpha, limiter, max_writers, rewritable
+            Schema.from_fields(fields),
+            capacity,
+            alpha,
+            limiter,
+            max_writers,
+            rewritable,
+            eviction,
+            max_times_sampled,
         )
         self._create(layout, name=name, directory=directory, keep=keep, seed=seed)
 
@@ -73,15 +82,23 @@ class Table(TableBase):
         out: Batch | None = None,
         timeout: float | None = None,
         fields: Sequence[str] | None = None,
+        where: Mapping[str, Any] | None = None,
+        newest: int | None = None,
     ) -> Batch:
         """Draw rows, uniformly or by priority, as a dict of arrays that is yours to keep.
 
         `out` is an earlier batch to overwrite. `timeout` bounds the wait for a rate limiter.
-        `fields` are the paths to copy, by default all.
+        `fields` are the paths to copy, by default all. Only rows that pass `where`, and are
+        among the `newest` so many, are drawn.
         """
         sampler = self._sampler
         return sampler.sample(
-            sampler.plan(batch_size, None, 0, replace, fields, False), beta, out, timeout
+            sampler.plan(
+                batch_size, None, 0, replace, fields, False, 1, None, where, newest, False
+            ),
+            beta,
+            out,
+            timeout,
         )
 
     def batches(
@@ -98,11 +115,28 @@ class Table(TableBase):
         timeout: float | None = None,
         fields: Sequence[str] | None = None,
         step_ids: bool = False,
+        where: Mapping[str, Any] | None = None,
+        newest: int | None = None,
+        across_episodes: bool = False,
+        epochs: int | None = None,
     ) -> Batches:
         """Iterate over `count` batches, or without end; with `length`, over sequences.
 
-        `sample_parallelism` threads share each batch, and keep `prefetch` batches ready.
-        `beta` may be a function of no arguments, which is asked before each batch.
+        `sample_parallelism` threads share each batch, and keep `prefetch` batches ready. `beta` may
+        be a function of no arguments, which is asked before each batch. With `epochs`, each row
+        that is held as an epoch begins comes once in it.
         """
-        plan = self._sampler.plan(batch_size, length, burn_in, replace, fields, step_ids)
-        return self._batches(plan, sample_parallelism, prefetch, count, beta, timeout)
+        plan = self._sampler.plan(
+            batch_size,
+            length,
+            burn_in,
+            replace,
+            fields,
+            step_ids,
+            1,
+            None,
+            where,
+            newest,
+            across_episodes,
+        )
+        return self._batches(plan, sample_parallelism, prefetch, count, epochs, beta, timeout)

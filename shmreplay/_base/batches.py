@@ -8,14 +8,15 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from shmreplay._base import checks, waiting
 from shmreplay._base.handle import Handle
 from shmreplay._base.tree import Batch
-from shmreplay.errors import ClosedError
+from shmreplay.errors import ClosedError, ShmReplayError
 
+_CHECK_SECONDS = 0.25
 _Job = tuple[Any, list[bool]]  # a batch that has been begun, and how each range has fared so far
 
 
@@ -26,15 +27,36 @@ def split(rows: int, parts: int) -> list[tuple[int, int]]:
     return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
 
 
-class Recipe(NamedTuple):
+class EndOfPass(Exception):
+    """A recipe's `finish` raises it in place of a batch."""
+
+
+class Recipe:
     """How to make a batch: begin it, fill each of its `ranges` of rows, and finish it."""
 
-    begin: Callable[[], Any]
-    fill: Callable[[Any, int, int], bool]
-    finish: Callable[[Any, bool], Batch]  # is told whether all ranges were filled
-    refund: Callable[[int], None]  # for batches that were begun and never taken
-    ranges: list[tuple[int, int]]
-    crews: int = 1  # how many batches may be made at once
+    ranges: Sequence[tuple[int, int]] = ((0, 0),)
+    crews = 1  # how many batches may be made at once
+
+    def begin(self) -> Any:
+        """Returns a job, which the other steps are given."""
+        raise NotImplementedError
+
+    def fill(self, job: Any, start: int, stop: int) -> bool:
+        return True
+
+    def finish(self, job: Any, filled: bool) -> Batch:
+        """`filled` says whether all ranges were."""
+        raise NotImplementedError
+
+    def refund(self, job: Any) -> None:
+        """For a job whose batch is never taken."""
+
+    def check(self) -> None:
+        """Called now and then by a thread that waits for a batch. It may raise."""
+
+    def go_on(self) -> bool:
+        """After an EndOfPass, with all threads stopped: whether there is another pass."""
+        return False
 
 
 class _Samplers:
@@ -47,7 +69,7 @@ class _Samplers:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self._ordered = recipe, 0
         self._orders = queue.SimpleQueue[bool]()
-        self._results = queue.SimpleQueue[Batch | BaseException | None]()
+        self._results = queue.SimpleQueue[tuple[Any, Batch] | BaseException | None]()
         self._stopping, self._lock = threading.Event(), threading.RLock()
         self._threads: list[threading.Thread] = []
 
@@ -68,9 +90,15 @@ class _Samplers:
             for _ in range(ahead - self._ordered):
                 self._orders.put(True)
             self._ordered = max(self._ordered, ahead) - 1
-        if (result := self._results.get()) is None:
-            self._results.put(None)  # for any other thread that waits
-        return result
+        while True:
+            try:
+                result = self._results.get(timeout=_CHECK_SECONDS)
+            except queue.Empty:
+                self._recipe.check()
+                continue
+            if result is None:
+                self._results.put(None)  # for any other thread that waits
+            return result[1] if isinstance(result, tuple) else result
 
     def _run(self, number: int, parts: list[queue.SimpleQueue[_Job | None]]) -> None:
         waiting.cancellation.set(self._stopping)
@@ -101,9 +129,9 @@ class _Samplers:
             outcomes.append(outcome)
             last = len(outcomes) == len(self._recipe.ranges)
         if last and self._stopping.is_set():
-            self._recipe.refund(1)
+            self._recipe.refund(begun)
         elif last:
-            self._results.put(self._recipe.finish(begun, all(outcomes)))
+            self._results.put((begun, self._recipe.finish(begun, all(outcomes))))
 
     def stop(self) -> None:
         with self._lock:
@@ -113,12 +141,11 @@ class _Samplers:
         if threading.current_thread() not in self._threads:  # it is, for the garbage collector
             for thread in self._threads:
                 thread.join()
-        unused = 0
         with contextlib.suppress(queue.Empty):
             while True:
-                unused += isinstance(self._results.get_nowait(), dict)
+                if isinstance(unused := self._results.get_nowait(), tuple):
+                    self._recipe.refund(unused[0])
         self._results.put(None)
-        self._recipe.refund(unused)
 
 
 class Batches(Handle):
@@ -148,7 +175,13 @@ class Batches(Handle):
                 raise StopIteration
             if self._orphaned:
                 raise ClosedError("the buffer of these batches is closed")
-            result = samplers.take(min(1 + self._prefetch, self._left))
+            try:
+                result = samplers.take(min(1 + self._prefetch, self._left))
+            except ShmReplayError as error:
+                result = error
+            if isinstance(result, EndOfPass):
+                self._stop()
+                result, self._left = None, self._left * self._recipe.go_on()
         if isinstance(result, BaseException):
             self._stop()
             raise result

@@ -33,6 +33,10 @@ class Leaf:
     def nbytes(self) -> int:
         return self.dtype.itemsize * math.prod(self.shape)
 
+    @property
+    def is_scalar(self) -> bool:
+        return self.shape in ((), (1,))
+
     def convert(self, value: Any, rows: int = -1) -> NDArray[Any]:
         """A C-contiguous array, with a leading axis of `rows` unless that is -1."""
         return self.convert_many(value, () if rows < 0 else (rows,))
@@ -44,7 +48,7 @@ class Leaf:
             return np.zeros(shape, self.dtype)
         array = as_array(value, self.path)
         if array.shape != shape:
-            scalar = self.shape in ((), (1,)) and array.shape in (lead, (*lead, 1))
+            scalar = self.is_scalar and array.shape in (lead, (*lead, 1))
             if not scalar and not (0 in lead and array.shape == (0,)):
                 raise InputError(f"{self.path}: expected shape {shape}, got {array.shape}")
         if array.dtype != self.dtype:

@@ -11,4 +11,7 @@ MAX_WRITERS = 65_536
 MAX_STACK = 256
 MAX_BATCH = 2**26
 MAX_STEPS = 2**20
+MAX_DRAWS = 2**31
+MAX_SOURCES = 500  # of a mixture
+MAX_GROUP_NAME = 100  # bytes
 MAX_MASS = 1e28  # of priority ** alpha; SR_MAX_MASS in csrc/table/tree.h

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from shmreplay.errors import InputError
 
 Batch = dict[str, Any]
@@ -33,6 +35,11 @@ def tree_leaves(tree: Any) -> Iterator[Any]:
 
 def tree_take(tree: Any, index: Any) -> Any:
     return tree_map(lambda leaf: leaf[index], tree)
+
+
+def tree_concatenate(trees: Sequence[Any]) -> Any:
+    """Along the first axis. A single tree is returned as it is."""
+    return trees[0] if len(trees) == 1 else tree_map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
 def nest(template: Any, leaves: Sequence[Any]) -> Any:

@@ -22,10 +22,11 @@ from shmreplay._formats.checkpoint_format import (
     CheckpointWriter,
     Trailer,
     new_chunk,
-    pieces,
+    packing,
 )
 from shmreplay._shm.descriptors import Descriptor
 from shmreplay._table.layout import Layout
+from shmreplay._table.reading import groups
 from shmreplay._table.store import Store
 from shmreplay.errors import InputError
 
@@ -43,16 +44,14 @@ def save(store: Store, path: Path, progress: bool) -> None:
     if os.path.realpath(path) == os.path.realpath(store.segment.path):
         raise InputError(f"path: {path} is the buffer's own segment")
     with whole_file(path) as file, progress_bar(progress, "saving", extent) as advance:
-        writer = CheckpointWriter(file, store.layout)
-        packing, room = (
-            (pieces(store.layout, writer.record), writer.record["size"]),
-            writer.chunk_records,
-        )
+        names = {group.seat: group.name for group in groups.existing(store)}
+        writer = CheckpointWriter(file, store.layout, names)
+        packed, room = packing(store.layout, writer.record, names), writer.chunk_records
         entries, records = new_chunk(writer.record, room)
         position = filled = total = 0
         while position < extent:
             stop = filled + min(room - filled, extent - position)
-            found = ring.dump(*packing, entries[filled:stop], records[filled:stop], position)
+            found = ring.dump(packed, entries[filled:stop], records[filled:stop], position)
             advance(stop - filled)
             position, filled = position + stop - filled, filled + found
             if filled == room or (filled and position == extent):
@@ -62,7 +61,15 @@ def save(store: Store, path: Path, progress: bool) -> None:
         saved = [counters[name] for name in Trailer._fields[2:9]]
         writer.finish(
             Trailer._make(
-                [total, origin, *saved, ring.masses()[1], *ring.links(), counters["floor"]]
+                [
+                    total,
+                    origin,
+                    *saved,
+                    ring.masses()[1],
+                    *ring.links(),
+                    counters["floor"],
+                    counters["offered"],
+                ]
             )
         )
 
@@ -82,6 +89,11 @@ def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: A
         layout = dataclasses.replace(
             saved, placement={}, **{k: options.pop(k) for k in kind.CHANGEABLE if k in options}
         )
+        if layout.capacity != saved.capacity and saved.is_reservoir:
+            raise InputError(
+                "capacity is refused on loading a reservoir: its rows are a fair sample for the "
+                "saved capacity only"
+            )
         resizing = _Resizing(reader, layout.capacity) if layout.capacity != saved.capacity else None
 
         def adapt(entries: NDArray[Any], records: NDArray[np.uint8]) -> None:
@@ -109,8 +121,10 @@ def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: A
                 trailer.dropped,
                 trailer.joined,
                 trailer.broken,
+                trailer.offered,
                 float(_masses(np.array(trailer.largest_mass), saved.alpha, layout.alpha)),
             )
+            groups.restore(store, reader.groups)
     return store
 
 
@@ -122,10 +136,7 @@ def _restore(
 ) -> None:
     """Reading, checksums and copying all run without the GIL, so threads split the file."""
     threads = max(1, min(4, reader.chunk_count))
-    packing, failed = (
-        (pieces(store.layout, reader.record), reader.record["size"]),
-        threading.Event(),
-    )
+    packed, failed = packing(store.layout, reader.record, reader.groups), threading.Event()
 
     def work(part: int) -> None:
         start, stop = (reader.chunk_count * n // threads for n in (part, part + 1))
@@ -138,7 +149,7 @@ def _restore(
                     return
                 count = reader.read(chunk, entries, records)
                 adapt(entries[:count], records[:count])
-                store.ring.restore(*packing, entries[:count], records[:count])
+                store.ring.restore(packed, entries[:count], records[:count])
                 advance(count)
         except BaseException:
             failed.set()
@@ -191,7 +202,9 @@ class _Resizing:
         if self._renumber:
             ranks = np.searchsorted(self._ids, ids)
             entries["id"] = self.span[0] + ranks
-            entries["back"] = self._distances(ids, ranks, entries["back"])
+            first = (entries["back"] > _core.FIRST) & (entries["back"] != _core.FAR)
+            back = self._distances(ids, ranks, entries["back"] - first * _core.FIRST)
+            entries["back"] = np.where(first, (back + _core.FIRST) * (back != _core.FAR), back)
             frame_distances[:] = self._distances(ids[:, None], ranks[:, None], frame_distances)
 
     def _distances(self, ids: NDArray[Any], ranks: NDArray[Any], old: NDArray[Any]) -> NDArray[Any]:

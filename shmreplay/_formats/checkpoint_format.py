@@ -7,6 +7,7 @@ import math
 import os
 import struct
 import zlib
+from collections.abc import Iterable
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -19,13 +20,14 @@ from shmreplay._base.files import described_by
 from shmreplay._replay.schema import StepSchema
 from shmreplay._shm.segment import MAX_DESCRIPTION
 from shmreplay._table.layout import Layout, Placement
+from shmreplay._table.reading.groups import check_name
 from shmreplay.errors import FormatError
 
 MAGIC = b"SHMRCKPT"
 VERSION = 2  # the newest
 ENTRY = np.dtype([("id", "<i8"), ("mass", "<f4"), ("back", "<u4"), ("kind", "u1")])
 _PREFIX = struct.Struct("<8sII")  # magic, version, length of the JSON
-_TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd3q")}
+_TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd4q")}
 _CRC = struct.Struct("<I")
 _CHUNK_BYTES = 1 << 19  # small enough to stay in the cache between checksum and copy
 
@@ -44,9 +46,24 @@ class Trailer(NamedTuple):
     joined: int = 0
     broken: int = 0
     floor: int = 0  # records below it were cleared during the save
+    offered: int = 0
 
 
-def pieces(layout: Layout, record: Placement) -> Ids:
+def packing(
+    layout: Layout, record: Placement, groups: Iterable[int]
+) -> tuple[Ids, int, int, int, int]:
+    """An sr_packing, which keeps the bits of the groups with these seats."""
+    extra = (-1 if record.get(key) is None else record[key] for key in ("draws", "seen"))
+    return (
+        _pieces(layout, record),
+        record["size"],
+        next(extra),
+        next(extra),
+        sum(1 << seat for seat in groups),
+    )
+
+
+def _pieces(layout: Layout, record: Placement) -> Ids:
     """The runs of bytes that a record in the ring and one in the file share: see sr_piece."""
     runs = [[layout.placement["distances"], record["distances"], 8 * layout.stack]]
     places = zip(layout.schema.leaves, layout.placement["fields"], record["fields"], strict=True)
@@ -67,11 +84,18 @@ def new_chunk(record: Placement, count: int) -> tuple[NDArray[Any], NDArray[np.u
 
 
 class CheckpointWriter:
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BinaryIO, layout: Layout, groups: dict[int, str]) -> None:
         self._file, self._blocks = file, 0
         self.record = {key: value for key, value in layout.pack(0).items() if key != "units"}
+        for key, size in (("draws", 4 * bool(layout.max_times_sampled)), ("seen", bool(groups))):
+            if size:
+                self.record |= {key: self.record["size"], "size": self.record["size"] + size}
         self.chunk_records = max(1, _CHUNK_BYTES // (self.record["size"] + ENTRY.itemsize))
-        header = {"kind": layout.schema.KIND, "buffer": layout.describe(placed=False)}
+        header = {
+            "kind": layout.schema.KIND,
+            "buffer": layout.describe(placed=False),
+            "groups": list(groups.items()),
+        }
         text = json.dumps(header | {"record": self.record, "chunk": self.chunk_records}).encode()
         self._block(_PREFIX.pack(MAGIC, VERSION, len(text)) + text)
 
@@ -128,6 +152,12 @@ class CheckpointReader:
             checks.integer(
                 "distances", self.record["distances"], 0, record_size - 8 * self.layout.stack
             )
+            for key in self.record.keys() & {"draws", "seen"}:
+                checks.integer(key, self.record[key], 0, record_size)
+            self.groups = {
+                checks.integer("a seat", seat, 0, _core.LOSSLESS_SEATS - 1): check_name(name)
+                for seat, name in description.get("groups", ())
+            }
             for field in self.record["fields"]:
                 checks.integer("an offset", field["offset"], 0, record_size)
         records, origin, head, *counters = self.trailer

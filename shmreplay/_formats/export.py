@@ -12,6 +12,8 @@ from shmreplay._base.files import Path
 from shmreplay._base.progress import progress_bar
 from shmreplay._formats.recorder import Recorder
 from shmreplay._formats.tap import RecorderTap
+from shmreplay._table.choosing.plan import Plan
+from shmreplay._table.choosing.sampler import Sampler
 from shmreplay._table.reading.lookup import read_columns
 from shmreplay._table.reading.sweep import Sweep
 from shmreplay._table.store import Store
@@ -25,6 +27,9 @@ def held_runs(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
     With them come times: -1 for a row that continues the one before it, 0 for one that starts an
     episode, and 1 for one whose earlier steps are gone.
     """
+    if store.layout.is_reservoir:
+        yield from _in_any_order(store)
+        return
     ring, sweep = store.ring, Sweep(store)
     head, listed = ring.counters()["head"], np.zeros(-(-store.layout.capacity // 8), np.uint8)
     room, last = max(1, _PIECE_BYTES // (16 + store.schema.row_bytes)), -1
@@ -42,6 +47,16 @@ def held_runs(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
                 yield columns, times
         elif sweep.position == head and not len(sweep.queue):
             return
+
+
+def _in_any_order(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
+    """For a reservoir, none of whose rows is linked to another. This takes an id for each."""
+    ids = Sampler(store).eligible(Plan({}, (), 0))[0]
+    room = max(1, _PIECE_BYTES // (16 + store.schema.row_bytes))
+    for start in range(0, len(ids), room):
+        columns, held = read_columns(store, ids[start : start + room])
+        if held.any():
+            yield [column[held] for column in columns], np.ones(held.sum(), np.int64)
 
 
 def export(store: Store, record: Recorder | Path, progress: bool) -> int:

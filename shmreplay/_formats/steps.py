@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import heapq
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from shmreplay._table.schema import Schema
 from shmreplay._table.store import Store
 from shmreplay._table.writing.base import BaseWriter
 from shmreplay.errors import InputError
+
+_MOST_SPARE_STREAMS = 4096
 
 
 class Steps(NamedTuple):
@@ -89,20 +92,25 @@ def feed(
     store = Store(store.segment, dataclasses.replace(store.layout, limiter=None), None)
     link = "flags" if survey.exact else "obs"
     open_episodes: dict[Hashable, tuple[int, int]] = {}  # the stream's word, and the last time
+    ended: list[int] = []  # the words of streams whose next episode has not come yet
     with (
         progress_bar(progress, "loading", survey.rows) as advance,
         BaseWriter(store, timeout, link) as writer,
     ):
         for steps in survey.in_order(pieces):
             if len(steps.lanes):
-                _add(writer, store.schema, steps, open_episodes)
+                _add(writer, store.schema, steps, open_episodes, ended)
             advance(len(steps.lanes))
 
 
 def _add(
-    writer: BaseWriter, schema: Schema, steps: Steps, open_episodes: dict[Hashable, tuple[int, int]]
+    writer: BaseWriter,
+    schema: Schema,
+    steps: Steps,
+    open_episodes: dict[Hashable, tuple[int, int]],
+    ended: list[int],
 ) -> None:
-    """Each run of rows that follow each other in an episode is a stream."""
+    """Each run of rows that follow each other in an episode goes to one stream."""
     order = np.argsort(steps.lanes, kind="stable")
     lanes = steps.lanes[order]
     first = np.diff(lanes, prepend=-1) != 0
@@ -123,9 +131,36 @@ def _add(
         breaks = first | skips
 
     runs, streams = np.cumsum(breaks) - 1, np.empty_like(lanes)
-    streams[order] = runs
-    writer._use_streams(words[breaks])
+    lasts = order[np.roll(breaks, -1)]
+    ends = schema.ended(steps.columns)[lasts]
+    of_run, spare = _chain(words[breaks], order[breaks], np.where(ends, lasts, -1), len(ended))
+    streams[order] = of_run[runs]
+    writer._use_streams(np.append(words[breaks], ended).astype(np.int64))
     writer._add_columns(steps.columns, None, streams)
     last = np.roll(first, -1)
-    states = zip(episodes, writer._streams[runs[last]].tolist(), times[last].tolist(), strict=True)
-    open_episodes |= {episode: (word, time) for episode, word, time in states if word >= 0}
+    states = zip(
+        episodes,
+        writer._streams[of_run[runs[last]]].tolist(),
+        times[last].tolist(),
+        ends[runs[last]],
+        strict=True,
+    )
+    open_episodes |= {episode: (word, time) for episode, word, time, over in states if not over}
+    ended[:] = writer._streams[spare[-_MOST_SPARE_STREAMS:]].tolist()
+
+
+def _chain(words: Ids, firsts: Ids, ends: Ids, waiting: int) -> tuple[Ids, list[int]]:
+    """Let each run that starts an episode follow one that has ended, for `across_episodes`.
+
+    A run has its first row's index, and that of the row that ends its episode or -1. Streams are
+    numbered like the runs, and then come those that are `waiting`. Returns each run's stream, and
+    the streams that wait afterwards.
+    """
+    streams = np.arange(len(words))
+    free = [(-1, len(words) + n) for n in range(waiting)]  # a heap, by the row at which each ended
+    for run in np.argsort(firsts).tolist():
+        if words[run] == _core.STREAM_START and free and free[0][0] < firsts[run]:
+            streams[run] = heapq.heappop(free)[1]
+        if ends[run] >= 0:
+            heapq.heappush(free, (int(ends[run]), int(streams[run])))
+    return streams, [stream for _, stream in sorted(free)]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmreplay import _core
 from shmreplay._base.files import Path
 from shmreplay._formats.recorder import Recorder
 from shmreplay._formats.tap import RecorderTap
@@ -52,7 +51,7 @@ class _Tapped(BaseWriter):
             if self._added > before:
                 kept: Any = slice(self._written)
                 if isinstance(self, VectorWriter):  # leave out the resets
-                    kept = np.flatnonzero(self._streams[lanes[kept]] != _core.STREAM_START)
+                    kept = np.flatnonzero(~self._only_reset(lanes[kept]))
                 used = [lanes] if isinstance(lanes, int) else lanes[kept].tolist()
                 names = [self._names.get(lane, lane) for lane in used]
                 self._tap.append([column[kept] for column in columns], names, self._start)

@@ -28,6 +28,7 @@ def sample_episodes(sampler: Sampler, count: int, timeout: float | None) -> list
                 raise EmptyError(f"nothing to sample: {_NONE_HELD}")
         return len(episodes) == count
 
+    store.layout.require_neighbours("sample_episodes")
     store.check_links()
     sampler.admit(0, timeout)  # the cost is known only afterwards
     if not attempt():

@@ -15,6 +15,7 @@ from shmreplay._base.convert import Ids, Leaf
 from shmreplay._base.tree import Batch, flatten, nest, tree_leaves, tree_map, tree_take
 from shmreplay._replay.schema import StepSchema, steps_in
 from shmreplay._table.choosing.plan import Plan
+from shmreplay._table.layout import Layout
 from shmreplay._table.reading.lookup import read_columns
 from shmreplay._table.store import Store
 from shmreplay.errors import InputError
@@ -49,9 +50,12 @@ class Hindsight:
         checks.number("probability", self.probability, 1)
 
 
-def check_hindsight(hindsight: Any, schema: StepSchema, plan: Plan) -> None:
+def check_hindsight(hindsight: Any, layout: Layout, plan: Plan) -> None:
     if not isinstance(hindsight, Hindsight):
         raise InputError(f"hindsight: expected a Hindsight, got {hindsight!r}")
+    if not isinstance(schema := layout.schema, StepSchema):
+        raise InputError("hindsight needs the steps of a ReplayBuffer, and this is a Table")
+    layout.require_neighbours("hindsight")
     if plan.length > 1 or plan.sequences:
         raise InputError(
             "hindsight relabels single steps only: the later steps of an n-step return or a "
@@ -63,12 +67,26 @@ def check_hindsight(hindsight: Any, schema: StepSchema, plan: Plan) -> None:
     achieved, desired = (tree_map(lambda i: schema.leaves[i].shape, obs[key]) for key in keys)
     if achieved != desired:
         raise InputError(f"hindsight: the shapes of {keys} differ: {achieved} and {desired}")
+    goals = [schema.template[side][hindsight.desired_key] for side in ("obs", "next_obs")]
+    changed = {
+        *tree_leaves(tuple(goals)),
+        schema.reward,
+        *[schema.terminated] * bool(hindsight.terminated_fn),
+    }
+    for number in changed.intersection(condition.leaf for condition in plan.conditions):
+        raise InputError(
+            f"where: {schema.leaves[number].path!r} is refused with hindsight, which changes it"
+        )
 
 
-def relabel(hindsight: Hindsight, store: Store, plan: Plan, batch: Batch) -> None:
+def relabel(
+    hindsight: Hindsight, store: Store, plan: Plan, batch: Batch, places: Ids | None = None
+) -> None:
+    """`places` are the rows of the batch that came from this store, if not all."""
     schema, achieved, desired = steps_in(store), hindsight.achieved_key, hindsight.desired_key
     store.check_links()
-    rows = np.flatnonzero(store.generator().random(plan.rows) < hindsight.probability)
+    rows = np.arange(len(batch["ids"])) if places is None else places
+    rows = rows[store.generator().random(len(rows)) < hindsight.probability]
     sources, done = batch["ids"][rows], 0
     while done < len(rows):
         waiting.check_cancelled()

@@ -91,6 +91,7 @@ class StepLayout(Layout):
         self.frame_stack = stack = checks.integer(
             "frame_stack", self.frame_stack, 1, limits.MAX_STACK
         )
+        self.require_order("frame_stack")
         self.frame_axis = checks.integer("frame_axis", self.frame_axis, -30, 29)
         if self.stacked is None and not self.placement:
             self.stacked, chosen = {}, self._choose_stacked()

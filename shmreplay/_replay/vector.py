@@ -73,6 +73,7 @@ class VectorWriter(BaseWriter):
             self._history = history = histories.setdefault(envs, history)
         history.streams = np.minimum(history.streams, _core.STREAM_START)  # cuts open episodes
         self._use_streams(history.streams)
+        self._flag_ended(self._all, _core.STREAM_SEVERED)
         self._matched, self._mismatched = history.comparisons
 
     def add_step(
@@ -117,7 +118,8 @@ class VectorWriter(BaseWriter):
         ended = schema.leaves[schema.terminated].convert(step[4], rows)
         ended = ended | schema.leaves[schema.truncated].convert(step[5], rows)
         if self._envpool and (steps := _counts(infos, "elapsed_step")) is not None:
-            self._streams[lanes[steps == 0]] = _core.STREAM_RESETTING  # some resets arrive late
+            resets = lanes[steps == 0]  # some arrive late
+            self._streams[self._flag_ended(resets, _core.STREAM_DUE)] = _core.STREAM_RESETTING
         if not self._certain and ended.any():
             self._doubt_mode(step[3], infos, ended)
         if (frames := self._frames_in(infos)) is not None:
@@ -163,8 +165,7 @@ class VectorWriter(BaseWriter):
         before = self._history.frames[:, lanes]
         overall, in_game = frames - before
         going_on: NDArray[np.bool_] = (overall == in_game) & (overall > 0) & (before[0] >= 0)
-        waiting = self._streams[lanes] <= _core.STREAM_OVER
-        self._streams[lanes[going_on & waiting]] = _core.STREAM_START
+        self._flag_ended(lanes[going_on], _core.STREAM_RESET)
         return going_on
 
     def _lanes_in(self, infos: Any) -> Ids:
@@ -188,17 +189,33 @@ class VectorWriter(BaseWriter):
         self._settle_guess()
         # Where an episode has just ended, the env's own reset row may or may not still come.
         last = _core.STREAM_OVER - self._streams[lanes]
+        due = (last >= 0) & (last & _core.STREAM_RESET == 0)
         self._cut(lanes)
-        self._streams[lanes[last >= 0]] = _core.STREAM_OVER - (last[last >= 0] | _core.STREAM_DOUBT)
+        self._streams[lanes[due]] = _core.STREAM_OVER - (last[due] | _core.STREAM_DOUBT)
 
     def _after_reset(self, mask: Any, infos: Any) -> None:
         """For a caller that has just reset the env. Some first observations may come later."""
         lanes = self._chosen(mask)
         self._settle_guess()
-        self._cut(lanes)
+        self._cut(self._flag_ended(lanes, _core.STREAM_RESET))
         self._history.frames[:, lanes] = -1
         if self._partial:
             self._streams[np.setdiff1d(lanes, self._lanes_in(infos))] = _core.STREAM_RESETTING
+
+    def _flag_ended(self, lanes: Ids, flag: int) -> Ids:
+        """Add a flag of csrc/replay/steps.h where an episode has ended. Returns the other lanes."""
+        last = _core.STREAM_OVER - self._streams[lanes]
+        self._streams[lanes[last >= 0]] = _core.STREAM_OVER - (last[last >= 0] | flag)
+        return lanes[last < 0]
+
+    def _only_reset(self, lanes: Ids) -> NDArray[np.bool_]:
+        """Whether the row that each has just been given was left out as a reset."""
+        words = self._streams[lanes]
+        passed = (words <= _core.STREAM_OVER) & (
+            _core.STREAM_OVER - words & _core.STREAM_RESET != 0
+        )
+        left_out: NDArray[np.bool_] = passed | (words == _core.STREAM_START)
+        return left_out
 
     def _chosen(self, mask: Any) -> Ids:
         self._check()

@@ -60,17 +60,20 @@ class Writer(KeyedWriter, _core.StepWriter):
         if not (step := episode_step(episode, self._store.schema)):
             return np.zeros(0, np.int64)
         word, length, _ = self._open_episodes.get(episode.id, (0, -1, None))
+        before, added = int(self._streams[lane]), self._added
         if length != episode.start:
             word = _core.STREAM_CUT if episode.start else _core.STREAM_START
-        before, self._streams[lane] = int(self._streams[lane]), word
+            if not episode.start and before <= _core.STREAM_OVER:
+                word = before  # it follows the episode that has ended on this stream
+        self._streams[lane] = word
         try:
             return self._add_chunk(episode, step, priority, lane)
         finally:
-            if (after := int(self._streams[lane])) == word:  # nothing was written
+            if self._added == added:
                 self._streams[lane] = before
             else:
                 self._open_episodes.pop(episode.id, None)
-                if after >= 0:
+                if (after := int(self._streams[lane])) >= 0:
                     self._open_episodes[episode.id] = after, episode.start + self._written, key
             if len(self._open_episodes) > _MOST_OPEN_EPISODES:
                 del self._open_episodes[next(iter(self._open_episodes))]

@@ -19,7 +19,16 @@ from shmreplay.errors import FormatError, InputError
 
 Placement = dict[str, Any]
 REGIONS = ("slots", "updaters", "tree", "records")
-_FEATURES = {"priorities", "limiter", "rewritable", "frames", "vector rewards"}
+GROUP_BYTES = 128  # for each seat, and once more for the seats that groups have
+_FEATURES = {
+    "priorities",
+    "limiter",
+    "rewritable",
+    "frames",
+    "vector rewards",
+    "reservoir",
+    "limited draws",
+}
 _Self = TypeVar("_Self", bound="Layout")
 
 
@@ -30,7 +39,14 @@ class Layout:
     SEGMENT_KIND: ClassVar[int] = TABLE
     SCHEMA: ClassVar[type[Schema]] = Schema
     #: The settings that a checkpoint does not fix.
-    CHANGEABLE: ClassVar = ("capacity", "alpha", "limiter", "max_writers", "rewritable")
+    CHANGEABLE: ClassVar = (
+        "capacity",
+        "alpha",
+        "limiter",
+        "max_writers",
+        "rewritable",
+        "max_times_sampled",
+    )
 
     schema: Schema
     capacity: int
@@ -38,6 +54,9 @@ class Layout:
     limiter: RateLimiter | None = None
     max_writers: int = 256
     rewritable: Sequence[str] = ()
+    eviction: str = "oldest"
+    max_times_sampled: int | None = None
+    version: int = dataclasses.field(default=VERSION, kw_only=True)  # of the segment's format
     placement: Placement = dataclasses.field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -55,15 +74,71 @@ class Layout:
             "rewritable", () if self.rewritable is None else self.rewritable
         )
         self.schema = self.schema.with_units(self.rewritable)
+        self._check_keeping()
         self._check()
         self.placement = self.placement or self._place()
         self.stride: int = self.placement["stride"]
         self.slots: int = self.placement["slots"]
         self.nbytes: int = self.placement["regions"]["records"] + self.capacity * self.stride
         self.check_roles(self.placement["fields"])
+        if self.version > 1:
+            room = self.placement["regions"]["records"] - GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
+            if self.placement["regions"]["groups"] not in range(
+                self._regions(self.slots)[-1], room + 1, GROUP_BYTES
+            ):
+                raise FormatError("its groups do not fit")
         units = [tuple(unit["fields"]) for unit in self.placement["units"]]
         if units != [(unit.start, unit.stop) for unit in self.schema.units.values()]:
             raise FormatError("its units are not those of its rewritable paths")
+
+    def _check_keeping(self) -> None:
+        if not isinstance(self.eviction, str) or self.eviction not in ("oldest", "reservoir"):
+            raise InputError(f"eviction: expected 'oldest' or 'reservoir', got {self.eviction!r}")
+        if self.max_times_sampled is None:
+            return
+        most = checks.integer("max_times_sampled", self.max_times_sampled, 1, limits.MAX_DRAWS)
+        self.max_times_sampled = most
+        if self.is_reservoir:
+            raise InputError(
+                "max_times_sampled is refused with eviction='reservoir': the rows that are left "
+                "would be no fair sample of those offered"
+            )
+        if self.limiter and (self.limiter.samples_per_insert or 0) > most:
+            raise InputError(
+                f"max_times_sampled={most} is refused with a higher samples_per_insert: learners "
+                "could never draw as many rows as they owe"
+            )
+
+    @property
+    def is_reservoir(self) -> bool:
+        return self.eviction == "reservoir"
+
+    @property
+    def has_census(self) -> bool:
+        """Whether rows can go before they are overwritten: see csrc/table/removal.h."""
+        return self.max_times_sampled is not None
+
+    def require_order(self, what: str) -> None:
+        if self.is_reservoir:
+            raise InputError(
+                f"{what} is refused with eviction='reservoir', whose rows and ids have no order"
+            )
+
+    def require_neighbours(self, what: str) -> None:
+        """For a draw that reads the rows around the one that it has chosen."""
+        self.require_order(what)
+        if self.max_times_sampled:
+            raise InputError(
+                f"{what} is refused with max_times_sampled: it reads several rows for each that is "
+                "drawn, and those go one by one"
+            )
+
+    def require_format_2(self, what: str, reason: str) -> None:
+        if self.version == 1:
+            raise InputError(
+                f"{what} is refused on a segment of format 1, because {reason}. Save it and load "
+                "it, which makes one of the current format"
+            )
 
     # What a layer that gives fields their roles may override.
 
@@ -90,6 +165,8 @@ class Layout:
             "priorities": self.alpha is not None,
             "limiter": self.limiter,
             "rewritable": self.rewritable,
+            "reservoir": self.is_reservoir,
+            "limited draws": self.max_times_sampled,
         }
         return [feature for feature, needed in used.items() if needed]
 
@@ -109,17 +186,27 @@ class Layout:
         packed = self.pack(_core.RECORD_HEADER, first, self.schema.units.values())
         if (size := packed.pop("size")) > limits.MAX_ROW_BYTES:
             raise InputError(f"a row takes {size:,} bytes; the limit is {limits.MAX_ROW_BYTES:,}")
+        draws = size + -size % 8 if self.max_times_sampled else 0
+        size = draws + 8 if draws else size
         # Whatever the other writers are stopped in the middle of, there is room for one more row.
         slots = min(self.max_writers, self.capacity - max(2 * self.stack, 1) + 1)
-        regions = _core.regions(self.capacity, slots, len(self.rewritable), self.alpha is not None)
+        *regions, groups = self._regions(slots)
+        regions.append(groups + GROUP_BYTES * (1 + _core.LOSSLESS_SEATS))
         # Whole cache lines make for fewer misses, where they waste little.
         stride = size + -size % (64 if -size % 64 <= size // 8 else 8)
         return {
-            "regions": dict(zip(REGIONS, regions, strict=True)),
+            "regions": dict(zip(REGIONS, regions, strict=True)) | {"groups": groups},
             "slots": slots,
+            "draws": draws,
             "stride": stride,
             **packed,
         }
+
+    def _regions(self, slots: int) -> tuple[int, ...]:
+        """The offsets of the core's regions, as close together as they can be."""
+        return _core.regions(
+            self.capacity, slots, len(self.rewritable), self.alpha is not None, self.has_census
+        )
 
     def pack(self, start: int, first: Sequence[int] = (), units: Iterable[range] = ()) -> Placement:
         """Give each leaf an offset from `start` on: `first`, frame distances, the rest, `units`."""
@@ -180,7 +267,7 @@ class Layout:
 
     @classmethod
     def from_description(
-        cls: type[_Self], description: dict[str, Any], version: int = VERSION, **more: Any
+        cls: type[_Self], description: dict[str, Any], version: int = VERSION, /, **more: Any
     ) -> _Self:
         given = dict(description)
         if version > 1 and (unknown := set(given.pop("requires")) - _FEATURES):
@@ -193,7 +280,7 @@ class Layout:
     def of_segment(cls: type[_Self], description: dict[str, Any], version: int) -> _Self:
         if not description["placement"]:
             raise FormatError("it has no placement")
-        return cls.from_description(description, version)
+        return cls.from_description(description, version, version=version)
 
     @classmethod
     def of_checkpoint(

@@ -18,7 +18,7 @@ from shmreplay._table.store import Store
 from shmreplay.errors import NoSlotError
 
 CURSOR_LOCKS = range(FIRST_LOCK, FIRST_LOCK + _core.LOSSLESS_SEATS)
-SLOT_LOCK = CURSOR_LOCKS.stop  # that of slot 0; those of the updaters' seats follow the last
+SLOT_LOCK = CURSOR_LOCKS.stop  # that of slot 0; those of updaters and groups follow the last
 
 
 class Waiting(enum.IntEnum):
@@ -109,14 +109,11 @@ def reader_slot(store: Store) -> Slot | None:
     return None
 
 
-def lossless_seats(store: Store) -> list[int]:
-    """The seats of live lossless cursors. A writable handle frees those of dead ones."""
-    word, live = store.ring.counters()["lossless"], []
-    for seat, lock in enumerate(CURSOR_LOCKS):
-        if not word >> seat & 1:
-            continue
-        if store.segment.is_locked(lock):
-            live.append(seat)
-        elif store.segment.writable:
-            store.ring.release_seat(seat, word)
-    return live
+def updater_locks(store: Store) -> range:
+    first = SLOT_LOCK + store.layout.slots + _core.READER_SLOTS
+    return range(first, first + _core.UPDATER_SEATS)
+
+
+def member_lock(store: Store, seat: int) -> int:
+    """The lock that the lossless members of the seat's group share."""
+    return updater_locks(store).stop + seat

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from shmreplay import _core
-from shmreplay._table.slots import SLOT_LOCK, Waiting, lossless_seats
+from shmreplay._table.reading import groups
+from shmreplay._table.reading.seats import lossless_seats
+from shmreplay._table.slots import SLOT_LOCK, Waiting
 from shmreplay._table.store import Store
 
 
-def stats(store: Store) -> dict[str, Any]:
+def slots_in_use(store: Store) -> list[dict[str, Any]]:
     counters, count = store.ring.counters(), store.layout.slots
     used = range(min(counters["slots_used"], count))
     slots = []
@@ -28,6 +30,11 @@ def stats(store: Store) -> dict[str, Any]:
                     "waiting_for": Waiting(waiting).name if waits else None,
                 }
             )
+    return slots
+
+
+def stats(store: Store) -> dict[str, Any]:
+    counters, slots, lossless = store.ring.counters(), slots_in_use(store), lossless_seats(store)
     writers = [slot["alive"] for slot in slots if slot["role"] == "writer"]
     return {
         "size": counters["held"],
@@ -40,6 +47,10 @@ def stats(store: Store) -> dict[str, Any]:
         "broken_links": store.ring.links()[1],
         "writers": sum(writers),
         "dead_writers": len(writers) - sum(writers),
-        "lossless_cursors": len(lossless_seats(store)),
+        "lossless_cursors": len(lossless),
+        "groups": {
+            group.name: group.progress()._asdict() | {"lossless": group.seat in lossless}
+            for group in groups.existing(store)
+        },
         "slots": slots,
     }

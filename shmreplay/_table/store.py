@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import secrets
+import weakref
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,10 @@ class Store:
         self.segment, self.layout, self.schema = segment, layout, layout.schema
         #: Called while this process waits; one that raises ends the wait.
         self.watchers: list[Callable[[], None]] = []
+        #: For each lossless cursor: whether writers wait for it, and it for the calling thread.
+        self.jams: weakref.WeakKeyDictionary[Any, Callable[[Any], bool]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._warned_of_links = False
         #: Whether adds fail once the owner is gone, because nobody else could find their rows.
         self.needs_owner = False
@@ -57,6 +63,11 @@ class Store:
             min_size=limiter.min_size if limiter else 0,
             tolerance=(limiter and limiter.tolerance) or 0,
             seed=secrets.randbits(64) if seed is None else checks.integer("seed", seed, 0, 2**128),
+            links_episodes=layout.version > 1,
+            reservoir=layout.is_reservoir,
+            census=layout.has_census,
+            draws=placement["draws"] if layout.max_times_sampled else 0,
+            max_draws=layout.max_times_sampled or 0,
         )
 
     @classmethod
@@ -130,11 +141,7 @@ class Store:
 
     def clear(self) -> None:
         self.require_writable("clear it")
-        if self.segment.header.version == 1:
-            raise InputError(
-                "clear is refused on a segment of format 1, because the release that made it would "
-                "still see the rows. Save it and load it, which makes one of the current format"
-            )
+        self.layout.require_format_2("clear", "the release that made it would still see the rows")
         self.ring.clear()
 
     def check_links(self) -> None:

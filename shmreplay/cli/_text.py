@@ -17,3 +17,13 @@ def table(rows: Iterable[Sequence[object]]) -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def groups(stats: dict[str, dict[str, int]]) -> list[str]:
+    """Their table, if there are any."""
+    keys = ("taken", "behind", "missed")
+    rows = [
+        (name, *(f"{group[key]:,}" for key in keys), "yes" if group["lossless"] else "no")
+        for name, group in stats.items()
+    ]
+    return [table([("GROUP", *map(str.upper, keys), "LOSSLESS"), *rows])] if rows else []

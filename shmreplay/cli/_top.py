@@ -63,8 +63,8 @@ def render(
         f"added {added / seconds:,.0f}/s  sampled {sampled / seconds:,.0f}/s  replay ratio "
         f"{_ratio(sampled, added)} now, {_ratio(stats['sampled'], stats['added'])} overall\n"
         f"writers {stats['writers']}  dead slots {stats['dead_writers']}  "
-        f"lossless cursors {stats['lossless_cursors']}\n\n{_text.table(rows)}"
-    )
+        f"lossless cursors {stats['lossless_cursors']}\n\n"
+    ) + "\n\n".join([*_text.groups(stats["groups"]), _text.table(rows)])
 
 
 def _ratio(sampled: int, added: int) -> str:

@@ -21,6 +21,7 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
     """For one env."""
 
     _writer: Writer | None = None
+    _ended = False  # whether the last step that was stored ended its episode
 
     def __init__(self, env: gym.Env[Any, Any], buffer: ReplayBuffer, **options: Any) -> None:
         if hasattr(env, "single_observation_space"):
@@ -32,7 +33,8 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._writer = self._writer or self._buffer.writer(**self._options)
-        self._writer.end_episode()
+        if not self._ended:  # a cut would also keep windows from running on into the next episode
+            self._writer.end_episode()
         return self._stepper.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
@@ -42,7 +44,9 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
         if step:
             info = result[4].get("final_info") or result[4]  # the rest is the reset's
             extras = {name: info[name] for name in self._extras if name in info}
+            self._ended = False
             self._writer.add_transition(*step, extras=extras)
+            self._ended = self._stepper.ended
         return result
 
     def close(self) -> None:

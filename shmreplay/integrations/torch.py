@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shmreplay import ReplayBuffer, SharedWeights, Table
+from shmreplay import Mixture, ReplayBuffer, SharedWeights, Table
 from shmreplay._base import checks, optional
 from shmreplay._base.tree import Batch, tree_leaves, tree_map
 from shmreplay.errors import InputError
@@ -40,7 +40,7 @@ def _move(tensors: Batch, move: Any) -> Batch:
 
 
 def tensor_batches(
-    buffer: ReplayBuffer | Table, batch_size: int, *, device: Any = None, **options: Any
+    buffer: ReplayBuffer | Table | Mixture, batch_size: int, *, device: Any = None, **options: Any
 ) -> Iterator[Batch]:
     """`buffer.batches` as tensors on `device`.
 
@@ -85,7 +85,7 @@ class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
 
     def __init__(
         self,
-        buffer: ReplayBuffer | Table,
+        buffer: ReplayBuffer | Table | Mixture,
         batch_size: int,
         *,
         count: int | None = None,
@@ -102,6 +102,11 @@ class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
 
     def __iter__(self) -> Iterator[Batch]:
         count, options, worker = self._count, self._options, torch.utils.data.get_worker_info()
+        if worker and worker.num_workers > 1 and options.get("epochs"):
+            raise InputError(
+                "epochs is refused with several DataLoader workers: each would return every row. "
+                "Use sample_parallelism"
+            )
         if worker and count is not None:
             count = len(range(worker.id, count, worker.num_workers))
         if not worker or not callable(options.get("beta")):

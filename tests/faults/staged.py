@@ -81,7 +81,7 @@ def recover(buffer, arm):
 def entries_of(buffer):
     """The id and the mass of every whole record."""
     entries, nothing = np.empty(buffer.capacity, ENTRY), np.empty(buffer.capacity, np.uint8)
-    return entries[: buffer._ring.dump(np.zeros(0, np.int64), 1, entries, nothing, 0)]
+    return entries[: buffer._ring.dump((np.zeros(0, np.int64), 1, -1, -1, 0), entries, nothing, 0)]
 
 
 def check_at_rest(buffer, options, unsettled=0):

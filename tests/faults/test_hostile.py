@@ -187,7 +187,7 @@ def test_misplaced_stamps_do_not_multiply_a_cursors_work(make, tmp_path):
     buffer._ring.begin_restore(0, 2 * 10**6)
     cursor = buffer.cursor()
     cursor.read(1)
-    assert len(cursor._queue) <= 1000
+    assert len(cursor._sweep.queue) <= 1000
 
 
 def test_a_forged_link_is_not_followed(make, tmp_path):

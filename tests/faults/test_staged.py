@@ -39,7 +39,7 @@ BREAKAGES = {
         "TornRow|FalseJoin",
     ),
     "link check": (
-        ("csrc/table/links.h", "target.back != place->next - place->id", "0"),
+        ("csrc/table/links.h", "sr_reach(target.back, across) != place->next - place->id", "0"),
         [*PYTEST, "tests/faults/test_hostile.py", "-k", "forged"],
         "FalseJoin",
     ),
@@ -117,7 +117,11 @@ BREAKAGES = {
         "pvalue",
     ),
     "fair prioritized draws": (
-        ("csrc/table/tree.c", "sr_fraction(random) *", "sr_fraction(random) * 0.98 *"),
+        (
+            "csrc/table/descent.c",
+            "sr_fraction(random) * children",
+            "sr_fraction(random) * 0.98 * children",
+        ),
         [*PYTEST, "tests/table/test_priorities.py", "-k", "follow_priority"],
         "pvalue",
     ),

@@ -89,7 +89,9 @@ def sanitize():
         command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-k", SELECTION]
         cwd = build(Path(directory), flags)
         return subprocess.run(
-            command + (sys.argv[1:] or tests), cwd=cwd, env=environment
+            command + sys.argv[1:] + tests * (not any(a.startswith("tests") for a in sys.argv[1:])),
+            cwd=cwd,
+            env=environment,
         ).returncode
 
 

@@ -32,7 +32,12 @@ def main(command):
             "SHMREPLAY_OFFNET": "1",
         }
         unshare = ["unshare", "-nm" if os.geteuid() == 0 else "-rnm"]
-        script = ["sh", "-c", 'ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
+        script = [
+            "sh",
+            "-c",
+            'ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@"',
+            "sh",
+        ]
         return subprocess.run([*unshare, *script, *command], env=environment).returncode
 
 

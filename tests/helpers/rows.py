@@ -111,13 +111,41 @@ def check(batch, n_step=1, gamma=None):
 
 def check_sequences(batch, burn_in):
     mask, code = batch["mask"], batch["action"]
-    keys = [key for key in batch if key not in ("ids", "weights", "mask", "extras")]
+    keys = [
+        key
+        for key in batch
+        if key not in ("ids", "weights", "mask", "extras", "source", "step_ids")
+    ]
     check({key: batch[key][mask] for key in keys})
     _require(mask[:, burn_in], FalseJoin, "the drawn row is missing")
     _require((np.diff(mask, prepend=False, append=False)).sum(1) == 2, FalseJoin, "a gap")
     expected = code[:, burn_in, None] + np.arange(mask.shape[1]) - burn_in
     _require(code[mask] == expected[mask], FalseJoin, "steps do not follow each other")
     _require([not batch[key][~mask].any() for key in keys], TornRow, "padding")
+
+
+def check_windows(batch):
+    """Of `across_episodes`."""
+    code = batch["action"]
+    check({key: batch[key].reshape(-1, *batch[key].shape[2:]) for key in steps(code[0])})
+    _require(batch["mask"], FalseJoin, "a window is not whole")
+    _require(
+        (np.diff(place_of(code)) == 1) & (np.diff(stream_of(code)) == 0),
+        FalseJoin,
+        "steps do not follow each other",
+    )
+    _require(batch["first"] == (time_of(code) == 0), FalseJoin, "first")
+
+
+def fill_unevenly(buffer, rounds, **options):
+    """Two writers, one five times as fast. Returns the codes, in the order of their adds."""
+    added = []
+    with buffer.writer() as fast, buffer.writer() as slow:
+        for t in range(rounds):
+            for writer, code in ((fast, codes(1, 5 * t, 5 * t + 5)), (slow, codes(2, t, t + 1))):
+                writer.add_transitions(**steps(code), **{k: f(code) for k, f in options.items()})
+                added += code.tolist()
+    return np.array(added)
 
 
 def check_episode(episode):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 import time
 from collections.abc import Callable
@@ -11,68 +10,80 @@ from typing import Any
 
 from shmreplay import _core
 from shmreplay._base import checks, waiting
+from shmreplay._base.convert import Ids
 from shmreplay._base.tree import Batch
 from shmreplay._table.choosing.loan import Loan
-from shmreplay._table.choosing.plan import DEFAULT_BETA, Plan, check_beta, make_plan, refuse_out
+from shmreplay._table.choosing.plan import (
+    DEFAULT_BETA,
+    Plan,
+    cached_planner,
+    check_beta,
+    make_plan,
+    refuse_out,
+)
 from shmreplay._table.slots import Slot, Waiting, reader_slot
 from shmreplay._table.store import Store
 from shmreplay.errors import ClosedError, EmptyError, WaitTimeoutError
 
 # On a tiny ring, every row can be in the middle of a write for a moment.
 _GRACE_SECONDS = 0.5
+_MOST_HORIZONS = 32
 
 
 class Sampler:
     def __init__(self, store: Store, limited: bool = True) -> None:
         self.store, self._ring = store, store.ring
-        self._counted, self._weighted = store.segment.writable, store.layout.alpha is not None
+        self._counted, self._spends = store.segment.writable, bool(store.layout.max_times_sampled)
         self.limited = limited and self._counted and store.layout.limiter is not None
         self._slot: Slot | None = None
         self._seated = self._closed = False
         self._seating = threading.Lock()
-        self._plans = functools.lru_cache(32, typed=True)(
-            functools.partial(make_plan, store.layout)
-        )
-
-    def plan(
-        self,
-        batch_size: Any,
-        length: Any,
-        burn_in: Any,
-        replace: Any,
-        fields: Any,
-        step_ids: Any,
-        n_step: Any = 1,
-        gamma: Any = None,
-    ) -> Plan:
-        fields = fields if fields is None else checks.paths("fields", fields)
-        try:
-            return self._plans(
-                batch_size, length, burn_in, replace, fields, step_ids, n_step, gamma
-            )
-        except TypeError:  # something unhashable, which the checks will name
-            return self._plans.__wrapped__(
-                batch_size, length, burn_in, replace, fields, step_ids, n_step, gamma
-            )
+        self._waits = 0  # how many threads are in one
+        self._horizons: dict[int, tuple[int, ...]] = {}  # for each value of `newest`
+        self.plan = cached_planner(lambda rows, options: make_plan(store.layout, rows, options))
 
     def sample(self, plan: Plan, beta: Any, out: Any, timeout: Any) -> Batch:
         """From a caller's own arguments."""
         if beta is not DEFAULT_BETA:
-            beta = check_beta(self.store.layout, beta)
+            beta = check_beta(plan.weighted, beta)
         if timeout is not None:
             timeout = checks.seconds(timeout)
         return self.finish(plan, self.begin(plan, out, timeout), None, beta, timeout)
 
-    def begin(self, plan: Plan, out: Any, timeout: float | None) -> _core.Request:
-        """An unfilled batch that the limiter has admitted."""
+    def begin(
+        self, plan: Plan, out: Any, timeout: float | None, places: Ids | None = None
+    ) -> _core.Request:
+        """An unfilled batch that the limiter has admitted. `places` are its rows to fill, if not
+        all."""
         if plan.follows_links:
             self.store.check_links()
-        request = self._ring.request(plan, out)
+        if self._spends:
+            self.store.require_writable("draw rows that max_times_sampled counts")
+        request = self._ring.request(plan, out, places)
         if request is None:
             refuse_out(self.store.layout, plan, out)
         if self.limited:
-            self.admit(plan.cost, timeout)
+            self.admit(request.rows * plan.row_cost, timeout)
+        if plan.newest:
+            request.lowest = self._lowest(plan.newest)
         return request
+
+    def _request(self, plan: Plan, out: Batch | None, places: Ids | None) -> _core.Request:
+        request = self._ring.request(plan, out, places)
+        assert request
+        request.lowest = plan.newest and self._lowest(plan.newest)
+        return request
+
+    def _lowest(self, newest: int) -> int:
+        horizons = self._horizons
+        if len(horizons) > _MOST_HORIZONS:
+            horizons.clear()
+        horizons[newest] = horizon = self._ring.horizon(newest, horizons.get(newest, (0, 0, 0, 0)))
+        return horizon[0]
+
+    def eligible(self, plan: Plan) -> tuple[Ids, float]:
+        """The rows that the plan allows, whatever their priorities, and their total mass."""
+        return self._request(plan._replace(rows=0, replace=None), None, None).eligible()
 
     def fill(self, plan: Plan, request: _core.Request, start: int, stop: int) -> bool:
         """False if too few rows could be read just now."""
@@ -89,48 +100,60 @@ class Sampler:
         filled: bool | None,
         beta: float | None,
         timeout: float | None,
+        refund: bool = True,
     ) -> Batch:
         """`filled` is how others fared in filling the request, or None to fill it here.
 
-        With a `beta` of None, the weights are left as masses: priority ** alpha.
+        With a `beta` of None, the weights are left as masses: priority ** alpha. `refund` says
+        whether to pay the limiter back if this fails.
         """
+        rows = request.rows
         try:
             if filled is None:
-                rows = plan.rows
                 short = rows <= plan.slice_rows
                 filled = request.fill(0, rows) if short else self.fill(plan, request, 0, rows)
-            if not filled:
-                request = self._draw_again(plan, request.batch, timeout)
+            if not filled or (self._spends and not request.spend()):
+                self._draw_again(plan, request, filled, timeout)
         except BaseException:
-            self.charge(-plan.cost)
+            self.charge(-rows * plan.row_cost * refund)
             raise
         batch = request.batch
-        if self._weighted and beta is not None:
+        if plan.weighted and beta is not None:
             _core.weigh(batch["weights"], beta)
-        self.count(plan.cost)
+        self.count(rows * plan.row_cost)
         return batch
 
-    def _draw_again(self, plan: Plan, out: Batch, timeout: float | None) -> _core.Request:
-        ring, filled = self._ring, []
+    def _draw_again(
+        self, plan: Plan, request: _core.Request, filled: bool, timeout: float | None
+    ) -> None:
+        """Into the same batch. One that is `filled` keeps the draws that it has spent."""
+        store, rows, reason = self.store, request.rows, ""
 
         def attempt() -> bool:
-            if reason := self._shortage(plan):
-                if not self.limited:
-                    raise EmptyError(f"nothing to sample: {reason}")
-                if not ring.may_add():
-                    raise _hopeless(reason)
-                if not plan.replace and self.store.is_full_of_frames():
-                    raise EmptyError(f"nothing to sample: {reason}, and is full")
-                return False
-            request = ring.request(plan, out)
-            if request and self.fill(plan, request, 0, plan.rows):
-                filled.append(request)
-            return bool(filled)
+            nonlocal request, filled, reason
+            if not (reason := "" if filled else self._shortage(plan, rows)):
+                if not filled:
+                    request = self._request(plan, request.batch, request.places)
+                    filled = self.fill(plan, request, 0, rows)
+                if filled and (not self._spends or request.spend()):
+                    return True
+                if not (plan.demands and request.exhausted):
+                    return False
+                reason = f"too few of the {self._ring.held():,} rows {plan.demands}"
+            if not self.limited:
+                raise EmptyError(f"nothing to sample: {reason}")
+            if not plan.replace and not plan.demands and store.is_full_of_frames():
+                raise EmptyError(f"nothing to sample: {reason}, and is full")
+            if plan.demands and loan.rows < store.layout.capacity:
+                loan.grant(rows * (plan.burn_in + plan.row_cost))
+            elif not self._ring.may_add():
+                raise _hopeless(reason)
+            return False
 
-        self.retry(attempt, lambda: self._shortage(plan) or "too few rows are whole", timeout)
-        return filled[0]
+        with contextlib.closing(Loan(store)) as loan:
+            self.retry(attempt, lambda: reason or "too few rows are whole", timeout)
 
-    def _shortage(self, plan: Plan) -> str:
+    def _shortage(self, plan: Plan, rows: int) -> str:
         held = self._ring.held()
         if not held:
             return "the buffer is empty; add rows, call wait_for, or give it a RateLimiter"
@@ -141,8 +164,8 @@ class Sampler:
             and max(held, self._ring.counters()["inserted"]) < limiter.min_size
         ):
             return "the buffer has been cleared, and holds less than the limiter's min_size"
-        if not plan.replace and held < plan.rows:
-            return f"replace=False needs {plan.rows:,} rows and the buffer holds {held:,}"
+        if not plan.replace and held < rows:
+            return f"replace=False needs {rows:,} rows and the buffer holds {held:,}"
         if self.store.layout.alpha is not None and not self._ring.masses()[0] > 0:
             self._ring.resum()  # in case the only process that knew better was killed
             return "" if self._ring.masses()[0] > 0 else "every priority is zero"
@@ -153,13 +176,13 @@ class Sampler:
     ) -> None:
         """Repeat an attempt: as a wait if there is a limiter, otherwise for a moment only."""
         if self.limited:
-            writers_free_at = time.monotonic()
+            writers_free_at, added = time.monotonic(), self._ring.added()
 
             def attempt_unless_hopeless() -> bool:
-                nonlocal writers_free_at
+                nonlocal writers_free_at, added
                 if attempt():
                     return True
-                if self._ring.may_add():
+                if self._ring.may_add() or added != (added := self._ring.added()):
                     writers_free_at = time.monotonic()
                 elif time.monotonic() - writers_free_at > _GRACE_SECONDS:
                     raise _hopeless(why())
@@ -189,8 +212,26 @@ class Sampler:
         why: Callable[[], str],
         timeout: float | None,
     ) -> None:
-        with slot.showing(Waiting.writers) if slot else contextlib.nullcontext():
-            self.store.wait(ready, why, timeout)
+        def ready_unless_jammed() -> bool:
+            if not ready():
+                self.check_jams()
+                return False
+            return True
+
+        self._waits += 1
+        try:
+            with slot.showing(Waiting.writers) if slot else contextlib.nullcontext():
+                self.store.wait(ready_unless_jammed, why, timeout)
+        finally:
+            self._waits -= 1
+
+    def check_jams(self) -> None:
+        """Raise if a draw waits for writers who wait for a cursor that the calling thread reads."""
+        if self._waits and any(jams(cursor) for cursor, jams in list(self.store.jams.items())):
+            raise EmptyError(
+                "nothing to sample: writers wait for a lossless cursor that this thread reads. "
+                "Read it first, or in another thread"
+            )
 
     def _why(self) -> str:
         held, limiter = self._ring.held(), self.store.layout.limiter
@@ -232,14 +273,14 @@ class Sampler:
         def reached() -> bool:
             if ring.held() >= size or store.is_full_of_frames():
                 return True
-            loan.offer(size - ring.held())
+            loan.offer(size - ring.held(), self._slot.index if self._slot else -1)
             return False
 
         def why() -> str:
             held_back = "" if ring.may_add() else ", and writers wait for the rate limiter"
             return f"{size:,} rows; the buffer holds {ring.held():,}{held_back}"
 
-        with contextlib.closing(Loan(store, self._slot)) as loan:
+        with contextlib.closing(Loan(store)) as loan:
             self._wait(self._slot, reached, why, timeout)
 
     def close(self) -> None:

@@ -1,149 +1,203 @@
-"""Reading each row once."""
+"""Reading each row once: alone, or as one of a group."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from shmreplay import _core
-from shmreplay._base import checks
+from shmreplay._base import checks, limits
 from shmreplay._base.handle import Handle
-from shmreplay._base.tree import Batch, tree_take
+from shmreplay._base.tree import Batch, tree_concatenate, tree_map, tree_take
 from shmreplay._shm.descriptors import Seat
-from shmreplay._table.reading.lookup import Lookup
+from shmreplay._table.choosing.loan import Loan
+from shmreplay._table.choosing.plan import Plan, added_keys
+from shmreplay._table.reading import groups, seats
+from shmreplay._table.reading.missed import Missed
 from shmreplay._table.reading.sweep import Sweep
-from shmreplay._table.slots import CURSOR_LOCKS, lossless_seats
+from shmreplay._table.schema import Schema
+from shmreplay._table.stats import slots_in_use
 from shmreplay._table.store import Store
-from shmreplay.errors import ClosedError, InputError, NoSlotError
+from shmreplay.errors import ClosedError, InputError
 
 
 class Cursor(Handle):
     """Returns each row once, in order within its stream. One thread reads; any may close it."""
 
-    def __init__(self, store: Store, lookup: Lookup, lossless: bool) -> None:
-        self._store, self._ring, self._lookup = store, store.ring, lookup
-        self._pid, self._closed = os.getpid(), False
+    def __init__(self, store: Store, lossless: bool, group: Any) -> None:
+        self._store, self._ring = store, store.ring
+        self._pid, self._closed, self._name = os.getpid(), False, group
         self._lock = threading.RLock()  # so that no seat is given up in the middle of a read
-        self._seat = self._take_seat() if lossless else None
-        self._sweep = Sweep(store)
-        counters = self._ring.counters()
-        self._lowest = _core.MAX_ID  # of the ids returned
-        self._missed, self._floor = 0, counters["floor"]
-        self._accounted = counters["evicted"]  # rows returned, or gone before the cursor began
-        self._recounted_at = _moment(counters)
-        if store.layout.stack and store.has_wrapped():  # some rows have lost a frame
-            whole = self._ring.count_held(self._sweep.position, counters["head"])
-            self._accounted = max(self._accounted, counters["added"] - whole)
-
-    @property
-    def _queue(self) -> NDArray[np.int64]:
-        return self._sweep.queue
-
-    def _take_seat(self) -> Seat:
-        if self._store.layout.stack:
-            raise InputError(
-                "lossless=True is refused with frame_stack: a row that has been read still holds "
-                "frames of unread ones, so it could not be given back to the writers"
-            )
-        if not self._store.segment.writable:
-            raise InputError("lossless=True holds writers back, which a read-only handle cannot")
-        seat = self._store.segment.seat()
-        if not seat.take(CURSOR_LOCKS):
-            raise NoSlotError(f"a buffer has {_core.LOSSLESS_SEATS} lossless cursors at most")
-        self._ring.activate_seat(CURSOR_LOCKS.index(seat.number))
-        return seat
+        self._opener, self._reader = threading.current_thread(), 0
+        store.layout.require_order("a cursor")
+        if lossless:
+            seats.check_lossless(store)
+        self._group = None if group is None else _join(store, groups.check_name(group))
+        self._seat = self._group.seat if self._group else -1
+        self._hold: Seat | None = None
+        if lossless:
+            self._hold, self._seat = seats.hold_writers(store, self._group)
+            store.jams[self] = Cursor._jams
+        self._sweep = Sweep(store, self._seat if self._group else None)
+        self._missed = Missed(store, self._sweep, lossless)
+        self._plans = functools.lru_cache(8)(functools.partial(_plan, store.schema))
+        # Rows that have left the ring's queue and not been returned, and the fields that they have.
+        self._kept: list[Batch] = []
+        self._kept_leaves: tuple[int, ...] = ()
+        self._kept_rows = 0
 
     def read(self, max_rows: int | None = None, *, fields: Sequence[str] | None = None) -> Batch:
-        """The oldest rows that this cursor has not returned yet. There may be none.
+        """The oldest rows that have not been returned yet. There may be none.
 
         `fields` are the paths to copy, by default all.
         """
         self._check()
-        capacity = self._store.layout.capacity
-        most = 2 * capacity if max_rows is None else checks.integer("max_rows", max_rows, 0)
+        most = 2**62 if max_rows is None else checks.integer("max_rows", max_rows, 0)
         with self._lock:
-            self._check()
-            return self._read(most, fields if fields is None else checks.paths("fields", fields))
+            plan, missing = self._begin(fields), max(0, most - self._kept_rows)
+            self._sweep.fill(min(missing, 2 * self._store.layout.capacity))
+            self._move_in(plan, min(missing, len(self._sweep.queue)), lambda advance: advance())
+            return self._give_out(most)
 
-    def _read(self, most: int, fields: tuple[str, ...] | None) -> Batch:
-        sweep, wanted = self._sweep, most
-        while True:
-            sweep.fill(wanted)
-            ids = sweep.queue[:wanted]
-            batch = self._lookup.get(ids, fields)
-            kept = np.flatnonzero(batch.pop("mask"))[:most]
-            if len(kept) == most or len(ids) < wanted:
-                break
-            # Writers are overwriting the front of the queue: reach further, to get ahead of them.
-            queued = len(sweep.queue)
-            sweep.drop_overwritten()
-            self._missed += (queued - len(sweep.queue)) * bool(self._seat)
-            wanted += max(most - len(kept), wanted - most)
-        if len(kept) < len(ids):
-            batch = tree_take(batch, kept)
-        ids = ids[: kept[-1] + 1] if 0 < len(kept) == most else ids
-        lowest = min([self._lowest, *batch["ids"][:1].tolist()])
-        state = sweep.queue[len(ids) :], self._accounted + len(kept), lowest
-        # Rows leave the queue last: after Ctrl-C, none may be both forgotten and unmarked.
-        if self._seat:
-            self._missed += len(ids) - len(kept)
-            self._ring.mark_seen(CURSOR_LOCKS.index(self._seat.number), ids)
-        sweep.queue, self._accounted, self._lowest = state
-        return batch
+    def take(
+        self, count: int, timeout: float | None = None, *, fields: Sequence[str] | None = None
+    ) -> Batch:
+        """Wait for exactly `count` rows, which may be more than the ring holds.
+
+        They move into the cursor as they arrive. After a timeout the next call returns them.
+        """
+        count, timeout = (
+            checks.integer("count", count, 0, limits.MAX_BATCH),
+            checks.seconds(timeout),
+        )
+        plan, missing = self._begin(fields), max(0, count - self._kept_rows)
+
+        def wait(advance: Callable[[], int]) -> None:
+            if lacking := advance():
+
+                def full() -> bool:
+                    nonlocal lacking
+                    if lacking := advance():
+                        loan.offer(lacking)
+                    return not lacking
+
+                with contextlib.closing(Loan(self._store)) as loan:
+                    self._store.wait(full, lambda: f"{lacking:,} more of {count:,} rows", timeout)
+
+        self._move_in(plan, missing, wait)
+        return self._give_out(count)
+
+    def _begin(self, fields: Any) -> Plan:
+        self._check()
+        self._reader = threading.get_ident()
+        plan = self._plans(fields if fields is None else checks.paths("fields", fields))
+        if self._kept_rows and plan.leaves != self._kept_leaves:
+            raise InputError(
+                f"fields: this cursor keeps {self._kept_rows:,} rows with the fields of an earlier "
+                "call. Ask for the same ones until those have been returned"
+            )
+        self._kept_leaves = plan.leaves
+        return plan
+
+    def _move_in(self, plan: Plan, rows: int, drive: Callable[[Callable[[], int]], object]) -> None:
+        """Keep up to `rows` more. `drive` gets a function that moves what is there, and returns
+        how many are still lacking."""
+        request, filled = self._ring.request(plan._replace(rows=rows), None, None), 0
+        assert request
+
+        def advance() -> int:
+            nonlocal filled
+            with self._lock:
+                self._check()
+                sweep, wanted = self._sweep, rows - filled
+                while filled < rows:
+                    sweep.fill(wanted)
+                    queue, before = sweep.queue, filled
+                    used, filled = request.read(queue, filled, rows, self._seat, bool(self._group))
+                    sweep.queue = queue[used:]
+                    self._note(request, before, filled, used)
+                    if len(queue) < wanted:
+                        break
+                    wanted *= 2  # others are taking or overwriting the front: get ahead of them
+            return rows - filled
+
+        try:
+            drive(advance)
+        finally:
+            batch = request.batch
+            if filled < rows:
+                batch = tree_map(lambda column: column[:filled].copy(), batch)
+            if not self._kept_rows:
+                self._kept = [batch]
+            elif filled:
+                self._kept.append(batch)
+            self._kept_rows += filled
+
+    def _note(self, request: _core.Request, start: int, stop: int, used: int) -> None:
+        if not self._group:
+            lowest = int(request.batch["ids"][start]) if stop > start else _core.MAX_ID
+            self._missed.note(stop - start, lowest, used - (stop - start))
+        elif stop > start:
+            self._group.count(stop - start)
+
+    def _give_out(self, most: int) -> Batch:
+        batch, rest = tree_concatenate(self._kept), []
+        if self._kept_rows > most:
+            batch, rest = tree_take(batch, slice(most)), [tree_take(batch, slice(most, None))]
+        self._kept, self._kept_rows = rest, max(0, self._kept_rows - most)
+        result: Batch = batch
+        return result
 
     def wait(self, timeout: float | None = None) -> None:
-        """Wait until there is a row to read."""
+        """Wait until there is a row to read. In a group, another member may take it first."""
 
         def has_rows() -> bool:
             self._check()
             with self._lock:
-                self._sweep.fill(1)
-                return len(self._queue) > 0
+                if not (found := self._kept_rows or self._sweep.first() is not None):
+                    loan.offer(1, only_as_learner=True)
+            return bool(found)
 
-        self._store.wait(has_rows, lambda: "a new row", checks.seconds(timeout))
+        with contextlib.closing(Loan(self._store)) as loan:
+            self._store.wait(has_rows, lambda: "a new row", checks.seconds(timeout))
+
+    def _jams(self) -> bool:
+        """Whether writers wait for this cursor, and only the calling thread would read it."""
+        if self._reader:
+            ours = self._reader == threading.get_ident()
+        else:
+            users = [t for t in threading.enumerate() if not t.name.startswith("shmreplay")]
+            ours = users == [self._opener] == [threading.current_thread()]
+        if not ours or self._closed or self._pid != os.getpid() or not self._hold:
+            return False
+        with self._lock:
+            oldest = self._ring.counters()["head"] - self._store.layout.capacity
+            first = self._sweep.first()
+            return (
+                first is not None
+                and first < oldest
+                and not self._closed
+                and seats.is_only_holder(self._hold)
+                and any(slot["waiting_for"] == "cursor" for slot in slots_in_use(self._store))
+            )
 
     @property
     def missed(self) -> int:
-        """How many rows were overwritten or cleared before they were read.
+        """How many rows went before they were read: by this cursor, or by any of its group.
 
-        It is exact while no add is running, to within one for each writer that was killed.
+        It is exact while nothing else is running, to within one for each writer that was killed.
         """
         if not self._closed and self._pid == os.getpid():
             with self._lock, contextlib.suppress(ClosedError):
-                self._recount()
-        return self._missed
-
-    def _recount(self) -> None:
-        """Count the rows that are held and unread: by looking at those, or at the read ones."""
-        counters = self._ring.counters()  # first: what happens later can only lower the result
-        sweep, head = self._sweep, counters["head"]
-        overwrites = not self._seat and self._store.has_wrapped()
-        if not (overwrites or counters["floor"] != self._floor) or self._recounted_at == _moment(
-            counters
-        ):
-            return
-        sweep.drop_overwritten()
-        passed = sweep.position
-        if passed - self._lowest < head - passed and not self._store.layout.stack:
-            unread = (
-                counters["added"]
-                - counters["evicted"]
-                - self._ring.count_held(self._lowest, passed)
-            )
-            sweep.move_to(passed)
-            unread += int(np.count_nonzero(sweep.queue >= self._lowest))
-        else:
-            unread = self._ring.count_held(passed, head)
-            sweep.move_to(passed)
-            unread += len(sweep.queue)
-        self._missed = max(self._missed, counters["added"] - self._accounted - unread)
-        self._recounted_at = _moment(counters)
+                if self._group:
+                    self._missed.count = self._group.progress().missed
+                else:
+                    self._missed.recount()
+        return self._missed.count
 
     def _check(self) -> None:
         if self._closed:
@@ -156,10 +210,10 @@ class Cursor(Handle):
         if self._pid != os.getpid():
             return
         with self._lock, contextlib.suppress(ClosedError):
-            self._missed, self._closed = self.missed, True
-            if self._seat:
-                self._seat.release()
-                lossless_seats(self._store)
+            self._missed.count, self._closed = self.missed, True
+            if self._hold:
+                self._hold.release()
+                seats.lossless_seats(self._store)
 
     def __reduce__(self) -> Any:
         raise InputError(
@@ -167,8 +221,16 @@ class Cursor(Handle):
         )
 
     def __repr__(self) -> str:
-        return f"<Cursor on {self._store.segment.name} lossless={self._seat is not None}>"
+        group = f" group={self._name!r}" if self._group else ""
+        return f"<Cursor on {self._store.segment.name} lossless={self._hold is not None}{group}>"
 
 
-def _moment(counters: dict[str, int]) -> tuple[int, ...]:
-    return counters["added"], counters["evicted"], counters["head"]
+def _join(store: Store, name: str) -> groups.Group:
+    store.require_writable("take rows for a group")
+    store.layout.require_format_2("group", "it has no room for one")
+    return groups.join(store, name)
+
+
+def _plan(schema: Schema, fields: tuple[str, ...] | None) -> Plan:
+    template, leaves = schema.select(fields)
+    return Plan(template | added_keys(schema, "ids"), leaves, 0)

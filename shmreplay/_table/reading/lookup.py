@@ -38,6 +38,7 @@ class Lookup:
 
     def newest(self, count: int, fields: Any = None) -> Batch:
         store, ring = self._store, self._ring
+        store.layout.require_order("newest")
         for _ in range(_TRIES):
             ids, head = ring.newest(count)
             if len(ids) < count and store.has_wrapped():  # unused ids have left older rows in place

@@ -18,7 +18,9 @@ class Sweep:
     one for each position at most, and looks at them again with every move.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, seat: int | None = None) -> None:
+        """With the `seat` of a group, it leaves out the rows that it finds taken."""
+        self._seat = seat
         self._store, self._ring, self._capacity = store, store.ring, store.layout.capacity
         self.position = store.first_id()  # every lower id is dealt with
         self.queue: NDArray[np.int64] = np.zeros(0, np.int64)
@@ -41,6 +43,13 @@ class Sweep:
                 return
             span = max(span, min(2 * span, _CHUNK))
 
+    def first(self) -> int | None:
+        """The next id, if there is one."""
+        if self._seat is not None:
+            self.queue = self._ring.unseen(self._seat, self.queue)
+        self.fill(1)
+        return int(self.queue[0]) if len(self.queue) else None
+
     def move_to(self, stop: int) -> None:
         found, holes = [self.queue], [self._holes]
         end = min(stop, self.position + self._capacity)
@@ -62,6 +71,7 @@ class Sweep:
                 break
             found.append(ids)
         queue = np.sort(np.concatenate(found), kind="stable")
+        queue = queue if self._seat is None else self._ring.unseen(self._seat, queue)
         self._holes, self.position, self.queue = bounds, stop, queue
 
     def drop_overwritten(self) -> None:

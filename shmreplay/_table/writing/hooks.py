@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from shmreplay import _core
 from shmreplay._base import checks, convert
 from shmreplay._base.warning import warn
-from shmreplay._table.slots import Waiting, lossless_seats, writer_slot
+from shmreplay._table.reading.seats import lossless_seats
+from shmreplay._table.slots import Waiting, writer_slot
 from shmreplay._table.store import Store
 from shmreplay.errors import ClosedError, InputError, WaitTimeoutError
 

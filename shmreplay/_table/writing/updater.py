@@ -11,13 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmreplay import _core
-from shmreplay._base.convert import as_ids
+from shmreplay._base.convert import Ids, as_ids
 from shmreplay._base.tree import flatten
 from shmreplay._shm.descriptors import Seat
-from shmreplay._table.slots import SLOT_LOCK
+from shmreplay._table.schema import Schema
+from shmreplay._table.slots import updater_locks
 from shmreplay._table.store import Store
 from shmreplay.errors import InputError, NoSlotError
+
+#: For each leaf, its new values with one leading axis; or None.
+NewValues = tuple[NDArray[Any] | None, ...]
 
 
 class Updater:
@@ -25,14 +28,16 @@ class Updater:
 
     def __init__(self, store: Store) -> None:
         self._store, self._closed = store, False
-        first = SLOT_LOCK + store.layout.slots + _core.READER_SLOTS
-        self._locks = range(first, first + _core.UPDATER_SEATS)
+        self._locks = updater_locks(store)
         self._idle: list[tuple[Seat, int]] = []  # with its name as a holder
 
     def update(self, ids: Any, values: Any) -> NDArray[np.bool_]:
         self._store.require_writable("update rows")
         ids = as_ids(ids)
-        columns, flat = self._columns(values, ids.shape), ids.flatten()
+        columns = new_values(self._store.schema, values, ids.shape)
+        return self.apply(ids.flatten(), columns).reshape(ids.shape)
+
+    def apply(self, flat: Ids, columns: NewValues) -> NDArray[np.bool_]:
         seat, holder = self._seat()
         try:
             landed, in_the_way = self._store.ring.update(holder, flat, columns)
@@ -40,36 +45,14 @@ class Updater:
                 # Try the failures again, but for those that a later duplicate has overtaken.
                 latest = dict(zip(flat[landed].tolist(), np.flatnonzero(landed), strict=True))
                 again = [n for n in np.flatnonzero(~landed) if latest.get(flat[n], -1) < n]
-                rest = tuple(column if column is None else column[again] for column in columns)
-                landed[again] = self._store.ring.update(holder, flat[again], rest)[0]
-            return landed.reshape(ids.shape)
+                landed[again] = self._store.ring.update(
+                    holder, flat[again], some_of(columns, again)
+                )[0]
+            return landed
         finally:
             self._idle.append((seat, holder))
             if self._closed:
                 self.close()
-
-    def _columns(self, values: Any, shape: tuple[int, ...]) -> tuple[NDArray[Any] | None, ...]:
-        schema, given = self._store.schema, dict[int, Any]()
-        if not isinstance(values, Mapping) or not values:
-            raise InputError(
-                f"values: expected a dict with some of the rewritable fields {list(schema.units)}"
-            )
-        flatten(schema.template, values, given, "", lambda branch: True)
-        columns: list[NDArray[Any] | None] = [None] * len(schema.leaves)
-        for path, unit in schema.units.items():
-            for number in unit if given.keys() & unit else ():
-                leaf = schema.leaves[number]
-                if number not in given:
-                    raise InputError(f"{leaf.path}: missing; an update replaces all of {path!r}")
-                columns[number] = leaf.convert_many(given.pop(number), shape).reshape(
-                    math.prod(shape), *leaf.shape
-                )
-        if given or all(column is None for column in columns):
-            path = schema.leaves[min(given)].path if given else "values"
-            raise InputError(
-                f"{path}: not rewritable; this was created with rewritable={list(schema.units)}"
-            )
-        return tuple(columns)
 
     def _seat(self) -> tuple[Seat, int]:
         with contextlib.suppress(IndexError):
@@ -99,3 +82,31 @@ class Updater:
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop()[0].release()
+
+
+def new_values(schema: Schema, values: Any, shape: tuple[int, ...]) -> NewValues:
+    given: dict[int, Any] = {}
+    if not isinstance(values, Mapping) or not values:
+        raise InputError(
+            f"values: expected a dict with some of the rewritable fields {list(schema.units)}"
+        )
+    flatten(schema.template, values, given, "", lambda branch: True)
+    columns: list[NDArray[Any] | None] = [None] * len(schema.leaves)
+    for path, unit in schema.units.items():
+        for number in unit if given.keys() & unit else ():
+            leaf = schema.leaves[number]
+            if number not in given:
+                raise InputError(f"{leaf.path}: missing; an update replaces all of {path!r}")
+            columns[number] = leaf.convert_many(given.pop(number), shape).reshape(
+                math.prod(shape), *leaf.shape
+            )
+    if given or all(column is None for column in columns):
+        path = schema.leaves[min(given)].path if given else "values"
+        raise InputError(
+            f"{path}: not rewritable; this was created with rewritable={list(schema.units)}"
+        )
+    return tuple(columns)
+
+
+def some_of(columns: NewValues, rows: Any) -> NewValues:
+    return tuple(column if column is None else column[rows] for column in columns)

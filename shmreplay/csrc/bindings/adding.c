@@ -39,8 +39,7 @@ static bool find_resets(Writer *self, call *work) {
     for (size_t i = 0, rows = work->rows; i < rows; i++) {
         int64_t stream = streams[lanes[i]];
         if (stream > SR_STREAM_RESETTING) continue;
-        if (stream != SR_STREAM_RESETTING &&
-            !(self->skips_resets && sr_is_reset(&self->resets, &self->steps, i, stream)))
+        if (stream != SR_STREAM_RESETTING && !sr_is_reset(&self->resets, &self->steps, i, stream))
             continue;
         if (!work->skipped && !(work->skipped = PyMem_Calloc(work->rows, 1)))
             return PyErr_NoMemory();
@@ -60,15 +59,15 @@ static SR_INLINE sr_status write_stretch(Writer *self, call *work, size_t stop, 
     for (; i < stop; i++) {
         int64_t *stream = &streams[work->lanes ? (size_t)work->lanes[i] : work->lane];
         if (steps && work->skipped && work->skipped[i]) {
-            *stream = SR_STREAM_START;
+            *stream = sr_after_reset(*stream);
             work->ids[i] = -1;
             continue;
         }
         float mass = work->masses ? work->masses[i] : work->mass;
         status = steps ? sr_write_step(&self->steps, i, stream, mass)
                        : sr_write_row(writer, i, stream, mass);
-        if (status != SR_OK) break;
-        work->ids[i] = writer->claimer.id;
+        if (status != SR_OK && status != SR_NOT_KEPT) break;
+        work->ids[i] = status == SR_OK ? writer->claimer.id : -1;
         writer->claimer.wanted--;
         rows++;
         if (mass > largest) largest = mass;

@@ -125,9 +125,8 @@ extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_met
     episode_methods[], checkpoint_methods[];
 #define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
 
-/* request.c */
-/* A batch's leaves are numbered: the schema's, then these. */
-enum { IDS, DISCOUNT, WEIGHTS, MASK, STEP_IDS, ADDED_LEAVES };
+/* mixing.c */
 PyObject *weigh(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *deal(PyObject *module, PyObject *args);
 
 #endif

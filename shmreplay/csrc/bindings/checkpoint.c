@@ -14,17 +14,19 @@ typedef struct {
 
 static bool parse_chunk(Ring *self, PyObject *args, chunk *out) {
     PyArrayObject *pieces, *entries, *records;
-    size_t record_size;
+    sr_packing *packing = &out->packing;
     out->start = 0;
-    if (!PyArg_ParseTuple(args, "O&nO&O&|n", ids_argument, &pieces, &record_size, memory_argument,
+    if (!PyArg_ParseTuple(args, "(O&nLLb)O&O&|n", ids_argument, &pieces, &packing->record_size,
+                          &packing->draws, &packing->seen, &packing->groups, memory_argument,
                           &entries, memory_argument, &records, &out->start) ||
         !ring_is_open(self))
         return false;
-    out->packing = (sr_packing){DATA(pieces), SIZE(pieces) / 3, record_size};
+    packing->pieces = DATA(pieces);
+    packing->piece_count = SIZE(pieces) / 3;
     out->entries = DATA(entries);
     out->records = DATA(records);
     out->count = (size_t)PyArray_NBYTES(entries) / sizeof(sr_entry);
-    size_t capacity = (size_t)self->view.capacity;
+    size_t capacity = (size_t)self->view.capacity, record_size = packing->record_size;
     if (record_size && out->count <= (size_t)PyArray_NBYTES(records) / record_size &&
         out->start <= capacity && sr_packing_fits(&self->view, &out->packing))
         return true;
@@ -57,10 +59,10 @@ static PyObject *ring_restore(Ring *self, PyObject *args) {
 }
 
 static PyObject *ring_finish_restore(Ring *self, PyObject *args) {
-    long long added, inserted, charged, sampled, updated, dropped, joined, broken, held;
+    long long added, inserted, charged, sampled, updated, dropped, joined, broken, offered, held;
     float largest;
-    if (!PyArg_ParseTuple(args, "LLLLLLLLf", &added, &inserted, &charged, &sampled, &updated,
-                          &dropped, &joined, &broken, &largest) ||
+    if (!PyArg_ParseTuple(args, "LLLLLLLLLf", &added, &inserted, &charged, &sampled, &updated,
+                          &dropped, &joined, &broken, &offered, &largest) ||
         !ring_is_writable(self))
         return NULL;
     sr_control *control = self->view.control;
@@ -75,6 +77,7 @@ static PyObject *ring_finish_restore(Ring *self, PyObject *args) {
                             : held < self->view.min_size ? held
                                                          : self->view.min_size;
         control->charged = charged;
+        control->offered = offered;
         control->sampled = sampled;
         control->updated = updated;
         control->dropped = dropped;

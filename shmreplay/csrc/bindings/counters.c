@@ -18,11 +18,11 @@ static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
     sr_control *control = view->control;
     sr_totals totals = sr_counts(view); /* before the head, which is then above all of them */
 #define COUNTER(name) #name, (long long)atomic_load(&control->name)
-    return Py_BuildValue("{sLsLsLsLsLsLsLsLsLsLsLsLsL}", "added", totals.added, "evicted",
+    return Py_BuildValue("{sLsLsLsLsLsLsLsLsLsLsLsLsLsL}", "added", totals.added, "evicted",
                          totals.evicted, "held", totals.held, "head", sr_head(view), "origin",
                          view->origin, "floor", sr_floor(view), "inserted", sr_inserted(view),
                          COUNTER(charged), COUNTER(sampled), COUNTER(updated), COUNTER(dropped),
-                         COUNTER(slots_used), COUNTER(lossless));
+                         COUNTER(slots_used), COUNTER(lossless), COUNTER(offered));
 }
 
 static PyObject *ring_links(Ring *self, PyObject *Py_UNUSED(none)) {
@@ -38,7 +38,8 @@ static PyObject *ring_links_in_doubt(Ring *self, PyObject *Py_UNUSED(none)) {
 
 static PyObject *ring_masses(Ring *self, PyObject *Py_UNUSED(none)) {
     if (!ring_is_open(self)) return NULL;
-    return Py_BuildValue("dd", self->view.prioritized ? sr_total_mass(&self->view) : 0,
+    return Py_BuildValue("dd",
+                         self->view.prioritized ? sr_total_mass(&self->view, self->view.trees) : 0,
                          (double)sr_largest_mass(&self->view));
 }
 

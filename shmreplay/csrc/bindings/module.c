@@ -14,17 +14,19 @@ static void count_fork(void) { fork_count++; }
 static PyObject *regions(PyObject *Py_UNUSED(module), PyObject *args) {
     sr_ring ring = {0};
     sr_regions at;
-    int prioritized;
-    if (!PyArg_ParseTuple(args, "Lnnp", &ring.capacity, &ring.slot_count, &ring.unit_count,
-                          &prioritized))
+    int prioritized, census;
+    if (!PyArg_ParseTuple(args, "Lnnpp", &ring.capacity, &ring.slot_count, &ring.unit_count,
+                          &prioritized, &census))
         return NULL;
     ring.prioritized = prioritized;
+    ring.has_census = census;
     if (!sr_pack_regions(&ring, &at)) return PyErr_Format(InputError, "impossible ring sizes");
-    return Py_BuildValue("nnnn", at.slots, at.updaters, at.tree, at.records);
+    return Py_BuildValue("nnnn", at.slots, at.updaters, at.trees, at.records);
 }
 
 static PyMethodDef functions[] = {METHOD("regions", regions, METH_VARARGS),
                                   METHOD("weigh", weigh, METH_FASTCALL),
+                                  METHOD("deal", deal, METH_VARARGS),
                                   METHOD("exit_after_parent", exit_after_parent, METH_VARARGS),
                                   {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shmreplay._core", .m_size = -1,
@@ -67,9 +69,10 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (!add_types(module) || CONSTANT(RECORD_HEADER) || CONSTANT(READER_SLOTS) ||
                    CONSTANT(LOSSLESS_SEATS) || CONSTANT(UPDATER_SEATS) || CONSTANT(MAX_REWARDS) ||
-                   CONSTANT(FAR) || CONSTANT(MAX_ID) || CONSTANT(STREAM_START) ||
+                   CONSTANT(FAR) || CONSTANT(FIRST) || CONSTANT(MAX_ID) || CONSTANT(STREAM_START) ||
                    CONSTANT(STREAM_CUT) || CONSTANT(STREAM_GAP) || CONSTANT(STREAM_RESETTING) ||
-                   CONSTANT(STREAM_OVER) || CONSTANT(STREAM_DOUBT)))
+                   CONSTANT(STREAM_OVER) || CONSTANT(STREAM_DOUBT) || CONSTANT(STREAM_RESET) ||
+                   CONSTANT(STREAM_DUE) || CONSTANT(STREAM_SEVERED)))
         Py_CLEAR(module);
     return module;
 }

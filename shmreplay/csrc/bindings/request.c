@@ -1,121 +1,66 @@
 /* The Request type: one batch, which one or several threads fill. */
-#include "bindings.h"
+#include "batch.h"
 
 #include <structmember.h>
 
-#include "../replay/returns.h"
+#include "../table/candidates.h"
+#include "../table/cursor.h"
 #include "../table/draw.h"
-#include "../table/random.h"
 
-/* The first items of a Plan. */
-enum { TEMPLATE, FIELDS, ROWS, LENGTH, BURN_IN, SEQUENCES, REPLACE, WANTS_STEP_IDS, GAMMA, ITEMS };
-
-typedef struct {
-    PyObject_VAR_HEAD
-    Ring *ring;
-    PyObject *batch;
-    sr_returns returns; /* whose reading serves the other ways of reading too */
-    sr_request request;
-    size_t rows;
-    uint64_t seed;
-    PyObject *arrays[]; /* ob_size / 2 arrays, then their data pointers */
-} Request;
+#define LONG_SCAN (1 << 22) /* positions from which a draw that may scan lets other threads run */
 
 static void request_dealloc(Request *self) {
     for (Py_ssize_t i = 0; i < Py_SIZE(self) / 2; i++) Py_XDECREF(self->arrays[i]);
     Py_XDECREF(self->batch);
+    Py_XDECREF(self->places);
     Py_XDECREF(self->ring);
-    free((void *)self->request.taken);
+    free(self->request.filter.conditions);
+    free(self->request.tally.entries);
+    free(self->request.spent);
     Py_TYPE(self)->tp_free(self);
 }
 
-static Request *new_request(Ring *ring) {
-    size_t count = ring->view.field_count + ADDED_LEAVES;
-    Request *self = (Request *)PyType_GenericAlloc(&RequestType, 2 * (Py_ssize_t)count);
-    if (!self) return NULL;
-    self->returns.reading.columns = (char **)&self->arrays[count];
-    self->request.reading = &self->returns.reading;
-    self->ring = (Ring *)Py_NewRef(ring);
-    return self;
-}
-
-/* Makes array `index`, or checks the one that `out` gave. False with no exception: it is unfit. */
-static bool provide(Request *self, size_t index, const Leaf *leaf, int lead_axes,
-                    const npy_intp *lead) {
-    PyObject **array = &self->arrays[index];
-    if (!*array && !(*array = new_array(leaf, lead_axes, lead))) return false;
-    if (self->batch &&
-        (!is_array_of(*array, leaf, lead_axes, lead) || !PyArray_ISCARRAY((PyArrayObject *)*array)))
-        return false;
-    self->returns.reading.columns[index] = DATA(*array);
+/* Each is a field's number, and the rest of an sr_condition. */
+static bool take_conditions(const sr_ring *view, PyObject *conditions, sr_filter *filter) {
+    size_t count = (size_t)PyTuple_Size(conditions), f;
+    if (!count || PyErr_Occurred()) return !count;
+    if (!(filter->conditions = calloc(count, sizeof(sr_condition)))) return PyErr_NoMemory();
+    for (sr_condition *c = filter->conditions; filter->count < count; c++) {
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(conditions, filter->count++), "nKKKK", &f, &c->flip,
+                              &c->flip_negative, &c->lowest, &c->highest))
+            return false;
+        const sr_field *field = f < view->field_count ? &view->fields[f] : NULL;
+        if (!field || field->outer || field->size > 8 || __builtin_popcountl(field->size) != 1)
+            return PyErr_Format(FormatError, "the field of a condition is no scalar");
+        c->offset = field->offset;
+        c->size = field->size;
+        c->unit = sr_unit_at(view, field->offset);
+    }
     return true;
 }
 
-/* `fields` is a tuple of their numbers. */
-static bool provide_fields(Request *self, PyObject *fields, int lead_axes, const npy_intp *lead) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(fields); i++) {
-        size_t f = PyLong_AsSize_t(PyTuple_GET_ITEM(fields, i));
-        if (f >= self->ring->view.field_count)
-            return PyErr_Format(PyExc_IndexError, "no such field");
-        if (!provide(self, f, &self->ring->leaves[f], lead_axes, lead)) return false;
-    }
-    sr_measure(&self->ring->view, &self->returns.reading);
+static bool take_places(Request *self, PyObject *places) {
+    if (places == Py_None) return true;
+    if (!ids_argument(places, &places)) return false;
+    const int64_t *place = self->request.places = DATA(self->places = Py_NewRef(places));
+    for (size_t i = 0; i < SIZE(places); i++)
+        if ((size_t)place[i] >= self->request.rows)
+            return PyErr_Format(PyExc_IndexError, "bad place");
+    self->request.rows = SIZE(places);
     return true;
 }
 
-static bool provide_scalars(Request *self, size_t added, int type, int lead_axes,
-                            const npy_intp *lead) {
-    Leaf leaf;
-    leaf.dtype = PyArray_DescrFromType(type);
-    leaf.axes = 0;
-    bool provided = provide(self, self->ring->view.field_count + added, &leaf, lead_axes, lead);
-    Py_DECREF(leaf.dtype);
-    return provided;
+static bool make_tally(sr_request *request) {
+    sr_tally *tally = &request->tally;
+    for (tally->size = 64; tally->size < 2 * request->rows;) tally->size *= 2;
+    return (tally->entries = calloc(tally->size, sizeof(sr_tally_entry))) || PyErr_NoMemory();
 }
 
-static bool arrays_overlap(const Request *self, size_t count) {
-    char *const *starts = self->returns.reading.columns;
-    for (size_t a = 0; a < count; a++) {
-        size_t size =
-            self->arrays[a] ? (size_t)PyArray_NBYTES((PyArrayObject *)self->arrays[a]) : 0;
-        for (size_t b = 0; b < count; b++)
-            if (a != b && (uintptr_t)starts[b] - (uintptr_t)starts[a] < size &&
-                SIZE(self->arrays[b]))
-                return true;
-    }
-    return false;
-}
-
-static bool take_out(Request *self, PyObject *template, size_t count) {
-    Node *nodes = compile_template(template, count);
-    bool fits = nodes && flatten(nodes, self->batch, self->arrays);
-    PyMem_Free(nodes);
-    return fits;
-}
-
-static bool provide_batch(Request *self, PyObject *const *plan) {
-    const sr_ring *view = &self->ring->view;
-    const sr_reading *reading = self->request.reading;
-    size_t count = view->field_count + ADDED_LEAVES;
-    bool sequences = plan[SEQUENCES] == Py_True;
-    npy_intp lead[] = {(npy_intp)self->rows, (npy_intp)(reading->burn_in + reading->length)};
-    return (!self->batch || take_out(self, plan[TEMPLATE], count)) &&
-           provide_fields(self, plan[FIELDS], 1 + sequences, lead) &&
-           provide_scalars(self, IDS, NPY_INT64, 1, lead) &&
-           (plan[GAMMA] == Py_None || provide_scalars(self, DISCOUNT, NPY_FLOAT, 1, lead)) &&
-           (!view->prioritized || provide_scalars(self, WEIGHTS, NPY_FLOAT, 1, lead)) &&
-           (!sequences || provide_scalars(self, MASK, NPY_BOOL, 2, lead)) &&
-           (plan[WANTS_STEP_IDS] != Py_True ||
-            provide_scalars(self, STEP_IDS, NPY_INT64, 2, lead)) &&
-           (self->batch ? !arrays_overlap(self, count)
-                        : !!(self->batch = nest(plan[TEMPLATE], self->arrays, count)));
-}
-
-/* Takes a Plan and `out`. Returns None if `out` does not fit. */
+/* Takes a Plan, `out` and the places. Returns None if `out` does not fit. */
 static PyObject *ring_request(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
-    if (arg_count != 2 || !PyTuple_Check(args[0]) || PyTuple_GET_SIZE(args[0]) < ITEMS ||
+    if (arg_count != 3 || !PyTuple_Check(args[0]) || PyTuple_GET_SIZE(args[0]) < ITEMS ||
         !PyTuple_Check(PyTuple_GET_ITEM(args[0], FIELDS)))
-        return PyErr_Format(PyExc_TypeError, "expected a plan and out");
+        return PyErr_Format(PyExc_TypeError, "expected a plan, out and places");
     PyObject *const *plan = &PyTuple_GET_ITEM(args[0], 0);
     bool sequences = plan[SEQUENCES] == Py_True;
     bool returns = !sequences && (plan[GAMMA] != Py_None || plan[WANTS_STEP_IDS] == Py_True);
@@ -131,86 +76,114 @@ static PyObject *ring_request(Ring *ring, PyObject *const *args, Py_ssize_t arg_
     reading->burn_in = PyLong_AsSize_t(plan[BURN_IN]);
     self->returns.gamma = plan[GAMMA] == Py_None ? 1 : PyFloat_AsDouble(plan[GAMMA]);
     self->returns.roles = &ring->roles;
-    self->rows = PyLong_AsSize_t(plan[ROWS]);
-    self->seed = ring_seed(ring);
+    request->rows = PyLong_AsSize_t(plan[ROWS]);
+    request->distinct = plan[REPLACE] == Py_False;
     if (args[1] != Py_None) self->batch = Py_NewRef(args[1]);
-
-    bool ok = !PyErr_Occurred() && provide_batch(self, plan);
-    if (ok && plan[REPLACE] == Py_False) {
-        /* Rows that are overwritten while being read stay in the set, so leave room. */
-        for (request->taken_size = 1024; request->taken_size < 3 * self->rows;)
-            request->taken_size *= 2;
-        ok = (request->taken = calloc(request->taken_size, sizeof(int64_t))) || PyErr_NoMemory();
-    }
-    if (!ok) {
+    if (PyErr_Occurred() || !provide_batch(self, plan) || !take_places(self, args[2]) ||
+        !take_conditions(&ring->view, plan[CONDITIONS], &request->filter) ||
+        ((request->distinct || ring->view.max_draws) && !make_tally(request))) {
         Py_DECREF(self);
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     }
     char **added = reading->columns + ring->view.field_count;
+    if (plan[REPLACE] != Py_None) self->seed = ring_seed(ring); /* or else its rows are given */
     request->ids = (int64_t *)added[IDS];
-    request->masses = (float *)added[WEIGHTS];
+    request->masses = ring->view.prioritized ? (float *)added[WEIGHTS] : NULL;
     self->returns.discount = (float *)added[DISCOUNT];
     reading->mask = (uint8_t *)added[MASK];
     reading->step_ids = (int64_t *)added[STEP_IDS];
+    reading->first = (uint8_t *)added[FIRST];
     return (PyObject *)self;
-}
-
-/* Takes a template, its fields and ids of any shape. Returns None if the ids need converting. */
-static PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
-    if (arg_count != 3 || !PyTuple_Check(args[1]))
-        return PyErr_Format(PyExc_TypeError, "expected a template, fields and ids");
-    PyArrayObject *ids;
-    if (!ids_argument(args[2], &ids)) return PyErr_Clear(), Py_NewRef(Py_None);
-    Request *self = new_request(ring);
-    if (!self) return NULL;
-    const sr_reading *reading = self->request.reading;
-    size_t count = SIZE(ids), fields = ring->view.field_count;
-    int axes = PyArray_NDIM(ids);
-    npy_intp *lead = PyArray_DIMS(ids);
-    PyObject *batch = NULL;
-    if (provide_fields(self, args[1], axes, lead) &&
-        provide_scalars(self, IDS, NPY_INT64, axes, lead) &&
-        provide_scalars(self, MASK, NPY_BOOL, axes, lead) && ring_is_open(ring)) {
-        char **added = reading->columns + fields;
-        const int64_t *own = memcpy(added[IDS], DATA(ids), count * sizeof *own);
-        WITH_RING(ring, count * reading->bytes >= LONG_COPY,
-                  sr_read_ids(&ring->view, reading, own, (uint8_t *)added[MASK], count));
-        batch = nest(args[0], self->arrays, fields + ADDED_LEAVES);
-    }
-    Py_DECREF(self);
-    return batch;
 }
 
 PyMethodDef request_methods[] = {
     RING_METHOD(request, METH_FASTCALL), RING_METHOD(read, METH_FASTCALL), {0}};
 
-static PyObject *request_fill(Request *self, PyObject *const *args, Py_ssize_t count) {
-    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected start and stop");
-    size_t start = PyLong_AsSize_t(args[0]), stop = PyLong_AsSize_t(args[1]);
-    Ring *ring = self->ring;
-    if (PyErr_Occurred() || !ring_is_open(ring)) return NULL;
-    if (start > stop || stop > self->rows) return PyErr_Format(PyExc_IndexError, "bad range");
+static bool is_range(const Request *self, size_t start, size_t stop) {
+    if (PyErr_Occurred() || !ring_is_open(self->ring)) return false;
+    return (start <= stop && stop <= self->request.rows) ||
+           PyErr_Format(PyExc_IndexError, "bad range");
+}
+
+static bool is_long_copy(const Request *self, size_t rows) {
     const sr_reading *reading = self->request.reading;
-    size_t steps = reading->mask ? reading->burn_in + reading->length : 1;
-    bool slow = stop - start < self->rows || self->rows * steps * reading->bytes >= LONG_COPY;
-    uint64_t seed = sr_random(&(uint64_t){self->seed + start});
-    sr_status status;
-    WITH_RING(ring, slow, status = sr_fill(&ring->view, &self->request, start, stop, seed));
+    return rows * (reading->mask ? reading->burn_in + reading->length : 1) * reading->bytes >=
+           LONG_COPY;
+}
+
+static PyObject *outcome(Request *self, sr_status status) {
+    self->exhausted = status == SR_EMPTY;
     return status == SR_NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(status == SR_OK);
 }
 
-PyObject *weigh(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    PyArrayObject *masses;
-    if (count != 2 || !memory_argument(args[0], &masses) || PyArray_TYPE(masses) != NPY_FLOAT)
-        return PyErr_Format(PyExc_TypeError, "expected float32 masses and beta");
-    double beta = PyFloat_AsDouble(args[1]);
-    if (PyErr_Occurred()) return NULL;
-    sr_weigh(DATA(masses), SIZE(masses), beta);
-    Py_RETURN_NONE;
+static PyObject *request_fill(Request *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected start and stop");
+    size_t start = PyLong_AsSize_t(args[0]), stop = PyLong_AsSize_t(args[1]);
+    if (!is_range(self, start, stop)) return NULL;
+    Ring *ring = self->ring;
+    const sr_request *request = &self->request;
+    bool slow =
+        stop - start < request->rows || is_long_copy(self, request->rows) ||
+        ((request->filter.count || request->reading->first) && ring->view.capacity >= LONG_SCAN);
+    uint64_t seed = sr_random(&(uint64_t){self->seed + start});
+    sr_status status;
+    WITH_RING(ring, slow, status = sr_fill(&ring->view, request, start, stop, seed));
+    return outcome(self, status);
 }
 
-static PyMethodDef methods[] = {METHOD("fill", request_fill, METH_FASTCALL), {0}};
-static PyMemberDef members[] = {{"batch", T_OBJECT_EX, offsetof(Request, batch), READONLY, NULL},
+static PyObject *request_spend(Request *self, PyObject *Py_UNUSED(none)) {
+    Ring *ring = self->ring;
+    if (!ring_is_writable(ring)) return NULL;
+    if (!ring->view.max_draws) Py_RETURN_TRUE;
+    uint64_t seed = ring_seed(ring);
+    sr_status status;
+    WITH_RING(ring, self->request.rows >= MANY_IDS,
+              status = sr_spend(&ring->view, &self->request, seed));
+    return outcome(self, status);
+}
+
+static PyObject *request_eligible(Request *self, PyObject *Py_UNUSED(none)) {
+    Ring *ring = self->ring;
+    if (!ring_is_open(ring)) return NULL;
+    sr_candidates list = {0};
+    bool listed;
+    WITH_RING(ring, ring->view.capacity >= MANY_IDS,
+              listed = sr_list_candidates(&ring->view, &self->request, &list) &&
+                       (!ring->view.prioritized || sr_weigh_candidates(&ring->view, &list)));
+    PyObject *ids = listed ? new_ids(list.count) : PyErr_NoMemory();
+    if (ids && list.count) memcpy(DATA(ids), list.ids, list.count * sizeof *list.ids);
+    double mass = list.sums ? sr_candidates_mass(&list) : (double)list.count;
+    sr_free_candidates(&list);
+    return ids ? Py_BuildValue("Nd", ids, mass) : NULL;
+}
+
+/* Takes ids, a range, a seat or -1, and whether that is shared. */
+static PyObject *request_read(Request *self, PyObject *args) {
+    PyObject *ids;
+    size_t start, stop, used;
+    int seat, shared;
+    Ring *ring = self->ring;
+    if (!PyArg_ParseTuple(args, "O&nnip", ids_argument, &ids, &start, &stop, &seat, &shared) ||
+        !is_range(self, start, stop) || (seat >= 0 && !ring_is_writable(ring)))
+        return NULL;
+    sr_marking marking = {seat < 0 ? 0 : sr_seen_bit((unsigned)seat % SR_LOSSLESS_SEATS), shared};
+    WITH_RING(ring, SIZE(ids) >= MANY_IDS || is_long_copy(self, stop - start),
+              used = sr_read_next(&ring->view, &self->request, marking, DATA(ids), SIZE(ids),
+                                  &start, stop));
+    return Py_BuildValue("nn", (Py_ssize_t)used, (Py_ssize_t)start);
+}
+
+static PyMethodDef methods[] = {METHOD("fill", request_fill, METH_FASTCALL),
+                                METHOD("spend", request_spend, METH_NOARGS),
+                                METHOD("eligible", request_eligible, METH_NOARGS),
+                                METHOD("read", request_read, METH_VARARGS),
+                                {0}};
+#define MEMBER(name, type, member) {name, type, offsetof(Request, member), READONLY, NULL}
+static PyMemberDef members[] = {MEMBER("batch", T_OBJECT_EX, batch),
+                                MEMBER("places", T_OBJECT, places),
+                                MEMBER("rows", T_PYSSIZET, request.rows),
+                                MEMBER("exhausted", T_BOOL, exhausted),
+                                {"lowest", T_LONGLONG, offsetof(Request, request.lowest), 0, NULL},
                                 {0}};
 
 PyTypeObject RequestType = {

@@ -78,9 +78,11 @@ static bool read_layout(Ring *self, PyObject *fields, PyObject *units, PyObject 
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"mapping", "offset",    "regions",   "capacity", "stride", "slots",
-                            "stack",   "distances", "fields",    "units",    "roles",  "alpha",
-                            "ratio",   "min_size",  "tolerance", "seed",     NULL};
+    static char *names[] = {
+        "mapping", "offset",    "regions",   "capacity", "stride",         "slots",
+        "stack",   "distances", "fields",    "units",    "roles",          "alpha",
+        "ratio",   "min_size",  "tolerance", "seed",     "links_episodes", "reservoir",
+        "census",  "draws",     "max_draws", NULL};
     Ring *self = (Ring *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     sr_ring *view = &self->view;
@@ -88,12 +90,17 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     Mapping *mapping;
     PyObject *fields, *units, *roles;
     size_t offset;
+    int links_episodes, reservoir, census;
     if (PyArg_ParseTupleAndKeywords(
-            args, keywords, "O!n(nnnn)LnnnnO!O!O!ddLdK", names, &MappingType, &mapping, &offset,
-            &at.slots, &at.updaters, &at.tree, &at.records, &view->capacity, &view->stride,
-            &view->slot_count, &view->stack, &view->distances, &PyTuple_Type, &fields,
-            &PyTuple_Type, &units, &PyTuple_Type, &roles, &view->alpha, &view->ratio,
-            &view->min_size, &view->tolerance, &self->random)) {
+            args, keywords, "O!n(nnnn)LnnnnO!O!O!ddLdKpppnI", names, &MappingType, &mapping,
+            &offset, &at.slots, &at.updaters, &at.trees, &at.records, &view->capacity,
+            &view->stride, &view->slot_count, &view->stack, &view->distances, &PyTuple_Type,
+            &fields, &PyTuple_Type, &units, &PyTuple_Type, &roles, &view->alpha, &view->ratio,
+            &view->min_size, &view->tolerance, &self->random, &links_episodes, &reservoir, &census,
+            &view->draws, &view->max_draws)) {
+        view->links_episodes = links_episodes;
+        view->reservoir = reservoir;
+        view->has_census = census;
         self->mapping = Py_NewRef(mapping);
         self->forks = fork_count;
         view->writable = mapping->writable;

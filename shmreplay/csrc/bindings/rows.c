@@ -2,9 +2,9 @@
 #include "bindings.h"
 
 #include "../table/cursor.h"
-#include "../table/draw.h"
 #include "../table/floor.h"
 #include "../table/links.h"
+#include "../table/newest.h"
 #include "../table/tree.h"
 #include "../table/units.h"
 
@@ -86,7 +86,7 @@ static PyObject *ring_update(Ring *self, PyObject *args) {
 
 static PyObject *ring_clear(Ring *self, PyObject *Py_UNUSED(none)) {
     if (!ring_is_writable(self)) return NULL;
-    WITH_RING(self, self->view.prioritized, sr_clear(&self->view));
+    WITH_RING(self, self->view.tree_count, sr_clear(&self->view));
     Py_RETURN_NONE;
 }
 
@@ -101,6 +101,18 @@ static PyObject *ring_newest(Ring *self, PyObject *count) {
     if (found < most)
         Py_SETREF(ids, PySequence_GetSlice(ids, (Py_ssize_t)(most - found), (Py_ssize_t)most));
     return Py_BuildValue("NL", ids, (long long)head);
+}
+
+/* Takes a count, and the result of its last call or zeros. */
+static PyObject *ring_horizon(Ring *self, PyObject *args) {
+    long long count;
+    sr_horizon at;
+    if (!PyArg_ParseTuple(args, "L(LLLL)", &count, &at.lowest, &at.added, &at.evicted, &at.moved) ||
+        !ring_is_open(self))
+        return NULL;
+    WITH_RING(self, !at.lowest && count >= 64 * MANY_IDS, sr_move_horizon(&self->view, &at, count));
+    return Py_BuildValue("LLLL", (long long)at.lowest, (long long)at.added, (long long)at.evicted,
+                         (long long)at.moved);
 }
 
 static PyObject *ring_holds(Ring *self, PyObject *args) {
@@ -156,15 +168,6 @@ static PyObject *ring_sweep(Ring *self, PyObject *args) {
     return Py_BuildValue("Nn", first_ids(found, count), (Py_ssize_t)kept);
 }
 
-static PyObject *ring_mark_seen(Ring *self, PyObject *args) {
-    unsigned seat;
-    PyObject *ids;
-    if (!PyArg_ParseTuple(args, "IO&", &seat, ids_argument, &ids) || !ring_is_writable(self))
-        return NULL;
-    sr_mark_seen(&self->view, seat % SR_LOSSLESS_SEATS, DATA(ids), SIZE(ids));
-    Py_RETURN_NONE;
-}
-
 PyMethodDef row_methods[] = {RING_METHOD(update_priorities, METH_FASTCALL),
                              RING_METHOD(update, METH_VARARGS),
                              RING_METHOD(clear, METH_NOARGS),
@@ -173,5 +176,5 @@ PyMethodDef row_methods[] = {RING_METHOD(update_priorities, METH_FASTCALL),
                              RING_METHOD(runs, METH_VARARGS),
                              RING_METHOD(count_held, METH_VARARGS),
                              RING_METHOD(sweep, METH_VARARGS),
-                             RING_METHOD(mark_seen, METH_VARARGS),
+                             RING_METHOD(horizon, METH_VARARGS),
                              {0}};

@@ -1,4 +1,4 @@
-/* The ring's methods for slots, and for the seats of lossless cursors and updaters. */
+/* The ring's methods for slots, and for the seats of cursors and updaters. */
 #include "bindings.h"
 
 #include "../table/claim.h"
@@ -58,11 +58,44 @@ static PyObject *ring_recover(Ring *self, PyObject *index) {
     Py_RETURN_NONE;
 }
 
+static PyObject *ring_wipe_seat(Ring *self, PyObject *args) {
+    unsigned seat;
+    if (!PyArg_ParseTuple(args, "I", &seat) || !ring_is_writable(self)) return NULL;
+    WITH_RING(self, true, sr_wipe_seat(&self->view, seat % SR_LOSSLESS_SEATS));
+    Py_RETURN_NONE;
+}
+
 static PyObject *ring_activate_seat(Ring *self, PyObject *args) {
     unsigned seat;
     if (!PyArg_ParseTuple(args, "I", &seat) || !ring_is_writable(self)) return NULL;
-    WITH_RING(self, true, sr_activate_seat(&self->view, seat % SR_LOSSLESS_SEATS));
+    sr_activate_seat(&self->view, seat % SR_LOSSLESS_SEATS);
     Py_RETURN_NONE;
+}
+
+static PyObject *ring_count_unseen(Ring *self, PyObject *args) {
+    unsigned seat;
+    size_t count;
+    if (!PyArg_ParseTuple(args, "I", &seat) || !ring_is_open(self)) return NULL;
+    WITH_RING(self, self->view.capacity >= MANY_IDS,
+              count = sr_count_unseen(&self->view, seat % SR_LOSSLESS_SEATS));
+    return PyLong_FromSize_t(count);
+}
+
+/* Those of the ids whose rows are held and lack the seat's bit. */
+static PyObject *ring_unseen(Ring *self, PyObject *args) {
+    unsigned seat;
+    PyObject *ids, *unseen;
+    if (!PyArg_ParseTuple(args, "IO&", &seat, ids_argument, &ids) || !ring_is_open(self) ||
+        !(unseen = new_ids(SIZE(ids))))
+        return NULL;
+    int64_t *from = DATA(ids), *to = DATA(unseen);
+    size_t count = 0;
+    for (size_t i = 0; i < SIZE(ids); i++) {
+        const sr_record *row = sr_record_of(&self->view, to[count] = from[i]);
+        count += sr_is_row(&self->view, row, from[i]) &&
+                 !(sr_load(&row->stamp, relaxed) & sr_seen_bit(seat % SR_LOSSLESS_SEATS));
+    }
+    return first_ids(unseen, count);
 }
 
 static PyObject *ring_release_seat(Ring *self, PyObject *args) {
@@ -85,7 +118,10 @@ PyMethodDef slot_methods[] = {RING_METHOD(count_sampled, METH_FASTCALL),
                               RING_METHOD(writer_pids, METH_NOARGS),
                               RING_METHOD(label, METH_VARARGS),
                               RING_METHOD(recover, METH_O),
+                              RING_METHOD(wipe_seat, METH_VARARGS),
                               RING_METHOD(activate_seat, METH_VARARGS),
+                              RING_METHOD(count_unseen, METH_VARARGS),
+                              RING_METHOD(unseen, METH_VARARGS),
                               RING_METHOD(release_seat, METH_VARARGS),
                               RING_METHOD(new_holder, METH_O),
                               {0}};

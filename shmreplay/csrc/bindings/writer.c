@@ -21,6 +21,7 @@ static int writer_init(Writer *self, PyObject *args, PyObject *Py_UNUSED(keyword
     self->steps.base.columns = self->columns = PyMem_Calloc(fields, sizeof(char *));
     self->scalars = PyMem_Calloc(fields, 16);
     sr_claimer_open(&self->steps.base.claimer, &ring->view, slot);
+    if (ring->view.reservoir) self->steps.base.claimer.random = ring_seed(ring);
     if (!self->values || !self->columns || !self->scalars ||
         (ring->has_roles && sr_steps_open(&self->steps, &ring->roles, by_flags) != SR_OK))
         return PyErr_NoMemory(), -1;
@@ -91,7 +92,7 @@ static PyMemberDef members[] = {MEMBER("_streams", T_OBJECT_EX, streams, READONL
                                 MEMBER("_written", T_PYSSIZET, written, READONLY),
                                 MEMBER("_added", T_LONGLONG, steps.base.rows, READONLY),
                                 MEMBER("_needs_owner", T_BOOL, needs_owner, 0),
-                                MEMBER("_skips_resets", T_BOOL, skips_resets, 0),
+                                MEMBER("_skips_resets", T_BOOL, resets.expected, 0),
                                 MEMBER("_matched", T_LONGLONG, steps.matched, 0),
                                 MEMBER("_mismatched", T_LONGLONG, steps.mismatched, 0),
                                 {0}};

@@ -22,7 +22,7 @@ typedef struct {
     unsigned forks;
     Py_ssize_t written; /* rows of the last call that were dealt with */
     int64_t checked_at; /* when the owner was last seen alive, in hundredths of a second */
-    char busy, closing, needs_owner, skips_resets, warned_aliased, warned_unshared;
+    char busy, closing, needs_owner, warned_aliased, warned_unshared;
 } Writer;
 
 /* One call. A lane is an index into `streams`: one for each row, or else `lane` for all. */

@@ -25,14 +25,14 @@ size_t sr_trace_episode(const sr_ring *ring, int64_t last, int64_t *ids, size_t 
     if (!sr_visit(ring, sr_record_of(ring, last), last, &step)) return 0;
     do {
         if (++length <= room) ids[room - length] = step.id;
-    } while (sr_backward(ring, &step));
-    return step.back ? 0 : length;
+    } while (sr_backward(ring, &step, false));
+    return sr_starts_episode(step.back) ? length : 0;
 }
 
 int64_t sr_later_step(const sr_ring *ring, int64_t id, uint64_t *random, size_t *walked) {
     sr_place step;
     if (!sr_visit(ring, sr_record_of(ring, id), id, &step)) return -1;
-    for (uint64_t seen = 2; sr_forward(ring, &step); seen++, ++*walked)
+    for (uint64_t seen = 2; sr_forward(ring, &step, false); seen++, ++*walked)
         if (!random || sr_below(random, seen) == 0) id = step.id;
     return id;
 }

@@ -21,14 +21,16 @@ static double reward_of(const sr_step_writer *writer, size_t index) {
  * caller usually passes observations on unchanged, which a running normalizer does not. */
 bool sr_is_reset(sr_resets *resets, sr_step_writer *writer, size_t index, int64_t stream) {
     int64_t last = SR_STREAM_ENDED(stream);
+    if (last & (SR_STREAM_RESET | SR_STREAM_DUE)) return last & SR_STREAM_DUE;
+    if (!resets->expected) return false;
     double reward = reward_of(writer, index);
     bool usual_reward = reward == resets->reward, flagged = sr_ends_episode(writer, index);
-    bool elsewhere = sr_compare(writer, index, last & ~SR_STREAM_DOUBT) == SR_DIFFERENT;
+    bool elsewhere = sr_compare(writer, index, last & SR_ID_BITS) == SR_DIFFERENT;
     bool unchanged = writer->matched > 2 * writer->mismatched;
 
     if (last & SR_STREAM_DOUBT)
         return usual_reward && !flagged && (!elsewhere || (writer->mismatched && !unchanged));
     if (elsewhere && (flagged || (unchanged && !(resets->seen && usual_reward)))) return false;
-    *resets = (sr_resets){true, reward};
+    *resets = (sr_resets){true, true, reward};
     return true;
 }

@@ -43,7 +43,7 @@ static SR_INLINE void gather(const sr_ring *ring, const sr_returns *self, reward
         size_t kept = 0;
         for (size_t a = 0; a < active; a++) {
             size_t i = going[a];
-            if (!sr_forward(ring, &steps[i]) ||
+            if (!sr_forward(ring, &steps[i], false) ||
                 !add_reward(at, &steps[i], discounts[i], reward, &sums[i * at.width]))
                 continue;
             if (step_ids) step_ids[picks[i].index * length + taken] = steps[i].id;

@@ -79,7 +79,7 @@ static void store_frame(const sr_step_writer *writer, size_t frame) {
 static SR_INLINE sr_comparison compare(const sr_step_writer *writer, const sr_record *row,
                                        int64_t id, int64_t *frames, size_t stack) {
     const sr_ring *ring = writer->base.claimer.ring;
-    if (!sr_is_row(ring, row, id)) return SR_OVERWRITTEN;
+    if (!sr_was_written(ring, row, id)) return SR_OVERWRITTEN;
     SR_PAUSE("add.comparing");
     bool same = true;
     for (size_t leaf = 0; leaf < writer->roles.obs_count && same; leaf++) {
@@ -123,6 +123,14 @@ static sr_status place_frames(sr_step_writer *writer, int64_t *frames, bool cont
     return SR_OK;
 }
 
+/* The step that ended the stream's last episode, if the next one is to be linked to it; or -1. */
+static inline int64_t episode_before(const sr_ring *ring, int64_t stream, int64_t id) {
+    int64_t ended = SR_STREAM_ENDED(stream);
+    if (ended < 0 || ended & (SR_STREAM_DOUBT | SR_STREAM_SEVERED) || !ring->links_episodes)
+        return -1;
+    return sr_distance(id, ended & SR_ID_BITS) == SR_FAR ? -1 : ended & SR_ID_BITS;
+}
+
 static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int64_t *stream,
                                       float mass, size_t stack) {
     sr_claimer *claimer = &writer->base.claimer;
@@ -136,11 +144,14 @@ static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int6
 
     sr_status status = stack ? place_frames(writer, frames, found == SR_SAME) : SR_OK;
     if (status == SR_OK) status = sr_claim(claimer, SR_ROW);
+    if (status == SR_NOT_KEPT)
+        *stream = sr_ends_episode(writer, index) ? SR_STREAM_ENDED(SR_NOWHERE) : SR_NOWHERE;
     if (status != SR_OK) return status;
     sr_record *row = claimer->row;
-    int64_t id = claimer->id;
+    int64_t id = claimer->id, before = previous ? -1 : episode_before(ring, last, id);
     if (linked) row->back = sr_distance(id, last);
     else if (previous) row->back = found == SR_OVERWRITTEN ? SR_FAR : 0;
+    else if (before >= 0) row->back = SR_FIRST | sr_distance(id, before);
     else row->back = sr_back_to_nothing(&writer->base, last);
     sr_store_fields(&writer->base, index);
     if (stack) {
@@ -151,11 +162,14 @@ static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int6
     sr_commit(claimer, SR_ROW, mass);
 
     if (linked) sr_link(&writer->base, previous, last);
+    else if (before >= 0) sr_link(&writer->base, sr_record_of(ring, before), before);
+    writer->base.links.joined += linked;
     if (found == SR_SAME) writer->matched++;
     else if (found == SR_DIFFERENT) {
         writer->mismatched++;
         writer->base.links.broken += !linked;
     }
+    id = sr_last_id(&writer->base);
     *stream = sr_ends_episode(writer, index) ? SR_STREAM_ENDED(id) : id;
     return SR_OK;
 }

@@ -9,8 +9,11 @@
 #define SR_STREAM_RESETTING (-4) /* the next row is known to be a reset, and no step */
 #define SR_STREAM_OVER (-5)
 #define SR_STREAM_ENDED(id) (SR_STREAM_OVER - (id)) /* step `id` ended an episode; self-inverse */
-/* Added to that id once the caller has said that it reset the env by hand. */
-#define SR_STREAM_DOUBT (INT64_C(1) << 60)
+/* Flags that are added to that id. */
+#define SR_STREAM_DOUBT (INT64_C(1) << 60)   /* the caller has said that it reset the env by hand */
+#define SR_STREAM_RESET (INT64_C(1) << 59)   /* the reset is over: the next row is a step */
+#define SR_STREAM_DUE (INT64_C(1) << 58)     /* the next row is known to be the reset */
+#define SR_STREAM_SEVERED (INT64_C(1) << 57) /* the next episode is not linked to this one */
 
 typedef struct {
     sr_writer base;

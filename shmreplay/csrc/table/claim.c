@@ -2,7 +2,8 @@
 
 #include "bytes.h"
 #include "floor.h"
-#include "tree.h"
+#include "removal.h"
+#include "reservoir.h"
 
 #define LONGEST_RUN 64
 #define AHEAD 16 /* rows prefetched; among other writers, only within one's own run */
@@ -35,7 +36,7 @@ void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot) {
 }
 
 /* Drops the ids below a new floor, and has the slot count its held rows from zero. */
-static void heed_floor(sr_claimer *claimer) {
+void sr_heed_floor(sr_claimer *claimer) {
     sr_slot *slot = claimer->slot;
     int64_t floor = sr_floor(claimer->ring);
     if (claimer->next < floor) claimer->next = claimer->end;
@@ -73,7 +74,7 @@ static void reserve(sr_claimer *claimer) {
     for (int64_t row = 0; claimer->crowded && row < count && row < AHEAD; row++)
         prefetch(ring, sr_near_position(claimer, first + row));
     SR_PAUSE("add.reserved");
-    heed_floor(claimer);
+    sr_heed_floor(claimer);
 }
 
 /* Rows written under very old ids would be evicted early. Dropping the ids leaves older rows in
@@ -82,7 +83,7 @@ static void reserve(sr_claimer *claimer) {
 void sr_begin(sr_claimer *claimer) {
     const sr_ring *ring = claimer->ring;
     if (claimer->next == claimer->end) return;
-    heed_floor(claimer);
+    sr_heed_floor(claimer);
     if (claimer->next < claimer->end && sr_head(ring) - claimer->end > ring->capacity / 4 &&
         !(uint8_t)sr_load(&ring->control->lossless, relaxed)) {
         claimer->next = claimer->end;
@@ -92,8 +93,7 @@ void sr_begin(sr_claimer *claimer) {
 
 void sr_end(sr_claimer *claimer) {
     if (!claimer->unsummed) return;
-    size_t leaf = claimer->unsummed - 1;
-    sr_tree_refresh(claimer->ring, &leaf, 1);
+    sr_tree_refresh(claimer->ring, claimer->unsummed - 1);
     claimer->unsummed = 0;
 }
 
@@ -120,8 +120,29 @@ static void note(const sr_claimer *claimer, int64_t id, unsigned state, uint64_t
     sr_store(&slot->evicted_after, (int64_t)evicted, release);
 }
 
+bool sr_own(sr_claimer *claimer, int64_t id, size_t position, uint64_t old, unsigned state) {
+    const sr_ring *ring = claimer->ring;
+    sr_record *row = sr_record_at(ring, position);
+    /* Sums are put off within one group of leaves only, which recovery finds by the note. */
+    if (claimer->unsummed && (claimer->unsummed - 1) / SR_FANOUT != position / SR_FANOUT)
+        sr_end(claimer);
+    SR_PAUSE("add.inspected");
+    note(claimer, id, state, old);
+    SR_PAUSE("add.noted");
+    if (!sr_swap(&row->stamp, &old, sr_stamp(id, SR_BUSY))) return false; /* W2 */
+    atomic_thread_fence(memory_order_release);                            /* W3 */
+    SR_PAUSE("add.claimed");
+    sr_store(&claimer->slot->claimed, id + 1, relaxed);
+    sr_store(&row->next, ~id, relaxed);
+    if (ring->tree_count) claimer->unsummed = position + 1;
+    claimer->id = id;
+    claimer->row = row;
+    return true;
+}
+
 sr_status sr_claim(sr_claimer *claimer, unsigned state) {
     const sr_ring *ring = claimer->ring;
+    if (ring->reservoir) return sr_claim_in_reservoir(claimer);
     for (int skips = 0; skips < MOST_SKIPS; skips++) {
         if (claimer->next == claimer->end) reserve(claimer);
         if (claimer->next == claimer->end) { /* they were below the floor */
@@ -134,10 +155,6 @@ sr_status sr_claim(sr_claimer *claimer, unsigned state) {
         claimer->lap_start = id - (int64_t)position;
         sr_record *row = sr_record_at(ring, position);
         if (!claimer->crowded || id + AHEAD < claimer->end) prefetch(ring, position + AHEAD);
-        /* Sums are put off within one group of leaves only, which recovery finds by the note. */
-        if (claimer->unsummed && (claimer->unsummed - 1) / SR_FANOUT != position / SR_FANOUT)
-            sr_end(claimer);
-
         uint64_t old = sr_load(&row->stamp, acquire);
         if (sr_state(old) == SR_BUSY || sr_id(old) >= id) {
             if (sr_id(old) >= sr_head(ring)) break;
@@ -145,18 +162,8 @@ sr_status sr_claim(sr_claimer *claimer, unsigned state) {
             continue;
         }
         if (is_unread(ring, old)) return SR_BLOCKED;
-        SR_PAUSE("add.inspected");
-        note(claimer, id, state, old);
-        SR_PAUSE("add.noted");
-        if (!sr_swap(&row->stamp, &old, sr_stamp(id, SR_BUSY))) continue; /* W2 */
-        atomic_thread_fence(memory_order_release);                        /* W3 */
-        SR_PAUSE("add.claimed");
-        sr_store(&claimer->slot->claimed, id + 1, relaxed);
-        sr_store(&row->next, ~id, relaxed);
-        if (ring->prioritized) claimer->unsummed = position + 1;
+        if (!sr_own(claimer, id, position, old, state)) continue;
         claimer->next++;
-        claimer->id = id;
-        claimer->row = row;
         return SR_OK;
     }
     return SR_CORRUPT;
@@ -168,12 +175,21 @@ static void count_commit(sr_slot *slot) { /* W6 */
     sr_store(&slot->count, sr_load(&slot->count_after, relaxed), release);
 }
 
+void sr_count_unkept(sr_claimer *claimer) {
+    sr_end(claimer);
+    note(claimer, SR_NOWHERE, SR_ROW, sr_stamp(SR_NOWHERE, SR_ROW));
+    sr_store(&claimer->slot->claimed, SR_NOWHERE + 1, release);
+    count_commit(claimer->slot);
+    claimer->uncredited++;
+}
+
 void sr_commit(sr_claimer *claimer, unsigned state, float mass) {
     const sr_ring *ring = claimer->ring;
     SR_PAUSE("add.copied");
-    if (ring->prioritized) {
-        sr_store(&ring->levels[0][claimer->unsummed - 1], sr_leaf(ring, claimer->id, mass),
-                 release);
+    if (ring->tree_count) {
+        if (ring->max_draws)
+            sr_store(sr_draws_word(ring, claimer->row), sr_leaf(ring, claimer->id, 0), relaxed);
+        sr_set_leaves(ring, claimer->unsummed - 1, claimer->id, state == SR_ROW, mass);
         SR_PAUSE("add.prioritized");
     }
     sr_store(&claimer->row->stamp, sr_stamp(claimer->id, state), release); /* W5 */
@@ -195,13 +211,13 @@ void sr_recover(const sr_ring *ring, size_t index) {
         sr_store(&slot->claimed, 0, release);
         sr_store(&slot->evicted, sr_load(&slot->evicted_after, relaxed), release);
         SR_PAUSE("recover.counted");
-        if (ring->prioritized) atomic_store(&ring->levels[0][position], sr_leaf(ring, id, 0));
+        sr_set_leaves(ring, position, id, false, 0);
         SR_PAUSE("recover.unweighted");
         sr_store(&row->stamp, sr_stamp(id, SR_VOID), release); /* V1 */
     } else if (sr_load(&slot->claimed, relaxed) == noted) {
         count_commit(slot);
     }
     SR_PAUSE("recover.settled");
-    if (ring->prioritized) sr_tree_refresh(ring, &position, 1);
+    sr_tree_refresh(ring, position);
     sr_store(&slot->noted, 0, release);
 }

@@ -4,7 +4,15 @@
 
 #include "protocol.h"
 
-typedef enum { SR_OK, SR_BLOCKED, SR_CORRUPT, SR_EMPTY, SR_NO_MEMORY } sr_status;
+typedef enum {
+    SR_OK,
+    SR_BLOCKED,
+    SR_CORRUPT,
+    SR_EMPTY,
+    SR_NO_MEMORY,
+    SR_NOT_KEPT,
+    SR_IN_FLUX
+} sr_status;
 
 /* A writer's private state. */
 typedef struct {
@@ -17,6 +25,7 @@ typedef struct {
     size_t wanted;      /* rows left in this call */
     unsigned crowded;   /* reservations for which to go on taking runs */
     size_t unsummed;    /* 1 + a leaf whose ancestors are out of date, or 0 */
+    uint64_t random;    /* for a reservoir */
     int64_t id;         /* the record that it owns between claim and commit */
     sr_record *row;
 } sr_claimer;
@@ -33,10 +42,17 @@ void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot);
 void sr_begin(sr_claimer *claimer);
 void sr_end(sr_claimer *claimer);
 
-/* SR_BLOCKED: a lossless cursor has not read the row that is in the way. */
+/* SR_BLOCKED: a lossless cursor has not read the row that is in the way. SR_NOT_KEPT: a reservoir
+ * has counted the row, and has no place for it. */
 sr_status sr_claim(sr_claimer *claimer, unsigned state);
 bool sr_still_blocked(const sr_claimer *claimer);
 void sr_commit(sr_claimer *claimer, unsigned state, float mass);
+
+/* For other ways of choosing an id. The first follows a new floor, the second is W1 to W3 over the
+ * stamp `old`, and the third counts a row as added and evicted at once. */
+void sr_heed_floor(sr_claimer *claimer);
+bool sr_own(sr_claimer *claimer, int64_t id, size_t position, uint64_t old, unsigned state);
+void sr_count_unkept(sr_claimer *claimer);
 
 /* Settles whatever the slot's last holder left undone. The caller holds the slot's lock. */
 void sr_recover(const sr_ring *ring, size_t slot);

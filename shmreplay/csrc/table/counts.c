@@ -1,6 +1,7 @@
 #include "counts.h"
 
 #include "floor.h"
+#include "tree.h"
 
 static sr_totals counts_above(const sr_ring *ring, int64_t floor) {
     uint64_t added = 0, held = 0;
@@ -19,6 +20,10 @@ static sr_totals counts_above(const sr_ring *ring, int64_t floor) {
         } while (count != sr_load(&slot->count, relaxed) && --tries);
         added += (uint64_t)count;
         if (current) held += (uint64_t)count - (uint64_t)gone - (uint64_t)cleared;
+    }
+    if (ring->has_census) { /* the slots have not heard of removals, nor it of a killed clear */
+        double counted = sr_total_mass(ring, sr_census(ring));
+        if (counted >= 0 && counted < (double)(int64_t)held) held = (uint64_t)counted;
     }
     int64_t size = (int64_t)held < 0                ? 0
                    : (int64_t)held > ring->capacity ? ring->capacity

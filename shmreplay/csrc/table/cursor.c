@@ -38,9 +38,8 @@ size_t sr_count_held(const sr_ring *ring, int64_t low, int64_t high) {
 
 static uint64_t next_generation(uint64_t word) { return word + (1 << SR_LOSSLESS_SEATS); }
 
-void sr_activate_seat(const sr_ring *ring, unsigned seat) {
-    /* The bits of the seat's last holder go first. Only a seat's holder sets them. */
-    uint64_t bit = UINT64_C(4) << seat;
+void sr_wipe_seat(const sr_ring *ring, unsigned seat) {
+    uint64_t bit = sr_seen_bit(seat);
     size_t extent =
         atomic_load(&ring->control->lossless) ? sr_extent(ring) : 0; /* else: none yet */
     for (size_t position = 0; position < extent; position++) {
@@ -49,6 +48,10 @@ void sr_activate_seat(const sr_ring *ring, unsigned seat) {
         while (stamp & bit && !sr_swap(&row->stamp, &stamp, stamp & ~bit)) {}
     }
     SR_PAUSE("cursor.cleared");
+}
+
+void sr_activate_seat(const sr_ring *ring, unsigned seat) {
+    SR_PAUSE("cursor.activating");
     uint64_t word = atomic_load(&ring->control->lossless);
     while (!sr_swap(&ring->control->lossless, &word, next_generation(word) | 1u << seat)) {}
 }
@@ -58,12 +61,52 @@ bool sr_release_seat(const sr_ring *ring, unsigned seat, uint64_t word) {
     return sr_swap(&ring->control->lossless, &word, next_generation(word) & ~(UINT64_C(1) << seat));
 }
 
-void sr_mark_seen(const sr_ring *ring, unsigned seat, const int64_t *ids, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        sr_record *row = sr_record_of(ring, ids[i]);
-        uint64_t stamp = sr_load(&row->stamp, relaxed);
-        SR_PAUSE("cursor.marking");
-        while ((stamp & ~SR_SEEN_BITS) == sr_stamp(ids[i], SR_ROW) &&
-               !sr_swap(&row->stamp, &stamp, stamp | UINT64_C(4) << seat)) {} /* S1 */
+static bool mark_seen(sr_record *row, int64_t id, uint64_t bit) {
+    uint64_t stamp = sr_load(&row->stamp, relaxed);
+    SR_PAUSE("cursor.marking");
+    while ((stamp & ~SR_SEEN_BITS) == sr_stamp(id, SR_ROW) && !(stamp & bit))
+        if (sr_swap(&row->stamp, &stamp, stamp | bit)) return true; /* S1 */
+    return false;
+}
+
+static bool read_if_passing(const sr_ring *ring, const sr_request *request, const sr_record *row,
+                            int64_t id, size_t index) {
+    sr_pick pick = {row, row, id, id, index, true};
+    uint64_t versions;
+    do {
+        versions = sr_filter_versions(&request->filter, row);
+        if (!sr_passes(&request->filter, row)) return false;
+        request->reading->gather(ring, request->reading, &pick, 1);
+    } while (pick.ok && versions != sr_filter_versions(&request->filter, row));
+    return pick.ok;
+}
+
+size_t sr_read_next(const sr_ring *ring, const sr_request *request, sr_marking marking,
+                    const int64_t *ids, size_t count, size_t *index, size_t stop) {
+    size_t used = 0;
+    for (; used < count && *index < stop; used++) {
+        int64_t id = ids[used];
+        sr_record *row = sr_record_of(ring, id);
+        if (used + SR_BLOCK < count)
+            sr_prefetch_row(request->reading, sr_record_of(ring, ids[used + SR_BLOCK]));
+        if (id > SR_MAX_ID || !sr_is_row(ring, row, id)) continue; /* R1 */
+        if (marking.shared && sr_load(&row->stamp, relaxed) & marking.bit) continue;
+        if (!read_if_passing(ring, request, row, id, *index)) continue;
+        bool marked = marking.bit && mark_seen(row, id, marking.bit);
+        if (marked || !marking.shared) request->ids[(*index)++] = id;
     }
+    return used;
+}
+
+size_t sr_count_unseen(const sr_ring *ring, unsigned seat) {
+    sr_span span = sr_live_span(ring);
+    size_t count = 0;
+    for (size_t i = 0; i < span.count; i++) {
+        sr_place place;
+        if (i + 16 < span.count)
+            __builtin_prefetch(sr_record_at(ring, sr_in_span(ring, span, i + 16)));
+        count += sr_visit_position(ring, sr_in_span(ring, span, i), &place) &&
+                 !(sr_load(&place.row->stamp, relaxed) & sr_seen_bit(seat));
+    }
+    return count;
 }

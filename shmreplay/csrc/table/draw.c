@@ -3,43 +3,85 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "bytes.h"
-#include "links.h"
-#include "random.h"
-#include "tree.h"
+#include "candidates.h"
+#include "descent.h"
 
-#define ROUND 256 /* draws made before any is read */
-#define AHEAD 32  /* rows prefetched ahead of the copy */
-#define REDRAWS_PER_ROW 32
+#define AHEAD 32 /* rows prefetched ahead of the copy */
+#define TRIES_PER_ROW 32
 #define FRUITLESS_SCANS 16
-
-/* Every readable row, for when redraws keep failing: a ring of mostly gaps, or nearly all of the
- * mass on a row that is being written. */
-typedef struct {
-    int64_t id;
-    double running; /* the sum of masses so far */
-} candidate;
+#define SCANNED_PER_DRAW 2 /* records that a scan passes in the time of one uniform draw */
+#define SCANNED_PER_DESCENT 24
 
 typedef struct {
     const sr_ring *ring;
     const sr_request *request;
-    int64_t floor;
+    int64_t lowest;
     uint64_t random;
-    size_t redraws; /* left before scanning */
-    candidate *candidates;
-    size_t candidate_count;
+    size_t missing;        /* rows that are still to be drawn */
+    size_t redraws;        /* left before scanning */
+    size_t looks;          /* draws that the filter gets in any case */
+    size_t looked, passed; /* draws that it has had */
+    sr_candidates candidates;
 } sampler;
 
-/* Adds the id to the batch's set. False if it is there already, or the set is full. */
-static bool take(const sr_request *request, int64_t id) {
-    uint64_t hash = (uint64_t)id;
-    size_t at = sr_random(&hash);
-    for (size_t probes = 0; probes < request->taken_size; probes++) {
-        int64_t found = 0;
-        if (sr_swap(&request->taken[at++ & (request->taken_size - 1)], &found, id + 1)) return true;
-        if (found == id + 1) break;
+static sampler new_sampler(const sr_ring *ring, const sr_request *request, size_t rows,
+                           uint64_t seed) {
+    int64_t floor = sr_floor(ring);
+    size_t tries = 256 + TRIES_PER_ROW * rows;
+    return (sampler){.ring = ring,
+                     .request = request,
+                     .lowest = floor > request->lowest ? floor : request->lowest,
+                     .random = seed,
+                     .missing = rows,
+                     .redraws = tries,
+                     .looks = tries};
+}
+
+static void draw_any(sampler *self, size_t *positions, uint64_t *leaves, size_t count) {
+    const sr_ring *ring = self->ring;
+    int64_t lowest = self->request->lowest;
+    if (ring->tree_count) {
+        sr_span span = lowest ? sr_span_from(ring, lowest) : (sr_span){0, (size_t)ring->capacity};
+        sr_descend(ring, span, &self->random, positions, leaves, count);
+        return;
     }
-    return false;
+    sr_span span = sr_span_from(ring, lowest);
+    for (size_t i = 0; i < count; i++)
+        positions[i] = sr_below(&self->random, span.count), leaves[i] = 0;
+    for (size_t i = 0; span.first && i < count; i++)
+        positions[i] = sr_in_span(ring, span, positions[i]);
+}
+
+/* Whether, at the rate at which rows have passed so far, drawing on beats a scan. */
+static bool worth_looking(const sampler *self) {
+    if (self->looked < self->looks) return true;
+    double cost = self->ring->tree_count ? SCANNED_PER_DESCENT : SCANNED_PER_DRAW;
+    return !self->candidates.sums &&
+           cost * (double)self->missing * (double)self->looked <
+               (double)self->passed * (double)sr_span_from(self->ring, self->request->lowest).count;
+}
+
+/* Draws positions that seem to pass the filter, and returns how many: fewer if a scan is due. */
+static size_t draw(sampler *self, size_t *positions, uint64_t *leaves, size_t count) {
+    const sr_filter filter = self->request->filter;
+    if (!filter.count) return draw_any(self, positions, leaves, count), count;
+    size_t found = 0;
+    while (found < count && worth_looking(self)) {
+        size_t tried[SR_ROUND], i = 0, before = found;
+        size_t size = (count - found) * (self->looked + 1) / (self->passed + 1) + (count > 1) * 8;
+        uint64_t tried_leaves[SR_ROUND];
+        draw_any(self, tried, tried_leaves, size = size < SR_ROUND ? size : SR_ROUND);
+        for (size_t fetched = 0; i < size && found < count; i++) {
+            for (; fetched < size && fetched <= i + AHEAD; fetched++)
+                sr_prefetch_filtered(&filter, sr_record_at(self->ring, tried[fetched]));
+            positions[found] = tried[i];
+            leaves[found] = tried_leaves[i];
+            found += sr_passes(&filter, sr_record_at(self->ring, tried[i]));
+        }
+        self->looked += i;
+        self->passed += found - before;
+    }
+    return found;
 }
 
 static inline sr_pick pick_at(const sampler *self, size_t position, uint64_t leaf, size_t index) {
@@ -47,111 +89,85 @@ static inline sr_pick pick_at(const sampler *self, size_t position, uint64_t lea
     const sr_record *row = sr_record_at(self->ring, position);
     uint64_t stamp = sr_load(&row->stamp, acquire); /* R1 */
     int64_t id = request->ids[index] = sr_id(stamp);
-    bool ok = sr_state(stamp) == SR_ROW && id >= self->floor;
-    if (request->masses) {
-        request->masses[index] = sr_mass_in(leaf);
+    bool ok = sr_state(stamp) == SR_ROW && id >= self->lowest;
+    if (self->ring->tree_count) {
+        if (request->masses) request->masses[index] = sr_mass_in(leaf);
         ok = ok && sr_mass_in(leaf) > 0 && sr_leaf_is_for(self->ring, leaf, id);
     }
-    if (request->taken) ok = ok && take(request, id);
     return (sr_pick){row, row, id, id, index, ok};
 }
 
-static void draw(sampler *self, size_t *positions, uint64_t *leaves, size_t count) {
-    if (self->request->masses) {
-        sr_tree_draw(self->ring, &self->random, positions, leaves, count);
-        return;
-    }
-    sr_span span = sr_live_span(self->ring);
-    for (size_t i = 0; i < count; i++)
-        positions[i] = sr_below(&self->random, span.count), leaves[i] = 0;
-    for (size_t i = 0; span.first && i < count; i++)
-        positions[i] = sr_in_span(self->ring, span, positions[i]);
+static bool admit(const sr_ring *ring, const sr_request *request, const sr_pick *pick) {
+    if (!request->spent)
+        return sr_tally_add(&request->tally, pick->id,
+                            sr_allowance(ring, request, pick->row, pick->id));
+    return sr_spend_draw(ring, pick->id) &&
+           (!request->distinct || sr_tally_add(&request->tally, pick->id, 1));
 }
 
-/* Whether the leaf's row is gone for good: a newer one is being written over it, perhaps by a
- * stopped process, or it has been cleared, or it has lost a frame. */
-static bool is_gone(const sr_ring *ring, const sr_pick *pick, uint64_t leaf) {
-    if (sr_leaf_is_for(ring, leaf, pick->id))
-        return pick->id < sr_floor(ring) || (ring->stack && sr_is_row(ring, pick->row, pick->id) &&
-                                             !sr_frames_held(ring, pick->row, pick->id));
-    return sr_leaf_is_for(ring, leaf, pick->id - ring->capacity);
+static void read_picks(const sampler *self, sr_pick *picks, size_t count) {
+    const sr_request *request = self->request;
+    const sr_filter *filter = &request->filter;
+    bool picky = filter->count || request->tally.entries;
+    uint64_t versions[SR_BLOCK];
+    for (size_t i = 0; picky && i < count; i++) {
+        versions[i] = sr_filter_versions(filter, picks[i].row);
+        picks[i].ok = picks[i].ok && sr_passes(filter, picks[i].row) &&
+                      sr_has_room_for(self->ring, request, picks[i].row, picks[i].id);
+        SR_PAUSE("draw.filtered");
+    }
+    request->reading->gather(self->ring, request->reading, picks, count); /* which ends in R3, R4 */
+    for (size_t i = 0; picky && i < count; i++)
+        picks[i].ok = picks[i].ok && sr_filter_versions(filter, picks[i].row) == versions[i] &&
+                      (!request->tally.entries || admit(self->ring, request, &picks[i]));
 }
 
 static bool read_one(sampler *self, size_t position, uint64_t leaf, size_t index) {
-    const sr_ring *ring = self->ring;
     sr_pick pick = pick_at(self, position, leaf, index);
-    if (pick.ok) self->request->reading->gather(ring, self->request->reading, &pick, 1);
-    if (!pick.ok && sr_mass_in(leaf) > 0 && ring->writable && is_gone(ring, &pick, leaf))
-        sr_tree_silence(ring, position, leaf);
+    if (pick.ok) read_picks(self, &pick, 1);
+    if (!pick.ok && sr_mass_in(leaf) > 0 && self->ring->writable)
+        sr_tidy(self->ring, position, leaf);
     return pick.ok;
-}
-
-static sr_status scan(sampler *self) {
-    const sr_ring *ring = self->ring;
-    sr_span span = sr_live_span(ring);
-    free(self->candidates);
-    self->candidate_count = 0;
-    if (!(self->candidates = malloc((span.count + 1) * sizeof(candidate)))) return SR_NO_MEMORY;
-    double total = 0;
-    for (size_t i = 0; i < span.count; i++) {
-        size_t position = sr_in_span(ring, span, i);
-        sr_place place;
-        float mass = ring->prioritized ? sr_mass_in(atomic_load(&ring->levels[0][position])) : 1;
-        if (mass > 0 && sr_visit_position(ring, position, &place))
-            self->candidates[self->candidate_count++] = (candidate){place.id, total += mass};
-    }
-    return SR_OK;
-}
-
-static size_t choose_candidate(sampler *self) {
-    size_t low = 0, high = self->candidate_count - 1;
-    if (!self->request->masses) return sr_below(&self->random, high + 1);
-    double target = sr_fraction(&self->random) * self->candidates[high].running;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (self->candidates[middle].running <= target) low = middle + 1;
-        else high = middle;
-    }
-    return low;
 }
 
 static bool read_candidate(sampler *self, size_t index) {
     const sr_ring *ring = self->ring;
-    while (self->candidate_count) {
-        size_t chosen = choose_candidate(self);
-        size_t position = sr_position(ring, self->candidates[chosen].id);
-        uint64_t leaf = ring->prioritized ? atomic_load(&ring->levels[0][position]) : 0;
+    while (sr_candidates_mass(&self->candidates) > 0) {
+        size_t chosen = sr_choose_candidate(&self->candidates, &self->random);
+        size_t position = sr_position(ring, self->candidates.ids[chosen]);
+        uint64_t leaf = ring->tree_count ? atomic_load(&ring->trees[0].levels[0][position]) : 0;
         if (read_one(self, position, leaf, index)) return true;
-        if (ring->prioritized) break; /* the running sums are out of date */
-        self->candidates[chosen] = self->candidates[--self->candidate_count];
+        sr_drop_candidate(&self->candidates, chosen);
     }
     return false;
 }
 
 static sr_status redraw(sampler *self, size_t index) {
-    while (self->redraws) {
-        size_t position = 0;
-        uint64_t leaf = 0;
-        self->redraws--;
-        draw(self, &position, &leaf, 1);
+    size_t position;
+    uint64_t leaf;
+    for (; self->redraws && draw(self, &position, &leaf, 1); self->redraws--)
         if (read_one(self, position, leaf, index)) return SR_OK;
-    }
+    sr_candidates *list = &self->candidates;
     for (int scans = 0; !read_candidate(self, index); scans++) {
-        if (scans == FRUITLESS_SCANS) return SR_EMPTY;
-        if (scan(self) != SR_OK) return SR_NO_MEMORY;
-        if (!self->candidate_count) return SR_EMPTY;
+        if (scans == FRUITLESS_SCANS) return SR_IN_FLUX;
+        if (!sr_list_candidates(self->ring, self->request, list) ||
+            !sr_weigh_candidates(self->ring, list))
+            return SR_NO_MEMORY;
+        if (!(sr_candidates_mass(list) > 0)) return list->in_flux ? SR_IN_FLUX : SR_EMPTY;
     }
     return SR_OK;
 }
 
-static sr_status fill_round(sampler *self, size_t start, size_t count) {
+static sr_status fill_round(sampler *self, size_t start, size_t wanted) {
     const sr_ring *ring = self->ring;
-    size_t positions[ROUND], fetched = 0, followed = 0;
-    const sr_reading *reading = self->request->reading;
+    const sr_request *request = self->request;
+    const sr_reading *reading = request->reading;
     bool follows = reading->length > 1 && !reading->mask; /* sequences fetch their own rows */
-    uint64_t leaves[ROUND];
-    draw(self, positions, leaves, count);
-    for (size_t block = 0; block < count; block += SR_BLOCK) {
+    size_t positions[SR_ROUND], fetched = 0, followed = 0;
+    uint64_t leaves[SR_ROUND];
+    size_t count = draw(self, positions, leaves, wanted);
+    sr_status status = SR_OK;
+    for (size_t block = 0; block < count && status == SR_OK; block += SR_BLOCK) {
         sr_pick picks[SR_BLOCK];
         size_t size = count - block < SR_BLOCK ? count - block : SR_BLOCK;
         for (; fetched < count && fetched < block + size + AHEAD; fetched++)
@@ -159,41 +175,51 @@ static sr_status fill_round(sampler *self, size_t start, size_t count) {
         for (; follows && followed < count && followed < block + 2 * size; followed++)
             sr_anticipate(ring, reading, sr_record_at(ring, positions[followed]));
         for (size_t i = 0; i < size; i++)
-            picks[i] = pick_at(self, positions[block + i], leaves[block + i], start + block + i);
-        reading->gather(ring, reading, picks, size);
-        for (size_t i = 0; i < size; i++) {
-            sr_status status = picks[i].ok ? SR_OK : redraw(self, picks[i].index);
-            if (status != SR_OK) return status;
-        }
+            picks[i] = pick_at(self, positions[block + i], leaves[block + i],
+                               sr_place_of(request, start + block + i));
+        read_picks(self, picks, size);
+        for (size_t i = 0; i < size && status == SR_OK; i++)
+            if (!picks[i].ok) status = redraw(self, picks[i].index);
     }
-    return SR_OK;
+    for (; count < wanted && status == SR_OK; count++)
+        status = redraw(self, sr_place_of(request, start + count));
+    self->missing -= wanted;
+    return status;
 }
 
 sr_status sr_fill(const sr_ring *ring, const sr_request *request, size_t start, size_t stop,
                   uint64_t seed) {
-    sampler self = {ring, request, sr_floor(ring), seed, 256 + REDRAWS_PER_ROW * (stop - start),
-                    NULL, 0};
-    if (!sr_live_span(ring).count || (ring->prioritized && !(sr_total_mass(ring) > 0)))
-        return SR_EMPTY;
+    sampler self = new_sampler(ring, request, stop - start, seed);
+    if (!sr_live_span(ring).count || (ring->tree_count && !(sr_total_mass(ring, ring->trees) > 0)))
+        return SR_IN_FLUX; /* or empty, which the caller sees from the counts */
     /* No draw enters a sum that a killed process left at zero, so each batch checks one path. */
-    if (ring->prioritized && ring->writable)
-        sr_tree_refresh(ring, &(size_t){sr_below(&self.random, sr_extent(ring))}, 1);
+    if (ring->tree_count && ring->writable)
+        sr_tree_refresh(ring, sr_below(&self.random, sr_extent(ring)));
     sr_status status = SR_OK;
-    for (; start < stop && status == SR_OK; start += ROUND)
-        status = fill_round(&self, start, stop - start < ROUND ? stop - start : ROUND);
-    free(self.candidates);
+    for (; start < stop && status == SR_OK; start += SR_ROUND)
+        status = fill_round(&self, start, stop - start < SR_ROUND ? stop - start : SR_ROUND);
+    sr_free_candidates(&self.candidates);
     return status;
 }
 
-size_t sr_newest(const sr_ring *ring, int64_t head, int64_t *ids, size_t most) {
-    size_t count = 0, span = sr_live_span(ring).count;
-    const sr_record *row = sr_record_of(ring, head);
-    for (int64_t id = head - 1; count < most && span--; id--) {
-        sr_place place;
-        if (sr_visit(ring, row = sr_record_from(ring, row, -1), id, &place))
-            ids[most - ++count] = id;
+sr_status sr_spend(const sr_ring *ring, sr_request *request, uint64_t seed) {
+    bool begun = request->spent;
+    if (!begun && !(request->spent = calloc(request->rows + 1, 1))) return SR_NO_MEMORY;
+    memset(request->tally.entries, 0, request->tally.size * sizeof(sr_tally_entry));
+    size_t missing = 0;
+    for (size_t row = 0; row < request->rows; row++) {
+        int64_t id = request->ids[sr_place_of(request, row)];
+        if (!begun) request->spent[row] = sr_spend_draw(ring, id);
+        if (request->spent[row] && request->distinct) sr_tally_add(&request->tally, id, 1);
+        missing += !request->spent[row];
     }
-    return count;
+    sampler self = new_sampler(ring, request, missing, seed);
+    sr_status status = SR_OK;
+    for (size_t row = 0; row < request->rows && status == SR_OK; row++)
+        if (!request->spent[row])
+            request->spent[row] = (status = redraw(&self, sr_place_of(request, row))) == SR_OK;
+    sr_free_candidates(&self.candidates);
+    return status;
 }
 
 /* (len * P) ** -beta over its largest value: len and the total mass cancel. */

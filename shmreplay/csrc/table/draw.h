@@ -1,26 +1,18 @@
-/* Which rows to read: uniform or prioritized draws, with or without replacement; the newest. */
+/* Which rows to read: uniform or prioritized draws among those that a request allows. */
 #ifndef SR_DRAW_H
 #define SR_DRAW_H
 
-#include "claim.h"
-#include "gather.h"
+#include "request.h"
 
-typedef struct {
-    const sr_reading *reading;
-    int64_t *ids;
-    float *masses;          /* NULL without priorities */
-    _Atomic int64_t *taken; /* without replacement: a set of 1 + id that all samplers share */
-    size_t taken_size;      /* a power of two */
-} sr_request;
-
-/* Fills rows [start, stop) of a batch. Threads may fill different parts of one at once.
- * SR_EMPTY: too few rows could be read just now. */
+/* Fills rows [start, stop) of a request. Threads may fill different parts of one at once.
+ * SR_EMPTY: there are too few rows. SR_IN_FLUX: there may be, but writers kept hiding them. */
 sr_status sr_fill(const sr_ring *ring, const sr_request *request, size_t start, size_t stop,
                   uint64_t seed);
 
-/* Lists up to `most` of the rows with the highest ids among the last lap's, from ids[most - 1]
- * down, and returns how many. */
-size_t sr_newest(const sr_ring *ring, int64_t head, int64_t *ids, size_t most);
+/* Where draws are limited, a request is filled first, so that one with too few rows spends none.
+ * This then counts its draws, and replaces the rows that other samplers have used up meanwhile. If
+ * that fails, a further call goes on where it left off. */
+sr_status sr_spend(const sr_ring *ring, sr_request *request, uint64_t seed);
 
 /* Turns masses into importance weights, in place. */
 void sr_weigh(float *masses, size_t count, double beta);

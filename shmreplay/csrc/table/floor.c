@@ -17,7 +17,8 @@ void sr_finish_clear(const sr_ring *ring) {
         /* This one first: with none inserted, writers go on and help. */
         zero(ring, &control->inserted, true);
         zero(ring, &control->charged, false);
-        int64_t head = word & SR_ID_BITS, floor = atomic_load(&control->floor);
+        if (ring->reservoir) zero(ring, &control->offered, false);
+        int64_t head = (word & SR_ID_BITS) + ring->reservoir, floor = atomic_load(&control->floor);
         SR_PAUSE("clear.raising");
         while (floor < head && !sr_swap(&control->floor, &floor, head)) {} /* F3 */
         SR_PAUSE("clear.raised");
@@ -31,16 +32,14 @@ static void unweigh(const sr_ring *ring, sr_span span) {
     for (size_t i = 0; i <= span.count; i++) {
         size_t position = sr_in_span(ring, span, i);
         if (unsummed && (i == span.count || position % SR_FANOUT == 0)) {
-            sr_tree_refresh(ring, &(size_t){unsummed - 1}, 1);
+            sr_tree_refresh(ring, unsummed - 1);
             unsummed = 0;
         }
         if (i == span.count) break;
-        uint64_t leaf = atomic_load(&ring->levels[0][position]);
         int64_t id = sr_id(atomic_load(&sr_record_at(ring, position)->stamp));
-        if (id >= sr_floor(ring) || !sr_leaf_is_for(ring, leaf, id)) continue;
+        if (id >= sr_floor(ring)) continue;
         if (i % SR_FANOUT == 0) SR_PAUSE("clear.unweighing");
-        if (sr_swap(&ring->levels[0][position], &leaf, sr_leaf(ring, id, 0)))
-            unsummed = position + 1;
+        if (sr_tree_unweigh(ring, position, sr_leaf(ring, id, 0))) unsummed = position + 1;
     }
 }
 
@@ -49,5 +48,5 @@ void sr_clear(const sr_ring *ring) {
     atomic_fetch_or(&ring->control->head, SR_CLEARING); /* F1 */
     SR_PAUSE("clear.begun");
     sr_finish_clear(ring);
-    if (ring->prioritized) unweigh(ring, span);
+    if (ring->tree_count) unweigh(ring, span);
 }

@@ -23,7 +23,7 @@ void sr_measure(const sr_ring *ring, sr_reading *reading) {
 
 /* Streams mostly advance by the same distance each step, so one link foretells the next few. */
 void sr_anticipate(const sr_ring *ring, const sr_reading *reading, const sr_record *row) {
-    int64_t next = sr_load(&row->next, relaxed), back = row->back;
+    int64_t next = sr_load(&row->next, relaxed), back = sr_reach(row->back, reading->first);
     int64_t gap = next < 0 ? 0 : sr_distance(next, sr_id(sr_load(&row->stamp, relaxed)));
     size_t ahead = reading->length;
     const sr_record *later = row, *earlier = row;
@@ -98,13 +98,16 @@ static size_t copy_run(const sr_ring *ring, const sr_reading *reading, sr_place 
         size_t count = 0;
         while (count < SR_BLOCK && done + count < most) {
             int64_t from = step.id;
-            if (!(forward ? sr_forward(ring, &step) : sr_backward(ring, &step))) break;
+            bool across = reading->first;
+            if (!(forward ? sr_forward(ring, &step, across) : sr_backward(ring, &step, across)))
+                break;
             if (done + count + FORESIGHT < most)
                 sr_prefetch_row(reading,
                                 sr_record_from(ring, step.row, FORESIGHT * (step.id - from)));
             size_t away = done + count + 1;
             size_t place = forward ? index + away : index - away;
             if (reading->step_ids) reading->step_ids[place] = step.id;
+            if (across) reading->first[place] = sr_starts_episode(step.back);
             picks[count++] = (sr_pick){step.row, step.row, step.id, step.id, place, true};
         }
         sr_gather_rows(ring, reading, picks, count);
@@ -140,6 +143,10 @@ static bool gather_sequence(const sr_ring *ring, const sr_reading *reading, sr_p
     if (reading->step_ids) reading->step_ids[drawn] = pick.id;
     size_t before = copy_run(ring, reading, step, drawn, reading->burn_in, false);
     size_t after = copy_run(ring, reading, step, drawn, reading->length - 1, true);
+    if (reading->first) {
+        reading->first[drawn] = sr_starts_episode(step.back);
+        if (before + 1 + after < reading->burn_in + reading->length) return false;
+    }
     pad(ring, reading, start, drawn - before);
     memset(reading->mask + drawn - before, 1, before + 1 + after);
     pad(ring, reading, drawn + 1 + after, drawn + reading->length);

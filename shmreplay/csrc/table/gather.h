@@ -30,6 +30,7 @@ struct sr_reading {
     size_t length, burn_in; /* rows to follow from the chosen one on, and before it */
     uint8_t *mask;          /* NULL unless all of those are copied, as a sequence */
     int64_t *step_ids;      /* their ids, or NULL */
+    uint8_t *first;         /* NULL unless sequences are whole, and run on across episodes */
 };
 
 /* Sets `start`, `stop`, `bytes` and `lacks_stack` from the columns. */

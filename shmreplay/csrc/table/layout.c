@@ -10,11 +10,12 @@ bool sr_pack_regions(sr_ring *ring, sr_regions *regions) {
     size_t generations = ring->unit_count ? SR_UPDATER_SEATS * sizeof(uint32_t) : 0;
     regions->slots = sizeof(sr_control);
     regions->updaters = regions->slots + (ring->slot_count + SR_READER_SLOTS) * sizeof(sr_slot);
-    regions->records = regions->tree = regions->updaters + round_up(generations, SR_APART);
+    regions->records = regions->trees = regions->updaters + round_up(generations, SR_APART);
     ring->level_count = 0;
-    for (size_t nodes = (size_t)ring->capacity; ring->prioritized; nodes /= SR_FANOUT) {
+    ring->tree_count = (size_t)ring->prioritized + ring->has_census;
+    for (size_t nodes = (size_t)ring->capacity; ring->tree_count; nodes /= SR_FANOUT) {
         ring->level_size[ring->level_count++] = nodes = round_up(nodes, SR_FANOUT);
-        regions->records += nodes * sizeof(uint64_t);
+        regions->records += ring->tree_count * nodes * sizeof(uint64_t);
         if (nodes == SR_FANOUT) break;
     }
     return true;
@@ -22,7 +23,9 @@ bool sr_pack_regions(sr_ring *ring, sr_regions *regions) {
 
 static bool fields_fit(const sr_ring *ring) {
     if (ring->stride < sizeof(sr_record) || ring->stride > (size_t)1 << 31 || ring->stride % 8 ||
-        ring->stack > SR_MAX_STACK ||
+        ring->stack > SR_MAX_STACK || (ring->reservoir && (ring->stack || ring->has_census)) ||
+        (ring->max_draws && (!ring->has_census || ring->draws % 8 ||
+                             !sr_within(ring->draws, 8, SR_RECORD_HEADER, ring->stride))) ||
         !sr_within(ring->distances, 8 * ring->stack, SR_RECORD_HEADER, ring->stride))
         return false;
     for (sr_field *field = ring->fields; field < ring->fields + ring->field_count; field++) {
@@ -57,19 +60,20 @@ static bool fields_fit(const sr_ring *ring) {
 bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
     sr_regions packed;
     if (!sr_pack_regions(ring, &packed) || !fields_fit(ring) ||
-        (at.slots | at.updaters | at.tree | at.records) % SR_APART ||
+        (at.slots | at.updaters | at.trees | at.records) % SR_APART ||
         !sr_within(at.records, (size_t)ring->capacity * ring->stride, 0, size) ||
-        !sr_within(at.tree, packed.records - packed.tree, 0, at.records) ||
-        !sr_within(at.updaters, packed.tree - packed.updaters, 0, at.tree) ||
+        !sr_within(at.trees, packed.records - packed.trees, 0, at.records) ||
+        !sr_within(at.updaters, packed.trees - packed.updaters, 0, at.trees) ||
         !sr_within(at.slots, packed.updaters - packed.slots, packed.slots, at.updaters))
         return false;
     ring->control = (sr_control *)base;
     ring->slots = (sr_slot *)(base + at.slots);
     ring->generations = (_Atomic uint32_t *)(base + at.updaters);
-    for (size_t level = 0; level < ring->level_count; level++) {
-        ring->levels[level] = (_Atomic uint64_t *)(base + at.tree);
-        at.tree += ring->level_size[level] * sizeof(uint64_t);
-    }
+    for (size_t t = 0; t < ring->tree_count; t++)
+        for (size_t level = 0; level < ring->level_count; level++) {
+            ring->trees[t].levels[level] = (_Atomic uint64_t *)(base + at.trees);
+            at.trees += ring->level_size[level] * sizeof(uint64_t);
+        }
     ring->rows = base + at.records;
     ring->origin = ring->control->origin;
     return true;

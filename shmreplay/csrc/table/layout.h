@@ -22,7 +22,8 @@ _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_LONG_LOCK_FREE == 2 && size
 #define SR_READER_SLOTS 128
 #define SR_LOSSLESS_SEATS 8
 #define SR_UPDATER_SEATS 255
-#define SR_FAR UINT32_MAX /* a distance in ids that no held row can be at */
+#define SR_FAR UINT32_MAX            /* a distance in ids that no held row can be at */
+#define SR_FIRST (UINT32_C(1) << 31) /* added to a `back` that leads into the episode before */
 
 typedef struct {
     alignas(SR_APART) _Atomic int64_t head;      /* the next id to hand out; see SR_CLEARING */
@@ -33,6 +34,7 @@ typedef struct {
     _Atomic uint32_t links_in_doubt;             /* some slot has broken more links than it made */
     _Atomic int64_t floor;                       /* no lower id is held */
     alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts; this one is tagged */
+    _Atomic int64_t offered; /* rows that have come to a reservoir since it was full */
     alignas(SR_APART) _Atomic int64_t charged;
     _Atomic int64_t sampled, updated, dropped;
 } sr_control;
@@ -55,7 +57,7 @@ _Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128, "the formats
 typedef struct {
     _Atomic uint64_t stamp;
     _Atomic int64_t next; /* the stream's next row, or ~own id */
-    uint32_t back;        /* distance to the stream's previous row; 0 starts an episode */
+    uint32_t back;        /* distance to the stream's previous row; 0 if there is none */
 } sr_record;
 
 #define SR_RECORD_HEADER 20
@@ -76,8 +78,12 @@ typedef struct {
 
 /* Offsets from the control block. */
 typedef struct {
-    size_t slots, updaters, tree, records;
+    size_t slots, updaters, trees, records;
 } sr_regions;
+
+typedef struct {
+    _Atomic uint64_t *levels[SR_MAX_LEVELS]; /* leaves first; see tree.h */
+} sr_tree;
 
 typedef struct {
     int64_t capacity, origin;
@@ -85,7 +91,11 @@ typedef struct {
     size_t stack, distances; /* k frames to a stack, and where a record has their 2k distances */
     sr_field *fields;
     sr_unit *units;
-    bool prioritized, writable;
+    bool prioritized, writable, reservoir;
+    bool links_episodes; /* whether an episode's first row may link to the one before */
+    bool has_census;     /* rows can go before they are overwritten: see removal.h */
+    size_t draws;        /* where a record has the word that counts its draws */
+    uint32_t max_draws;  /* 0 if there is no limit, and no such word */
     double alpha;
     double ratio, tolerance; /* the limiter; a ratio of 0 holds neither side */
     int64_t min_size;        /* 0 without a limiter */
@@ -94,11 +104,11 @@ typedef struct {
     sr_slot *slots;                /* slot_count writers, then SR_READER_SLOTS readers */
     _Atomic uint32_t *generations; /* how often each updater's seat has been taken */
     char *rows;
-    size_t level_count, level_size[SR_MAX_LEVELS];
-    _Atomic uint64_t *levels[SR_MAX_LEVELS]; /* leaves first */
+    size_t tree_count, level_count, level_size[SR_MAX_LEVELS];
+    sr_tree trees[2]; /* the priorities, if any; then the census, if any. Draws use the first */
 } sr_ring;
 
-/* Puts the regions as close together as they can be, and sizes the view's tree. */
+/* Puts the regions as close together as they can be, and sizes the view's trees. */
 bool sr_pack_regions(sr_ring *ring, sr_regions *regions);
 /* Points the view at `size` bytes. False unless everything that it describes fits. */
 bool sr_map(sr_ring *ring, sr_regions regions, char *base, size_t size);

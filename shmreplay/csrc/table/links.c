@@ -10,7 +10,7 @@ static bool list_row(const sr_ring *ring, sr_runs *runs, int64_t id, int64_t tim
 }
 
 static void list_rest(const sr_ring *ring, sr_runs *runs, sr_place place) {
-    while (runs->count < runs->room && sr_forward(ring, &place) &&
+    while (runs->count < runs->room && sr_forward(ring, &place, false) &&
            list_row(ring, runs, place.id, -1)) {}
 }
 
@@ -22,7 +22,7 @@ size_t sr_list_runs(const sr_ring *ring, sr_runs *runs, int64_t last, const int6
         list_rest(ring, runs, place);
     for (; done < start_count && runs->count < runs->room; done++)
         if (sr_visit(ring, sr_record_of(ring, starts[done]), starts[done], &place) &&
-            list_row(ring, runs, place.id, place.back != 0))
+            list_row(ring, runs, place.id, !sr_starts_episode(place.back)))
             list_rest(ring, runs, place);
     return done;
 }

@@ -21,21 +21,22 @@ static SR_INLINE bool sr_visit(const sr_ring *ring, const sr_record *row, int64_
     return (!ring->stack || sr_frames_held(ring, row, id)) && sr_unchanged(row, id);
 }
 
-static SR_INLINE bool sr_forward(const sr_ring *ring, sr_place *place) {
+/* These two stop at an episode's ends, unless they may go `across`. */
+static SR_INLINE bool sr_forward(const sr_ring *ring, sr_place *place, bool across) {
     sr_place target;
     if (place->next <= place->id || place->next > SR_MAX_ID) return false;
     SR_PAUSE("link.following");
     const sr_record *row = sr_record_from(ring, place->row, place->next - place->id);
     if (!sr_visit(ring, row, place->next, &target)) return false;
-    if (target.back != place->next - place->id) return false; /* L2 */
+    if (sr_reach(target.back, across) != place->next - place->id) return false; /* L2 */
     *place = target;
     return true;
 }
 
-static inline bool sr_backward(const sr_ring *ring, sr_place *place) {
+static inline bool sr_backward(const sr_ring *ring, sr_place *place, bool across) {
     sr_place target;
-    int64_t id = place->id - place->back;
-    if (!place->back || place->back == SR_FAR) return false;
+    int64_t id = place->id - sr_reach(place->back, across);
+    if (id == place->id) return false;
     if (!sr_visit(ring, sr_record_from(ring, place->row, id - place->id), id, &target))
         return false;
     *place = target;

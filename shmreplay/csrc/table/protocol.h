@@ -24,7 +24,7 @@
  *   W7 with L1  a link's target is committed.
  *   W6 with C1  (sr_counts) a counted row is committed, and its id is below the head.
  *   V1 with W2  (sr_recover) like W5 with W2, for a dead owner.
- *   S1 with W2  (sr_mark_seen) a lossless reader's copy ends before the row is overwritten.
+ *   S1 with W2  (cursor.c) a lossless reader's copy ends before the row is overwritten.
  *   T1 with T1  (tree.c) the tree's accesses are sequentially consistent.
  *
  * Only the owner of a BUSY record stores plainly into it, and only the owner's proven death takes
@@ -33,7 +33,8 @@
  * number of laps at any instruction.
  *
  * Clearing raises a floor, below which no id is held (floor.h). A rewritable unit has a protocol of
- * its own within its record (units.h).
+ * its own within its record (units.h). A row may be removed before it is overwritten (removal.h),
+ * and a reservoir chooses its ids another way (reservoir.h).
  *
  * R2 races with W4 by design, as in every sequence lock. Nothing that R2 read is trusted before R4.
  */
@@ -52,7 +53,8 @@
 
 enum { SR_VOID, SR_ROW, SR_FRAME, SR_BUSY };
 #define SR_SEEN_BITS (UINT64_C(0xff) << 2)
-#define SR_MAX_ID ((INT64_C(1) << 54) - 2)
+#define SR_MAX_ID ((INT64_C(1) << 54) - 3)
+#define SR_NOWHERE (SR_MAX_ID + 1) /* an id that no record ever has */
 
 static inline uint64_t sr_stamp(int64_t id, unsigned state) {
     return ((uint64_t)id + 1) << 10 | state;
@@ -75,11 +77,18 @@ static inline bool sr_is_row(const sr_ring *ring, const sr_record *row, int64_t 
            id >= sr_floor(ring);
 }
 
+static inline uint64_t sr_seen_bit(unsigned seat) { return UINT64_C(4) << seat; }
+
 /* R1, for the frame that a row or a frame record holds. */
 static inline bool sr_has_frame(const sr_ring *ring, const sr_record *row, int64_t id) {
     uint64_t stamp = sr_load(&row->stamp, acquire);
     return sr_id(stamp) == id && (sr_state(stamp) == SR_ROW || sr_state(stamp) == SR_FRAME) &&
            id >= sr_floor(ring);
+}
+
+/* R1, for a row that this writer has added: its bytes are there even if it has been removed. */
+static inline bool sr_was_written(const sr_ring *ring, const sr_record *row, int64_t id) {
+    return sr_id(sr_load(&row->stamp, acquire)) == id && id >= sr_floor(ring);
 }
 
 /* R3 and R4. */
@@ -99,12 +108,16 @@ typedef struct {
     size_t first, count;
 } sr_span;
 
-static inline sr_span sr_live_span(const sr_ring *ring) {
+/* Those that can hold a row with an id of `lowest` or more. */
+static inline sr_span sr_span_from(const sr_ring *ring, int64_t lowest) {
     int64_t floor = sr_floor(ring), start = floor > ring->origin ? floor : ring->origin;
+    if (lowest > start) start = lowest;
     uint64_t issued = (uint64_t)sr_head(ring) - (uint64_t)start;
     if (issued >= (uint64_t)ring->capacity) return (sr_span){0, (size_t)ring->capacity};
     return (sr_span){start == ring->origin ? 0 : sr_position(ring, start), issued};
 }
+
+static inline sr_span sr_live_span(const sr_ring *ring) { return sr_span_from(ring, 0); }
 
 static inline size_t sr_in_span(const sr_ring *ring, sr_span span, size_t index) {
     size_t position = span.first + index, capacity = (size_t)ring->capacity;
@@ -113,7 +126,16 @@ static inline size_t sr_in_span(const sr_ring *ring, sr_span span, size_t index)
 
 static inline uint32_t sr_distance(int64_t from, int64_t back_to) {
     uint64_t distance = (uint64_t)from - (uint64_t)back_to;
-    return distance < SR_FAR ? (uint32_t)distance : SR_FAR;
+    return distance < SR_FIRST - 1 ? (uint32_t)distance : SR_FAR;
+}
+
+static inline bool sr_starts_episode(uint32_t back) {
+    return !back || (back & SR_FIRST && back != SR_FAR);
+}
+
+/* How far a `back` leads: within its episode, or also `across` its start. 0 if it leads nowhere. */
+static inline int64_t sr_reach(uint32_t back, bool across) {
+    return back < SR_FIRST ? back : across && back != SR_FAR ? back - SR_FIRST : 0;
 }
 
 #endif

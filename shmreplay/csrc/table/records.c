@@ -1,8 +1,8 @@
 #include "records.h"
 
 #include "bytes.h"
+#include "removal.h"
 #include "stacks.h"
-#include "tree.h"
 #include "units.h"
 
 #define REREADS 8 /* a position that is being overwritten usually holds a new record at once */
@@ -16,7 +16,8 @@ bool sr_packing_fits(const sr_ring *ring, const sr_packing *packing) {
             !sr_within(piece->in_record, piece->size, 0, packing->record_size))
             return false;
     }
-    return true;
+    return (packing->draws < 0 || sr_within((size_t)packing->draws, 4, 0, packing->record_size)) &&
+           (packing->seen < 0 || (size_t)packing->seen < packing->record_size);
 }
 
 static bool dump_one(const sr_ring *ring, const sr_packing *packing, size_t position,
@@ -25,8 +26,13 @@ static bool dump_one(const sr_ring *ring, const sr_packing *packing, size_t posi
     uint64_t stamp = sr_load(&row->stamp, acquire); /* R1 */
     if (sr_state(stamp) != SR_ROW && sr_state(stamp) != SR_FRAME) return false;
     if (sr_id(stamp) < sr_floor(ring)) return false;
-    float mass = ring->prioritized ? sr_mass_in(atomic_load(&ring->levels[0][position])) : 0;
+    float mass =
+        ring->prioritized ? sr_mass_in(atomic_load(&ring->trees[0].levels[0][position])) : 0;
     *entry = (sr_entry){sr_id(stamp), mass, row->back, (uint8_t)sr_state(stamp)};
+    if (packing->seen >= 0) record[packing->seen] = (char)(stamp >> 2 & packing->groups);
+    if (packing->draws >= 0 && ring->max_draws)
+        memcpy(record + packing->draws,
+               &(uint32_t){(uint32_t)atomic_load(sr_draws_word(ring, row))}, 4);
     SR_PAUSE("save.copying");
     for (const sr_piece *piece = packing->pieces; piece < packing->pieces + packing->piece_count;
          piece++) {
@@ -63,10 +69,15 @@ void sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_entry *
         }
         row->back = entry.back;
         sr_store(&row->next, ~entry.id, relaxed);
-        sr_store(&row->stamp, sr_stamp(entry.id, entry.kind), relaxed);
-        if (ring->prioritized)
-            sr_store(&ring->levels[0][position],
-                     sr_leaf(ring, entry.id, entry.kind == SR_ROW ? entry.mass : 0), relaxed);
+        uint32_t draws = 0;
+        uint64_t seen = packing->seen < 0 ? 0 : (uint8_t)records[packing->seen] & packing->groups;
+        if (packing->draws >= 0) memcpy(&draws, records + packing->draws, sizeof draws);
+        if (ring->max_draws) {
+            sr_store(sr_draws_word(ring, row), sr_leaf(ring, entry.id, 0) | draws, relaxed);
+            if (draws >= ring->max_draws) entry.kind = ring->stack ? SR_FRAME : SR_VOID;
+        }
+        sr_store(&row->stamp, sr_stamp(entry.id, entry.kind) | seen << 2, relaxed);
+        sr_set_leaves(ring, position, entry.id, entry.kind == SR_ROW, entry.mass);
     }
 }
 
@@ -80,13 +91,13 @@ int64_t sr_finish_restore(const sr_ring *ring) {
         if (sr_state(stamp) != SR_ROW) continue;
         if (ring->stack && !sr_frames_held(ring, row, id)) { /* others may still need its frame */
             sr_store(&row->stamp, sr_stamp(id, SR_FRAME), relaxed);
-            if (ring->prioritized)
-                sr_store(&ring->levels[0][position], sr_leaf(ring, id, 0), relaxed);
+            sr_set_leaves(ring, position, id, false, 0);
             continue;
         }
         held++;
-        sr_record *previous = sr_record_of(ring, id - row->back);
-        if (row->back && sr_is_row(ring, previous, id - row->back))
+        int64_t before = id - sr_reach(row->back, true);
+        sr_record *previous = sr_record_of(ring, before);
+        if (before != id && sr_is_row(ring, previous, before))
             sr_store(&previous->next, id, relaxed);
     }
     sr_tree_rebuild(ring);

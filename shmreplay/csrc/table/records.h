@@ -21,6 +21,10 @@ typedef struct {
 typedef struct {
     const sr_piece *pieces;
     size_t piece_count, record_size;
+    /* Where a packed record has its count of draws (4 bytes), and the bits of the groups that have
+     * taken it (1 byte); or -1. */
+    int64_t draws, seen;
+    uint8_t groups; /* which of those bits to keep */
 } sr_packing;
 
 bool sr_packing_fits(const sr_ring *ring, const sr_packing *packing);

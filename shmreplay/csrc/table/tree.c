@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "bytes.h"
-#include "random.h"
 
 #define GROUP 256         /* updates that climb the tree together */
 #define NARROW_LEVEL 4096 /* in a level this small, a group's paths mostly coincide */
@@ -30,33 +29,31 @@ void sr_note_mass(const sr_ring *ring, float mass) {
     while (mass > 1 && bits > seen && !sr_swap(&ring->control->largest_mass, &seen, bits)) {}
 }
 
-static SR_INLINE void prefetch_children(const _Atomic uint64_t *children) {
-    __builtin_prefetch((const void *)children);
-    __builtin_prefetch((const void *)(children + SR_FANOUT / 2));
-}
-
 static inline double sum(const _Atomic uint64_t *children) {
     double total = 0;
     for (int c = 0; c < SR_FANOUT; c++) total += sr_mass_in(atomic_load(&children[c]));
     return total;
 }
 
-double sr_total_mass(const sr_ring *ring) { return sum(ring->levels[ring->level_count - 1]); }
+double sr_total_mass(const sr_ring *ring, const sr_tree *tree) {
+    return sum(tree->levels[ring->level_count - 1]);
+}
 
 /* If both tries fail, the second winner read the node after the first winner wrote it, which was
  * after our change to a child. So it has stored our change for us. */
-static inline void recompute(const sr_ring *ring, size_t level, size_t index) {
-    _Atomic uint64_t *node = &ring->levels[level][index];
+static inline void recompute(const sr_tree *tree, size_t level, size_t index) {
+    _Atomic uint64_t *node = &tree->levels[level][index];
     for (int attempt = 0; attempt < 2; attempt++) {
         uint64_t old = atomic_load(node);
-        float total = (float)sum(&ring->levels[level - 1][index * SR_FANOUT]);
+        float total = (float)sum(&tree->levels[level - 1][index * SR_FANOUT]);
         SR_PAUSE("tree.summed");
         if (sr_swap(node, &old, ((old >> 32) + 1) << 32 | sr_float_bits(total))) break;
     }
     SR_PAUSE("tree.stored");
 }
 
-void sr_tree_refresh(const sr_ring *ring, size_t *nodes, size_t count) {
+/* Recomputes the ancestors of the given leaves. Overwrites `nodes`. */
+static void refresh(const sr_ring *ring, const sr_tree *tree, size_t *nodes, size_t count) {
     atomic_thread_fence(memory_order_seq_cst); /* T1: the leaves change before any node is read */
     for (size_t level = 1; level < ring->level_count; level++) {
         uint64_t listed[NARROW_LEVEL / 64];
@@ -71,25 +68,36 @@ void sr_tree_refresh(const sr_ring *ring, size_t *nodes, size_t count) {
             } else kept++;
         }
         count = kept;
-        for (size_t i = 0; i < count; i++) recompute(ring, level, nodes[i]);
+        for (size_t i = 0; i < count; i++) recompute(tree, level, nodes[i]);
     }
 }
 
-void sr_tree_rebuild(const sr_ring *ring) {
-    for (size_t level = 1; level < ring->level_count; level++)
-        for (size_t index = 0; index < ring->level_size[level - 1] / SR_FANOUT; index++)
-            recompute(ring, level, index);
+void sr_tree_refresh(const sr_ring *ring, size_t position) {
+    for (size_t t = 0; t < ring->tree_count; t++)
+        refresh(ring, &ring->trees[t], &(size_t){position}, 1);
 }
 
-void sr_tree_silence(const sr_ring *ring, size_t position, uint64_t leaf) {
-    if (sr_swap(&ring->levels[0][position], &leaf, leaf >> 32 << 32))
-        sr_tree_refresh(ring, &position, 1);
+void sr_tree_rebuild(const sr_ring *ring) {
+    for (size_t t = 0; t < ring->tree_count; t++)
+        for (size_t level = 1; level < ring->level_count; level++)
+            for (size_t index = 0; index < ring->level_size[level - 1] / SR_FANOUT; index++)
+                recompute(&ring->trees[t], level, index);
+}
+
+bool sr_tree_unweigh(const sr_ring *ring, size_t position, uint64_t leaf) {
+    bool any = false;
+    for (size_t t = ring->tree_count; t--;) { /* the first last: a draw from it finishes the job */
+        _Atomic uint64_t *at = &ring->trees[t].levels[0][position];
+        for (uint64_t old = atomic_load(at); old >> 32 == leaf >> 32 && (uint32_t)old;)
+            any |= sr_swap(at, &old, leaf >> 32 << 32);
+    }
+    return any;
 }
 
 static bool set_leaf(const sr_ring *ring, size_t position, int64_t id, float mass) {
     if (!sr_is_row(ring, sr_record_at(ring, position), id)) return false;
     SR_PAUSE("update.checked");
-    _Atomic uint64_t *leaf = &ring->levels[0][position];
+    _Atomic uint64_t *leaf = &ring->trees[0].levels[0][position];
     uint64_t old = atomic_load(leaf);
     do {
         if (!sr_leaf_is_for(ring, old, id)) return false;
@@ -107,7 +115,7 @@ size_t sr_tree_update(const sr_ring *ring, const int64_t *ids, const float *mass
         for (size_t i = 0; i < size; i++) {
             positions[i] = sr_position(ring, ids[start + i]);
             __builtin_prefetch(sr_record_at(ring, positions[i]));
-            prefetch_children(&ring->levels[0][positions[i] / SR_FANOUT * SR_FANOUT]);
+            sr_prefetch_children(&ring->trees[0].levels[0][positions[i] / SR_FANOUT * SR_FANOUT]);
         }
         for (size_t i = 0; i < size; i++) {
             if (!set_leaf(ring, positions[i], ids[start + i], masses[start + i])) continue;
@@ -115,65 +123,8 @@ size_t sr_tree_update(const sr_ring *ring, const int64_t *ids, const float *mass
             if (masses[start + i] > largest) largest = masses[start + i];
         }
         sr_note_mass(ring, largest);
-        sr_tree_refresh(ring, positions, changed);
+        refresh(ring, &ring->trees[0], positions, changed);
         applied += changed;
     }
     return applied;
-}
-
-/* A node's children, as they were at one moment. */
-typedef struct {
-    uint64_t words[SR_FANOUT];
-    double running[SR_FANOUT];
-} family;
-
-static SR_INLINE void read_family(const _Atomic uint64_t *children, family *into) {
-    double total = 0;
-#pragma GCC unroll 16
-    for (int c = 0; c < SR_FANOUT; c++) {
-        into->words[c] = sr_load(&children[c], relaxed);
-        into->running[c] = total += sr_mass_in(into->words[c]);
-    }
-}
-
-/* In proportion to mass. It counts rather than searches, since no branch here is predictable. */
-static SR_INLINE size_t choose_child(const family *children, uint64_t *random) {
-    double target = sr_fraction(random) * children->running[SR_FANOUT - 1];
-    size_t four = 0, one = 0;
-    for (int c = 3; c < SR_FANOUT - 1; c += 4) four += children->running[c] <= target;
-    for (int c = 0; c < 3; c++) one += children->running[4 * four + c] <= target;
-    return 4 * four + one;
-}
-
-/* A change is on its way up to this node, or its author died: finish it. */
-static void repair(const sr_ring *ring, size_t level, size_t index) {
-    for (; level; level--) index *= SR_FANOUT;
-    if (ring->writable) sr_tree_refresh(ring, &index, 1);
-}
-
-void sr_tree_draw(const sr_ring *ring, uint64_t *random, size_t *positions, uint64_t *leaves,
-                  size_t count) {
-    uint64_t state = *random;
-    family children;
-    read_family(ring->levels[ring->level_count - 1], &children);
-    for (size_t level = ring->level_count; level--;) {
-        bool top = level + 1 == ring->level_count;
-        size_t real = level ? ring->level_size[level - 1] / SR_FANOUT : (size_t)ring->capacity;
-        for (size_t i = 0; i < count; i++) {
-            if (!top && !leaves[i]) continue;
-            size_t first = top ? 0 : positions[i] * SR_FANOUT;
-            if (!top) {
-                read_family(&ring->levels[level][first], &children);
-                if ((float)children.running[SR_FANOUT - 1] != sr_mass_in(leaves[i]))
-                    repair(ring, level + 1, positions[i]);
-            }
-            size_t chosen = choose_child(&children, &state);
-            bool found = sr_mass_in(children.words[chosen]) > 0 && first + chosen < real;
-            positions[i] = found ? first + chosen : 0;
-            leaves[i] = found ? children.words[chosen] : 0;
-            if (level) prefetch_children(&ring->levels[level - 1][positions[i] * SR_FANOUT]);
-        }
-        SR_PAUSE("draw.descended");
-    }
-    *random = state;
 }

@@ -1,4 +1,4 @@
-/* The shared priority tree.
+/* The shared trees of sums: one of priorities, and one that counts rows (removal.h).
  *
  * A word is a 32-bit tag over a float32 mass (priority ** alpha). A leaf's tag is the lap of the
  * row that it belongs to, so an update for an overwritten row cannot land. An inner node's tag is
@@ -7,6 +7,7 @@
 #ifndef SR_TREE_H
 #define SR_TREE_H
 
+#include "bytes.h"
 #include "protocol.h"
 
 #define SR_MAX_MASS 1e28 /* a full ring of these still sums to a finite float32 */
@@ -33,21 +34,38 @@ static inline bool sr_leaf_is_for(const sr_ring *ring, uint64_t leaf, int64_t id
     return leaf >> 32 == sr_leaf(ring, id, 0) >> 32;
 }
 
+static SR_INLINE void sr_prefetch_children(const _Atomic uint64_t *children) {
+    __builtin_prefetch((const void *)children);
+    __builtin_prefetch((const void *)(children + SR_FANOUT / 2));
+}
+
 /* False for a priority that is negative, not finite, or too large. */
 bool sr_mass_of(const sr_ring *ring, double priority, float *mass);
 float sr_largest_mass(const sr_ring *ring);
 void sr_note_mass(const sr_ring *ring, float mass);
-double sr_total_mass(const sr_ring *ring);
+double sr_total_mass(const sr_ring *ring, const sr_tree *tree);
 
-/* Recomputes the ancestors of the given leaves. Overwrites `nodes`. */
-void sr_tree_refresh(const sr_ring *ring, size_t *nodes, size_t count);
+static inline const sr_tree *sr_census(const sr_ring *ring) {
+    return &ring->trees[ring->tree_count - 1];
+}
+
+/* For the owner of a record: its leaf in each tree. A record that is no row has no mass in any. */
+static inline void sr_set_leaves(const sr_ring *ring, size_t position, int64_t id, bool is_row,
+                                 float mass) {
+    if (ring->prioritized)
+        sr_store(&ring->trees[0].levels[0][position], sr_leaf(ring, id, is_row ? mass : 0),
+                 release);
+    if (ring->has_census)
+        sr_store(&sr_census(ring)->levels[0][position], sr_leaf(ring, id, is_row), release);
+}
+
+/* These three work on every tree. The first recomputes the ancestors of a position's leaves. */
+void sr_tree_refresh(const sr_ring *ring, size_t position);
 void sr_tree_rebuild(const sr_ring *ring);
-/* Takes the mass off a leaf that draws keep landing on in vain, unless it has changed since. */
-void sr_tree_silence(const sr_ring *ring, size_t position, uint64_t leaf);
+/* Takes the mass off the position's leaves if they belong to `leaf`'s row, which is gone for good.
+ * Returns whether there was any. The sums are left to the caller. */
+bool sr_tree_unweigh(const sr_ring *ring, size_t position, uint64_t leaf);
+
 /* Returns how many of the rows were still held. */
 size_t sr_tree_update(const sr_ring *ring, const int64_t *ids, const float *masses, size_t count);
-/* Draws positions and reports their leaves; a leaf of 0 is a draw that failed. */
-void sr_tree_draw(const sr_ring *ring, uint64_t *random, size_t *positions, uint64_t *leaves,
-                  size_t count);
-
 #endif

@@ -6,6 +6,7 @@ sr_status sr_write_row(sr_writer *writer, size_t index, int64_t *stream, float m
     sr_claimer *claimer = &writer->claimer;
     int64_t last = *stream;
     sr_status status = sr_claim(claimer, SR_ROW);
+    if (status == SR_NOT_KEPT) *stream = SR_NOWHERE;
     if (status != SR_OK) return status;
     claimer->row->back =
         last >= 0 ? sr_distance(claimer->id, last) : sr_back_to_nothing(writer, last);
@@ -13,7 +14,8 @@ sr_status sr_write_row(sr_writer *writer, size_t index, int64_t *stream, float m
     sr_commit(claimer, SR_ROW, mass);
     if (last >= 0)
         sr_link(writer, sr_record_at(claimer->ring, sr_near_position(claimer, last)), last);
-    *stream = claimer->id;
+    writer->links.joined += last >= 0;
+    *stream = sr_last_id(writer);
     return SR_OK;
 }
 
@@ -21,7 +23,7 @@ void sr_account(sr_writer *writer, int64_t rows, float largest) {
     sr_claimer *claimer = &writer->claimer;
     const sr_ring *ring = claimer->ring;
     writer->rows += rows;
-    if (ring->prioritized) {
+    if (ring->tree_count) {
         sr_end(claimer);
         sr_note_mass(ring, largest);
     }

@@ -45,8 +45,12 @@ static inline void sr_store_fields(const sr_writer *writer, size_t index) {
 static inline void sr_link(sr_writer *writer, sr_record *previous, int64_t previous_id) {
     int64_t unlinked = ~previous_id;
     sr_swap(&previous->next, &unlinked, writer->claimer.id);
-    writer->links.joined++;
     SR_PAUSE("add.linked");
+}
+
+/* What a stream remembers of the row that was claimed last. A reservoir links no rows. */
+static inline int64_t sr_last_id(const sr_writer *writer) {
+    return writer->claimer.ring->reservoir ? SR_NOWHERE : writer->claimer.id;
 }
 
 /* Adds row `index` of the columns to a stream. */

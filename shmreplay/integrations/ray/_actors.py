@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from shmreplay import Hindsight, ReplayBuffer, SharedWeights
-from shmreplay._api.parts import ID_BITS, Load, Part, Whole
+from shmreplay import SharedWeights
+from shmreplay._api.parts import KINDS, RemotePart, arguments_for, layout_of
+from shmreplay._api.remote import ID_BITS
 from shmreplay._base import optional, waiting
-from shmreplay._base.tree import Batch
 from shmreplay.errors import InputError, NoSlotError, ShmReplayError, WaitTimeoutError
 
 ray: Any = optional.require("ray", "ray")
@@ -90,11 +90,13 @@ def insist(calls: list[Callable[[], Any]], deadline: float | None = None) -> lis
 class Shard:
     _weights: SharedWeights | None = None
 
-    def open(self, arguments: tuple[Any, ...], options: dict[str, Any], path: str | None) -> None:
+    def open(
+        self, kind: str, arguments: tuple[Any, ...], options: dict[str, Any], path: str | None
+    ) -> None:
         self._buffer = (
-            ReplayBuffer.load(path, **options) if path else ReplayBuffer(*arguments, **options)
+            KINDS[kind].load(path, **options) if path else KINDS[kind](*arguments, **options)
         )
-        self._part = Part(self._buffer)
+        self._part = RemotePart(self._buffer)
 
     def names(self) -> tuple[str, str, str | None]:
         return (
@@ -103,23 +105,8 @@ class Shard:
             self._weights.name if self._weights else None,
         )
 
-    def describe(self) -> dict[str, Any]:
-        return self._part.describe()
-
-    def load(self) -> Load:
-        return self._part.load()
-
-    def lend(self, waiter: str, rows: int) -> None:
-        self._part.lend(waiter, rows)
-
-    def draw(self, options: tuple[Any, ...], hindsight: Hindsight | None) -> Batch | None:
-        return self._part.draw(options, hindsight)
-
-    def update(self, ids: Any, priorities: Any) -> int:
-        return self._buffer.update_priorities(ids, priorities)
-
-    def stats(self) -> dict[str, Any]:
-        return self._buffer.stats()
+    def call(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._part, method)(*arguments)
 
     def publish(self, arrays: dict[str, Any]) -> None:
         if self._weights:
@@ -143,27 +130,28 @@ class Registry:
         self._files: dict[str, int] = {}  # the shard whose rows each checkpoint file holds
 
     def start(
-        self, arguments: tuple[Any, ...], options: dict[str, Any], paths: list[str]
+        self, kind: str, arguments: tuple[Any, ...], options: dict[str, Any], paths: list[str]
     ) -> dict[str, Any]:
         """Give every live node a shard, from a checkpoint if there is one. Returns the layout."""
         nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
         if len(paths) > len(nodes):
             raise InputError(
                 f"the checkpoint has {len(paths)} shards and the cluster {len(nodes)} nodes. Add "
-                "nodes, or open the shards' files with ReplayBuffer.load"
+                f"nodes, or open the shards' files with {kind}.load"
             )
-        self._arguments, self._options = arguments, options
+        self._kind, self._arguments, self._options = kind, arguments, options
         for node, path in zip(nodes, paths, strict=False):
             self._add(node, path)
         if paths:
-            self._arguments, saved = Whole(
-                get(self._members[nodes[0]].actor.describe.remote())
-            ).arguments()
+            self._arguments, saved = arguments_for(layout_of(self._describe(nodes[0])))
             self._options = options | saved
             self._options.pop("capacity", None)
         for node in nodes[len(paths) :]:
             self._add(node, None)
-        description: dict[str, Any] = get(self._members[nodes[0]].actor.describe.remote())
+        return self._describe(nodes[0])
+
+    def _describe(self, node: str) -> dict[str, Any]:
+        description: dict[str, Any] = get(self._members[node].actor.call.remote("describe"))
         return description
 
     def _add(self, node: str, path: str | None) -> None:
@@ -174,7 +162,7 @@ class Registry:
         actor = on_node(ray.remote(Shard), node).remote()
         seed = self._options.get("seed")
         options = self._options | {"seed": None if seed is None else seed + number}
-        get(actor.open.remote(self._arguments, options, path))
+        get(actor.open.remote(self._kind, self._arguments, options, path))
         if self._weights:
             get(actor.publish.remote(self._weights))
         self._members[node] = Member(number, node, actor)

@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from shmreplay import ReplayBuffer
+from shmreplay._api.parts import KINDS
 from shmreplay._base import checks
 from shmreplay._base.files import described_by, storage_errors, whole_file
 from shmreplay._base.warning import warn
@@ -20,12 +20,13 @@ VERSION = 1
 _MANIFEST = "shards.json"
 
 
-def _save_shard(name: str, directory: str, path: str) -> None:
-    with ReplayBuffer.attach(name, directory=directory, readonly=True) as buffer:
+def _save_shard(kind: str, name: str, directory: str, path: str) -> None:
+    with KINDS[kind].attach(name, directory=directory, readonly=True) as buffer:
         buffer.save(path)
 
 
 def save(
+    kind: str,
     members: list[Member],
     directory: str | os.PathLike[str],
     note_files: Callable[[dict[str, int]], dict[str, int]],
@@ -42,7 +43,7 @@ def save(
     with storage_errors(f"create the directory {root}"):
         root.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(ShmReplayError):
-        older = shard_files(root)
+        older = shard_files(root)[1]
     saving, numbers = {}, {}
     for member, names in zip(members, insist([m.actor.names.remote for m in members]), strict=True):
         if (
@@ -51,7 +52,7 @@ def save(
             path = root / f"shard-{token}-{member.number}.ckpt"
             numbers[os.path.realpath(path)] = member.number
             saving[path] = on_node(ray.remote(_save_shard), member.node).remote(
-                *names[:2], str(path)
+                kind, *names[:2], str(path)
             )
     if not saving:
         raise ClosedError(f"no shard is alive, so there is nothing to save; {root} is unchanged")
@@ -67,7 +68,11 @@ def save(
             path.unlink(missing_ok=True)
         raise
     with whole_file(root / _MANIFEST) as file:
-        file.write(json.dumps({"version": VERSION, "shards": [p.name for p in saving]}).encode())
+        file.write(
+            json.dumps(
+                {"version": VERSION, "kind": kind, "shards": [p.name for p in saving]}
+            ).encode()
+        )
     gone = set(known.values()) - set(numbers.values())
     kept = [old for old in older if known.get(os.path.realpath(old)) in gone]
     for old in set(older) - set(kept):
@@ -75,14 +80,17 @@ def save(
     if kept:
         warn(
             f"{len(kept)} of the previous checkpoint's shards have been lost since, so this one "
-            f"lacks their rows. Their files are kept, and open with ReplayBuffer.load: {kept}"
+            f"lacks their rows. Their files are kept, and open with {kind}.load: {kept}"
         )
 
 
-def shard_files(directory: str | os.PathLike[str]) -> list[str]:
+def shard_files(directory: str | os.PathLike[str]) -> tuple[str, list[str]]:
+    """The kind of the shards, and their paths."""
     path = Path(checks.path("directory", directory)).absolute() / _MANIFEST
     with storage_errors(f"read {path}"), described_by(str(path)):
         manifest = json.loads(path.read_bytes())
         if (version := manifest["version"]) == VERSION and manifest["shards"]:
-            return [str(path.with_name(name)) for name in manifest["shards"]]
+            return KINDS[manifest.get("kind", "ReplayBuffer")].__name__, [
+                str(path.with_name(name)) for name in manifest["shards"]
+            ]
     raise FormatError(f"{path} has format {version}, or no shard; this shmreplay reads {VERSION}")

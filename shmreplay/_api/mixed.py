@@ -1,0 +1,339 @@
+"""What Mixture and Ray's ShardedBuffer share: several rings that are read as one."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmreplay import _core
+from shmreplay._base import checks, convert, limits
+from shmreplay._base.batches import Batches, Recipe
+from shmreplay._base.convert import Ids
+from shmreplay._base.handle import Children, Handle
+from shmreplay._base.tree import Batch, tree_concatenate, tree_map, tree_take
+from shmreplay._replay.hindsight import Hindsight, check_hindsight
+from shmreplay._table.choosing.plan import (
+    DEFAULT_BETA,
+    Options,
+    Plan,
+    cached_planner,
+    check_beta,
+    make_plan,
+)
+from shmreplay._table.choosing.recipes import Beta, current
+from shmreplay._table.layout import Layout
+from shmreplay._table.writing.updater import new_values, some_of
+from shmreplay.errors import InputError
+
+
+class Order(NamedTuple):
+    """A checked request for one batch, with a plan for each of the layouts."""
+
+    options: Options
+    plans: list[Plan]
+
+
+def split(edges: Sequence[float], rows: int, seed: int) -> list[int]:
+    """How many rows each source gives. `edges` are the running sums of the shares, which end at 1.
+
+    Each count is its exact share rounded down or up, with the chances that make it right on
+    average.
+    """
+    offset = (seed % 2**32 + 0.5) / 2**32
+    stops = [int(round(edge * rows, 6) + offset) for edge in edges]
+    return [stop - start for start, stop in itertools.pairwise([0, *stops])]
+
+
+def edges_of(shares: Sequence[float]) -> list[float]:
+    sums = list(itertools.accumulate(shares))
+    return [part / sums[-1] for part in sums]
+
+
+def merge(parts: Sequence[Batch], places: Ids) -> Batch:
+    """One batch, in which the rows of the parts, taken in order, are at `places`."""
+    rows = np.empty_like(places)
+    rows[places] = np.arange(len(places))
+    batch: Batch = tree_take(tree_concatenate(parts), rows)
+    return batch
+
+
+class Mixed(Handle):
+    """Sources are numbered, and an id is a source's own with that number in the bits above."""
+
+    _ID_BITS: ClassVar[int]
+
+    def _open(self, layouts: Sequence[Layout]) -> None:
+        self._layouts, self._children = layouts, Children()
+        self._weighted = any(layout.alpha is not None for layout in layouts)
+        self._order = cached_planner(functools.partial(_make_order, layouts, self._weighted))
+
+    # What a subclass supplies.
+
+    def _draw(
+        self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
+    ) -> tuple[Batch, Ids]:
+        """A batch with the sources' own ids and with masses for weights, and each row's source."""
+        raise NotImplementedError
+
+    def _layout_of(self, number: int) -> Layout | None:
+        """None if there has never been such a source."""
+        raise NotImplementedError
+
+    def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+        """Call a method of these sources' Parts. Those that have been lost give no answer."""
+        raise NotImplementedError
+
+    def _any_source(self) -> int:
+        raise NotImplementedError
+
+    def _label(self, batch: Batch, numbers: Ids) -> None:
+        """Add any keys of its own to a batch. A number of -1 stands for no source."""
+
+    def _refund(self, order: Order, batch: Batch) -> None:
+        """For a batch that was prefetched and never taken."""
+
+    def _check_jams(self) -> None:
+        """See Sampler.check_jams."""
+
+    def sample(
+        self,
+        batch_size: int,
+        *,
+        n_step: int = 1,
+        gamma: float | None = None,
+        beta: float = DEFAULT_BETA,
+        replace: bool = True,
+        timeout: float | None = None,
+        hindsight: Hindsight | None = None,
+        fields: Sequence[str] | None = None,
+        step_ids: bool = False,
+        where: Mapping[str, Any] | None = None,
+        newest: int | None = None,
+        out: Batch | None = None,
+    ) -> Batch:
+        """As `ReplayBuffer.sample`, from all sources and shuffled. `newest` counts within each."""
+        order = self._order(
+            batch_size, None, 0, replace, fields, step_ids, n_step, gamma, where, newest, False
+        )
+        return self._sample(order, beta, timeout, hindsight, out)
+
+    def sample_sequences(
+        self,
+        batch_size: int,
+        length: int,
+        *,
+        burn_in: int = 0,
+        beta: float = DEFAULT_BETA,
+        timeout: float | None = None,
+        fields: Sequence[str] | None = None,
+        step_ids: bool = False,
+        where: Mapping[str, Any] | None = None,
+        newest: int | None = None,
+        across_episodes: bool = False,
+    ) -> Batch:
+        """As `ReplayBuffer.sample_sequences`. Each sequence lies within one source."""
+        length = checks.integer("length", length)
+        order = self._order(
+            batch_size,
+            length,
+            burn_in,
+            True,
+            fields,
+            step_ids,
+            1,
+            None,
+            where,
+            newest,
+            across_episodes,
+        )
+        return self._sample(order, beta, timeout, None, None)
+
+    def batches(
+        self,
+        batch_size: int,
+        *,
+        prefetch: int = 2,
+        count: int | None = None,
+        sample_parallelism: int | None = None,
+        length: int | None = None,
+        burn_in: int = 0,
+        n_step: int = 1,
+        gamma: float | None = None,
+        beta: float | Callable[[], float] = DEFAULT_BETA,
+        replace: bool = True,
+        timeout: float | None = None,
+        hindsight: Hindsight | None = None,
+        fields: Sequence[str] | None = None,
+        step_ids: bool = False,
+        where: Mapping[str, Any] | None = None,
+        newest: int | None = None,
+        across_episodes: bool = False,
+        epochs: None = None,
+    ) -> Batches:
+        """As `ReplayBuffer.batches`, but each of the `sample_parallelism` threads makes whole
+        ones."""
+        if epochs is not None:
+            raise InputError(
+                "epochs is refused for several sources: they would not run out together. Run "
+                "epochs on each source by itself"
+            )
+        order = self._order(
+            batch_size,
+            length,
+            burn_in,
+            replace,
+            fields,
+            step_ids,
+            n_step,
+            gamma,
+            where,
+            newest,
+            across_episodes,
+        )
+        self._check(order, 1 if callable(beta) else beta, hindsight)
+        prefetch = checks.integer("prefetch", prefetch, 0, 1024)
+        recipe = _Samples(self, order, beta, checks.seconds(timeout), hindsight)
+        recipe.crews = (
+            self._threads(prefetch)
+            if sample_parallelism is None
+            else checks.integer("sample_parallelism", sample_parallelism, 1, 1024)
+        )
+        return self._children.adopt(Batches(recipe, max(prefetch, recipe.crews - 1), count))
+
+    def _threads(self, prefetch: int) -> int:
+        return 1
+
+    def _check(self, order: Order, beta: Any, hindsight: Hindsight | None) -> float:
+        for layout, plan in (
+            zip(self._layouts, order.plans, strict=True) if hindsight is not None else ()
+        ):
+            check_hindsight(hindsight, layout, plan)
+        return DEFAULT_BETA if beta is DEFAULT_BETA else check_beta(self._weighted, beta)
+
+    def _sample(
+        self, order: Order, beta: Any, timeout: Any, hindsight: Hindsight | None, out: Any
+    ) -> Batch:
+        beta = self._check(order, beta, hindsight)
+        batch, numbers = self._draw(
+            order, hindsight, out, timeout if timeout is None else checks.seconds(timeout)
+        )
+        batch["ids"] |= (tags := numbers << self._ID_BITS)
+        if "step_ids" in batch:
+            batch["step_ids"] |= tags[:, None]  # which leaves -1 as it is
+        if self._weighted:
+            _core.weigh(batch["weights"], beta)
+        self._label(batch, numbers)
+        return batch
+
+    def _route(self, ids: Ids) -> tuple[dict[int, Ids], Ids]:
+        """For each source the indices of its ids, with negative ones under -1; and its own ids."""
+        numbers = np.maximum(ids >> self._ID_BITS, -1)
+        routes = {
+            number: np.flatnonzero(numbers == number) for number in np.unique(numbers).tolist()
+        }
+        for number, rows in routes.items():
+            if number >= 0 and not self._layout_of(number):
+                raise InputError(
+                    f"ids: {ids[rows[0]]} is not an id of this {type(self).__name__}; those of "
+                    f"its sources are not its own. Nothing was changed"
+                )
+        return routes, np.where(ids < 0, -1, ids & (1 << self._ID_BITS) - 1)
+
+    def get(self, ids: Any, *, fields: Sequence[str] | None = None) -> Batch:
+        """As `ReplayBuffer.get`, for the ids of its own batches."""
+        ids, fields = (
+            convert.as_ids(ids),
+            fields if fields is None else checks.paths("fields", fields),
+        )
+        routes, local = self._route(flat := ids.flatten())
+        parts = self._call(
+            "get", {n: (local[rows], fields) for n, rows in routes.items() if n >= 0}
+        )
+        found = [routes.pop(number) for number in parts]
+        rest, answers = np.concatenate([flat[:0], *routes.values()]), list(parts.values())
+        while (len(rest) or not answers) and len(answers) == len(parts):  # any source has the zeros
+            answers += self._call(
+                "get", {self._any_source(): (np.full(len(rest), -1), fields)}
+            ).values()
+        batch = merge(answers, np.concatenate([*found, rest])) | {"ids": flat}
+        self._label(batch, np.maximum(flat >> self._ID_BITS, -1))
+        shaped: Batch = tree_map(lambda column: column.reshape(ids.shape + column.shape[1:]), batch)
+        return shaped
+
+    def update(self, ids: Any, values: Mapping[str, Any]) -> NDArray[np.bool_]:
+        """As `ReplayBuffer.update`. Each source that one of the ids belongs to must allow it."""
+        ids = convert.as_ids(ids)
+        routes, local = self._route(ids.flatten())
+        arguments, landed = {}, np.zeros(ids.size, bool)
+        for number, rows in routes.items():
+            if number >= 0 and (layout := self._layout_of(number)):
+                arguments[number] = (
+                    local[rows],
+                    some_of(new_values(layout.schema, values, ids.shape), rows),
+                )
+        for number, answer in self._call("update", arguments).items():
+            landed[routes[number]] = answer
+        return landed.reshape(ids.shape)
+
+    def update_priorities(self, ids: Any, priorities: Any) -> int:
+        """As `ReplayBuffer.update_priorities`. Rows of a source that has none are left out."""
+        ids, priorities = convert.updates(ids, priorities, 1 if self._weighted else None)
+        (routes, local), arguments = self._route(ids), {}
+        fine = -1 not in routes and ((priorities >= 0) & (priorities < np.inf)).all()
+        for number, rows in (
+            routes.items() if fine else ()
+        ):  # so that no source applies a refused call
+            if (layout := self._layout_of(number)) and layout.alpha is not None:
+                with np.errstate(over="ignore"):
+                    fine &= priorities[rows].max() ** layout.alpha <= limits.MAX_MASS
+                arguments[number] = local[rows], priorities[rows]
+        if not fine:
+            raise InputError(
+                "expected the ids of a batch, and finite priorities, 0 or more, with priority ** "
+                "alpha at most 1e28. Nothing was changed"
+            )
+        return sum(self._call("update_priorities", arguments).values())
+
+
+def _make_order(layouts: Sequence[Layout], weighted: bool, rows: Any, options: Options) -> Order:
+    plans = [
+        make_plan(each, rows, options, capacity=limits.MAX_BATCH, weighted=weighted)
+        for each in layouts
+    ]
+    return Order(options, plans)
+
+
+class _Samples(Recipe):
+    def __init__(
+        self,
+        mixed: Mixed,
+        order: Order,
+        beta: Beta,
+        timeout: float | None,
+        hindsight: Hindsight | None,
+    ) -> None:
+        self._mixed, self._order, self._beta, self._timeout, self._hindsight = (
+            mixed,
+            order,
+            beta,
+            timeout,
+            hindsight,
+        )
+
+    def begin(self) -> Batch:
+        beta = current(self._beta, self._mixed._weighted)
+        return self._mixed._sample(self._order, beta, self._timeout, self._hindsight, None)
+
+    def finish(self, job: Batch, filled: bool) -> Batch:
+        return job
+
+    def refund(self, job: Batch) -> None:
+        self._mixed._refund(self._order, job)
+
+    def check(self) -> None:
+        self._mixed._check_jams()

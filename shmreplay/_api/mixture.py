@@ -1,0 +1,183 @@
+"""Mixture: batches with a fixed share from each of several tables or buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shmreplay import _core
+from shmreplay._api.base import TableBase
+from shmreplay._api.mixed import Mixed, Order, edges_of, split
+from shmreplay._api.parts import Part
+from shmreplay._base import checks, limits
+from shmreplay._base.convert import Ids, Leaf
+from shmreplay._base.tree import Batch
+from shmreplay._replay.hindsight import Hindsight, relabel
+from shmreplay._table.layout import Layout
+from shmreplay.errors import EmptyError, InputError
+
+
+class Mixture(Mixed):
+    """Draws each batch from all `sources`, split by their `shares`. `source` is each row's index.
+
+    Its ids are its own, and its `get`, `update` and `update_priorities` send them to the right
+    source. Closing it ends its `batches`, and leaves the sources open.
+    """
+
+    _ID_BITS = 54  # source i has the number i + 1, so that no id of a source is one of these
+
+    def __init__(self, sources: Sequence[TableBase], shares: Sequence[float]) -> None:
+        self._sources = tuple(_listed("sources", sources))
+        checks.integer("the number of sources", len(self._sources), 1, limits.MAX_SOURCES)
+        for source in self._sources:
+            if not isinstance(source, TableBase):
+                raise InputError(f"sources: expected Tables or ReplayBuffers, got {source!r}")
+        given = [checks.number("shares", share, 1e300) for share in _listed("shares", shares)]
+        if len(given) != len(self._sources) or not any(given):
+            raise InputError(
+                f"shares: expected {len(self._sources)} numbers, not all 0; got {given}"
+            )
+        _require_same_fields(self._sources)
+        self._shares, self._edges = tuple(share / sum(given) for share in given), edges_of(given)
+        self._parts = [Part(source) for source in self._sources]
+        self._open([source._store.layout for source in self._sources])
+
+    @property
+    def sources(self) -> tuple[TableBase, ...]:
+        return self._sources
+
+    @property
+    def shares(self) -> tuple[float, ...]:
+        """Scaled to a sum of 1."""
+        return self._shares
+
+    def _draw(
+        self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
+    ) -> tuple[Batch, Ids]:
+        """Each source copies its rows straight to their places in the one batch."""
+        rows, seed = order.plans[0].rows, self._sources[0]._ring.next_seed()
+        counts = split(self._edges, rows, seed)
+        if not order.plans[0].replace:
+            self._check_room(order)
+        places, numbers = _core.deal([0, *counts], seed)
+        batch = None if out is None else _without_source(out, rows)
+        begun, start, index = [], 0, 0
+        try:
+            for index, count in enumerate(counts):
+                if count:
+                    sampler, plan = self._sources[index]._sampler, order.plans[index]
+                    request = sampler.begin(
+                        plan, batch, timeout, places[start : (start := start + count)]
+                    )
+                    batch = request.batch
+                    begun.append((index, request))
+            # Those that may fail go first, before any draw has been spent.
+            outcomes = [
+                (self._sources[i]._sampler.fill(order.plans[i], r, 0, r.rows), i, r)
+                for i, r in begun
+            ]
+            for filled, index, request in sorted(outcomes):
+                self._sources[index]._sampler.finish(
+                    order.plans[index], request, filled, None, timeout, refund=False
+                )
+        except BaseException as error:
+            for source, request in begun:
+                self._sources[source]._sampler.charge(-request.rows * order.plans[source].row_cost)
+            if isinstance(error, EmptyError):
+                error.args = (f"sources[{index}]: {error}",)
+            raise
+        assert batch is not None
+        for index, request in begun if self._weighted or hindsight else ():
+            store = self._sources[index]._store
+            if store.layout.alpha is not None:  # a weight corrects only the draw within its source
+                batch["weights"][request.places] *= max(store.ring.held(), 1) / (
+                    store.ring.masses()[0] or 1
+                )
+            elif self._weighted:
+                batch["weights"][request.places] = 1
+            if hindsight:
+                relabel(hindsight, store, order.plans[index], batch, request.places)
+        return (batch if out is None else out), numbers
+
+    def _check_room(self, order: Order) -> None:
+        for index, (source, plan) in enumerate(zip(self._sources, order.plans, strict=True)):
+            if math.ceil(round(self._shares[index] * plan.rows, 6)) > min(
+                source.capacity, plan.newest or plan.rows
+            ):
+                raise InputError(
+                    f"replace=False: the share of sources[{index}] exceeds its capacity, or newest"
+                )
+
+    def _layout_of(self, number: int) -> Layout | None:
+        return self._layouts[number - 1] if 0 < number <= len(self._layouts) else None
+
+    def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
+        for number in arguments if method != "get" else ():
+            self._sources[number - 1]._store.require_writable("update rows or priorities")
+        return {n: getattr(self._parts[n - 1], method)(*given) for n, given in arguments.items()}
+
+    def _any_source(self) -> int:
+        return 1
+
+    def _label(self, batch: Batch, numbers: Ids) -> None:
+        batch["source"] = np.subtract(numbers, 1, out=batch.get("source"))
+        if "mask" in batch:  # from `get`, there may be rows of no source
+            np.maximum(batch["source"], -1, out=batch["source"])
+
+    def _refund(self, order: Order, batch: Batch) -> None:
+        for index, rows in enumerate(np.bincount(batch["source"]).tolist()):
+            self._sources[index]._sampler.charge(-rows * order.plans[index].row_cost)
+
+    def _check_jams(self) -> None:
+        for source in self._sources:
+            source._sampler.check_jams()
+
+    def close(self) -> None:
+        self._children.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._sources, self._shares)
+
+    def __repr__(self) -> str:
+        parts = (
+            f"{share:.0%} {source.name}"
+            for source, share in zip(self._sources, self._shares, strict=True)
+        )
+        return f"<Mixture {', '.join(parts)}>"
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if not isinstance(values, Iterable) or isinstance(values, (str, set, Mapping)):
+        raise InputError(f"{name}: expected a list, got {values!r}")
+    return list(values)
+
+
+def _require_same_fields(sources: Sequence[TableBase]) -> None:
+    first, *others = (
+        {leaf.keys: leaf for leaf in source._store.schema.leaves} for source in sources
+    )
+    for index, other in enumerate(others, 1):
+        for keys, leaf in (first | other).items():
+            if first.get(keys) != other.get(keys):
+                raise InputError(
+                    f"{leaf.path}: sources[0] has {_in_words(first.get(keys))}, and "
+                    f"sources[{index}] has {_in_words(other.get(keys))}"
+                )
+
+
+def _in_words(leaf: Leaf | None) -> str:
+    return f"{leaf.dtype} of shape {leaf.shape}" if leaf else "no such field"
+
+
+def _without_source(out: Any, rows: int) -> Batch:
+    source = out.get("source") if isinstance(out, dict) else None
+    if not isinstance(source, np.ndarray) or (
+        source.dtype,
+        source.shape,
+        source.flags.writeable,
+    ) != (np.int64, (rows,), True):
+        raise InputError("out.source: expected that of an earlier batch with the same arguments")
+    return {key: value for key, value in out.items() if key != "source"}

@@ -1,0 +1,142 @@
+"""Named groups of cursors. Each has one of the seats for as long as the ring lasts.
+
+The region starts with a word that has a bit for each such seat. Then each seat has an entry: the
+rows that its group has taken, those that were gone before it began, and its name. A founder holds
+the seat's lock, wipes its bits, writes the entry, and only then swaps the seat into the word. That
+fails if another group has come meanwhile, so no name is there twice. Joining changes nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from shmreplay._base import limits, waiting
+from shmreplay._shm.descriptors import Seat
+from shmreplay._table.layout import GROUP_BYTES
+from shmreplay._table.slots import CURSOR_LOCKS
+from shmreplay._table.store import Store
+from shmreplay.errors import InputError, NoSlotError, WaitTimeoutError
+
+_TAKEN, _BEFORE, _NAME = 0, 8, 16  # offsets in an entry
+_FOUNDING_SECONDS = 1.0  # for which others' attempts to found the same group may hold every seat
+NO_SEAT = f"a buffer has {len(CURSOR_LOCKS)} groups and other lossless cursors at most"
+
+
+class Progress(NamedTuple):
+    taken: int
+    behind: int  # rows that are held, and that no member has taken
+    missed: int
+
+
+class Group:
+    def __init__(self, store: Store, seat: int) -> None:
+        self._store, self.seat = store, seat
+        self._at = _region(store) + GROUP_BYTES * (1 + seat)
+
+    @property
+    def name(self) -> str:
+        with memoryview(self._store.segment.mapping) as memory:
+            text = bytes(memory[self._at + _NAME : self._at + GROUP_BYTES])
+        return text.rstrip(b"\0").decode(errors="replace")
+
+    def describe(self, name: str, taken: int = 0) -> None:
+        """For whoever founds it."""
+        mapping = self._store.segment.mapping
+        with memoryview(mapping) as memory:
+            memory[self._at + _NAME : self._at + GROUP_BYTES] = name.encode().ljust(
+                GROUP_BYTES - _NAME, b"\0"
+            )
+        mapping.store(self._at + _TAKEN, taken)
+        mapping.store(self._at + _BEFORE, self._store.ring.counters()["evicted"])
+
+    def count(self, rows: int) -> None:
+        mapping, at = self._store.segment.mapping, self._at + _TAKEN
+        while not mapping.swap(at, taken := mapping.load(at), (taken + rows) % 2**63):
+            pass
+
+    def progress(self) -> Progress:
+        ring, mapping = self._store.ring, self._store.segment.mapping
+        due = ring.added() - mapping.load(self._at + _BEFORE)
+        behind, taken = ring.count_unseen(self.seat), mapping.load(self._at + _TAKEN)
+        return Progress(taken, behind, max(0, due - behind - taken))
+
+
+def _region(store: Store) -> int:
+    offset: int = store.layout.placement["regions"]["groups"]
+    return store.segment.body + offset
+
+
+def seats(store: Store) -> int:
+    """A bit for each seat that a group has."""
+    return store.segment.mapping.load(_region(store)) if store.layout.version > 1 else 0
+
+
+def existing(store: Store, taken: int | None = None) -> list[Group]:
+    taken = seats(store) if taken is None else taken
+    return [Group(store, seat) for seat in range(len(CURSOR_LOCKS)) if taken >> seat & 1]
+
+
+def take_free_seat(store: Store) -> Seat | None:
+    """The lock of a seat that no group and no cursor has, with its bits wiped."""
+    with contextlib.ExitStack() as failing:
+        failing.callback((lock := store.segment.seat()).release)
+        for seat, number in enumerate(CURSOR_LOCKS):
+            if lock.take([number]) and not seats(store) >> seat & 1:
+                store.ring.wipe_seat(seat)
+                failing.pop_all()
+                return lock
+            lock.leave()
+    return None
+
+
+def check_name(name: Any) -> str:
+    if (
+        not isinstance(name, str)
+        or not name.isprintable()
+        or not 0 < len(name.encode()) <= limits.MAX_GROUP_NAME
+    ):
+        raise InputError(
+            f"group: expected a printable name of 1 to {limits.MAX_GROUP_NAME} bytes, got {name!r}"
+        )
+    return name
+
+
+def join(store: Store, name: str) -> Group:
+    """The group of that name, which is founded if there is none."""
+    found: list[Group] = []
+
+    def joined() -> bool:
+        found.extend(group for group in existing(store) if group.name == name)
+        if not found and len(existing(store)) < len(CURSOR_LOCKS):
+            found.extend(_found(store, name))
+        return bool(found)
+
+    try:
+        waiting.wait(joined, str, _FOUNDING_SECONDS * (len(existing(store)) < len(CURSOR_LOCKS)))
+    except WaitTimeoutError:
+        raise NoSlotError(NO_SEAT) from None
+    return found[0]
+
+
+def _found(store: Store, name: str) -> Iterator[Group]:
+    if not (lock := take_free_seat(store)):
+        return
+    try:
+        (group := Group(store, CURSOR_LOCKS.index(lock.number))).describe(name)
+        while True:
+            taken = seats(store)
+            if same := [other for other in existing(store, taken) if other.name == name]:
+                break
+            store.segment.mapping.swap(_region(store), taken, taken | 1 << group.seat)
+    finally:
+        lock.release()
+    yield from same
+
+
+def restore(store: Store, names: dict[int, str]) -> None:
+    """In a ring that has just been loaded, with these groups' bits in its stamps."""
+    for seat, name in names.items():
+        Group(store, seat).describe(name, store.ring.held() - store.ring.count_unseen(seat))
+    store.segment.mapping.store(_region(store), sum(1 << seat for seat in names))

@@ -1,0 +1,59 @@
+"""The seats by which lossless cursors hold writers back. csrc/table/cursor.h tells the protocol."""
+
+from __future__ import annotations
+
+from shmreplay._shm import locks
+from shmreplay._shm.descriptors import Seat
+from shmreplay._table.reading import groups
+from shmreplay._table.slots import CURSOR_LOCKS, member_lock
+from shmreplay._table.store import Store
+from shmreplay.errors import InputError, NoSlotError
+
+
+def check_lossless(store: Store) -> None:
+    if store.layout.stack:
+        raise InputError(
+            "lossless=True is refused with frame_stack: a row that has been read still holds "
+            "frames of unread ones, so it could not be given back to the writers"
+        )
+    if store.layout.max_times_sampled:
+        raise InputError(
+            "lossless=True is refused with max_times_sampled: a row's last draw removes it, read "
+            "or not"
+        )
+    if not store.segment.writable:
+        raise InputError("lossless=True holds writers back, which a read-only handle cannot")
+
+
+def hold_writers(store: Store, group: groups.Group | None) -> tuple[Seat, int]:
+    """Activate the group's seat, or a free one. Returns the lock that keeps it so, and its
+    number."""
+    if group:
+        lock, seat = store.segment.seat(), group.seat
+        lock.take([member_lock(store, seat)], shared=True)
+    elif free := groups.take_free_seat(store):
+        lock, seat = free, CURSOR_LOCKS.index(free.number)
+    else:
+        raise NoSlotError(groups.NO_SEAT)
+    store.ring.activate_seat(seat)
+    return lock, seat
+
+
+def is_only_holder(lock: Seat) -> bool:
+    return not locks.is_locked(lock.fd, lock.number)
+
+
+def lossless_seats(store: Store) -> list[int]:
+    """The seats of live lossless cursors. A writable handle frees those of dead ones."""
+    word, live = store.ring.counters()["lossless"], []
+    shared = groups.seats(
+        store
+    )  # after the word, so that it knows every group that is active there
+    for seat, lock in enumerate(CURSOR_LOCKS):
+        if not word >> seat & 1:
+            continue
+        if store.segment.is_locked(member_lock(store, seat) if shared >> seat & 1 else lock):
+            live.append(seat)
+        elif store.segment.writable:
+            store.ring.release_seat(seat, word)
+    return live

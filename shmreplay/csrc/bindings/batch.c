@@ -1,0 +1,112 @@
+/* The arrays of a batch, and reading rows into them by id. */
+#include "batch.h"
+
+Request *new_request(Ring *ring) {
+    size_t count = ring->view.field_count + ADDED_LEAVES;
+    Request *self = (Request *)PyType_GenericAlloc(&RequestType, 2 * (Py_ssize_t)count);
+    if (!self) return NULL;
+    self->returns.reading.columns = (char **)&self->arrays[count];
+    self->request.reading = &self->returns.reading;
+    self->ring = (Ring *)Py_NewRef(ring);
+    return self;
+}
+
+/* Makes array `index`, or checks the one that `out` gave. False with no exception: it is unfit. */
+static bool provide(Request *self, size_t index, const Leaf *leaf, int lead_axes,
+                    const npy_intp *lead) {
+    PyObject **array = &self->arrays[index];
+    if (!*array && !(*array = new_array(leaf, lead_axes, lead))) return false;
+    if (self->batch &&
+        (!is_array_of(*array, leaf, lead_axes, lead) || !PyArray_ISCARRAY((PyArrayObject *)*array)))
+        return false;
+    self->returns.reading.columns[index] = DATA(*array);
+    return true;
+}
+
+/* `fields` is a tuple of their numbers. */
+static bool provide_fields(Request *self, PyObject *fields, int lead_axes, const npy_intp *lead) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(fields); i++) {
+        size_t f = PyLong_AsSize_t(PyTuple_GET_ITEM(fields, i));
+        if (f >= self->ring->view.field_count)
+            return PyErr_Format(PyExc_IndexError, "no such field");
+        if (!provide(self, f, &self->ring->leaves[f], lead_axes, lead)) return false;
+    }
+    sr_measure(&self->ring->view, &self->returns.reading);
+    return true;
+}
+
+static bool provide_scalars(Request *self, size_t added, int type, int lead_axes,
+                            const npy_intp *lead) {
+    Leaf leaf;
+    leaf.dtype = PyArray_DescrFromType(type);
+    leaf.axes = 0;
+    bool provided = provide(self, self->ring->view.field_count + added, &leaf, lead_axes, lead);
+    Py_DECREF(leaf.dtype);
+    return provided;
+}
+
+static bool arrays_overlap(const Request *self, size_t count) {
+    char *const *starts = self->returns.reading.columns;
+    for (size_t a = 0; a < count; a++) {
+        size_t size =
+            self->arrays[a] ? (size_t)PyArray_NBYTES((PyArrayObject *)self->arrays[a]) : 0;
+        for (size_t b = 0; b < count; b++)
+            if (a != b && (uintptr_t)starts[b] - (uintptr_t)starts[a] < size &&
+                SIZE(self->arrays[b]))
+                return true;
+    }
+    return false;
+}
+
+static bool take_out(Request *self, PyObject *template, size_t count) {
+    Node *nodes = compile_template(template, count);
+    bool fits = nodes && flatten(nodes, self->batch, self->arrays);
+    PyMem_Free(nodes);
+    return fits;
+}
+
+bool provide_batch(Request *self, PyObject *const *plan) {
+    const sr_ring *view = &self->ring->view;
+    const sr_reading *reading = self->request.reading;
+    size_t count = view->field_count + ADDED_LEAVES;
+    bool sequences = plan[SEQUENCES] == Py_True;
+    npy_intp lead[] = {(npy_intp)self->request.rows,
+                       (npy_intp)(reading->burn_in + reading->length)};
+    return (!self->batch || take_out(self, plan[TEMPLATE], count)) &&
+           provide_fields(self, plan[FIELDS], 1 + sequences, lead) &&
+           provide_scalars(self, IDS, NPY_INT64, 1, lead) &&
+           (plan[GAMMA] == Py_None || provide_scalars(self, DISCOUNT, NPY_FLOAT, 1, lead)) &&
+           (plan[WEIGHTED] != Py_True || provide_scalars(self, WEIGHTS, NPY_FLOAT, 1, lead)) &&
+           (!sequences || provide_scalars(self, MASK, NPY_BOOL, 2, lead)) &&
+           (plan[ACROSS] != Py_True || provide_scalars(self, FIRST, NPY_BOOL, 2, lead)) &&
+           (plan[WANTS_STEP_IDS] != Py_True ||
+            provide_scalars(self, STEP_IDS, NPY_INT64, 2, lead)) &&
+           (self->batch ? !arrays_overlap(self, count)
+                        : !!(self->batch = nest(plan[TEMPLATE], self->arrays, count)));
+}
+
+/* Takes a template, its fields and ids of any shape. Returns None if the ids need converting. */
+PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
+    if (arg_count != 3 || !PyTuple_Check(args[1]))
+        return PyErr_Format(PyExc_TypeError, "expected a template, fields and ids");
+    PyArrayObject *ids;
+    if (!ids_argument(args[2], &ids)) return PyErr_Clear(), Py_NewRef(Py_None);
+    Request *self = new_request(ring);
+    if (!self) return NULL;
+    const sr_reading *reading = self->request.reading;
+    size_t count = SIZE(ids), fields = ring->view.field_count;
+    int axes = PyArray_NDIM(ids);
+    npy_intp *lead = PyArray_DIMS(ids);
+    PyObject *batch = NULL;
+    if (provide_fields(self, args[1], axes, lead) &&
+        provide_scalars(self, IDS, NPY_INT64, axes, lead) &&
+        provide_scalars(self, MASK, NPY_BOOL, axes, lead) && ring_is_open(ring)) {
+        char **added = reading->columns + fields;
+        const int64_t *own = memcpy(added[IDS], DATA(ids), count * sizeof *own);
+        WITH_RING(ring, count * reading->bytes >= LONG_COPY,
+                  sr_read_ids(&ring->view, reading, own, (uint8_t *)added[MASK], count));
+        batch = nest(args[0], self->arrays, fields + ADDED_LEAVES);
+    }
+    Py_DECREF(self);
+    return batch;
+}

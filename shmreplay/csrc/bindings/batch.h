@@ -1,0 +1,45 @@
+/* What the two files behind the Request type share. */
+#ifndef SR_BINDINGS_BATCH_H
+#define SR_BINDINGS_BATCH_H
+
+#include "bindings.h"
+
+#include "../replay/returns.h"
+#include "../table/request.h"
+
+/* The first items of a Plan. */
+enum {
+    TEMPLATE,
+    FIELDS,
+    ROWS,
+    LENGTH,
+    BURN_IN,
+    SEQUENCES,
+    REPLACE,
+    WANTS_STEP_IDS,
+    GAMMA,
+    ACROSS,
+    WEIGHTED,
+    CONDITIONS,
+    ITEMS
+};
+/* A batch's leaves are numbered: the schema's, then these. */
+enum { IDS, DISCOUNT, WEIGHTS, MASK, STEP_IDS, FIRST, ADDED_LEAVES };
+
+typedef struct {
+    PyObject_VAR_HEAD
+    Ring *ring;
+    PyObject *batch, *places;
+    sr_returns returns; /* whose reading serves the other ways of reading too */
+    sr_request request;
+    uint64_t seed;
+    char exhausted;
+    PyObject *arrays[]; /* ob_size / 2 arrays, then their data pointers */
+} Request;
+
+/* batch.c. With no exception set, false means that the arrays of `out` are unfit. */
+Request *new_request(Ring *ring);
+bool provide_batch(Request *self, PyObject *const *plan);
+PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count);
+
+#endif

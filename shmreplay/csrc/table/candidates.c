@@ -1,0 +1,119 @@
+#include "candidates.h"
+
+#include <stdlib.h>
+
+#include "links.h"
+
+#define AHEAD 32                        /* records prefetched */
+#define STRETCH (SR_FANOUT * SR_FANOUT) /* positions below one node of a tree's third level */
+#define SMALL_RING 1024
+
+static bool offer(const sr_ring *ring, const sr_request *request, sr_candidates *list,
+                  sr_place place) {
+    if (!sr_has_room_for(ring, request, place.row, place.id)) return true;
+    if (list->count == list->room) {
+        int64_t *ids = realloc(list->ids, (2 * list->room + 64) * sizeof *ids);
+        if (!ids) return false;
+        list->ids = ids;
+        list->room = 2 * list->room + 64;
+    }
+    list->ids[list->count++] = place.id;
+    return true;
+}
+
+/* If `place` is the first of its stream that can be drawn, offers the stream's rows that have a
+ * whole window around them. So each row is passed a few times, whatever the window's length. */
+static bool offer_windows(const sr_ring *ring, const sr_request *request, sr_candidates *list,
+                          sr_place place) {
+    const sr_reading *reading = request->reading;
+    sr_place start = place, end = place;
+    size_t before = 0;
+    if (sr_backward(ring, &start, true) && start.id >= request->lowest && start.next == place.id)
+        return true;
+    for (start = place; before < reading->burn_in && sr_backward(ring, &start, true);) before++;
+    for (size_t step = 1; step < reading->length; step++)
+        if (!sr_forward(ring, &end, true)) return true;
+    for (int64_t most = ring->capacity; most; most--) { /* writers may keep the stream growing */
+        if (before++ >= reading->burn_in && sr_passes(&request->filter, place.row) &&
+            !offer(ring, request, list, place))
+            return false;
+        if (!sr_forward(ring, &end, true) || !sr_forward(ring, &place, true)) break;
+    }
+    return true;
+}
+
+static bool scan(const sr_ring *ring, const sr_request *request, sr_candidates *list, size_t start,
+                 size_t stop) {
+    bool windows = request->reading->first;
+    const sr_filter filter = windows ? (sr_filter){0} : request->filter;
+    size_t ahead = AHEAD * ring->stride + (filter.count ? filter.conditions->offset : 0);
+    for (size_t position = start; position < stop; position++) {
+        const sr_record *row = sr_record_at(ring, position);
+        sr_place place;
+        __builtin_prefetch((const void *)((uintptr_t)row + ahead));
+        if (!sr_passes(&filter, row)) continue;
+        if (!sr_visit_position(ring, position, &place))
+            list->in_flux |=
+                ring->capacity <= SMALL_RING && sr_state(sr_load(&row->stamp, relaxed)) == SR_BUSY;
+        else if (place.id >= request->lowest &&
+                 !(windows ? offer_windows : offer)(ring, request, list, place))
+            return false;
+    }
+    return true;
+}
+
+bool sr_list_candidates(const sr_ring *ring, const sr_request *request, sr_candidates *list) {
+    int64_t head = sr_head(ring);
+    sr_span span = sr_span_from(ring, request->lowest);
+    size_t capacity = (size_t)ring->capacity;
+    list->count = list->in_flux = 0;
+    for (size_t done = 0, size; done < span.count; done += size) {
+        size_t start = sr_in_span(ring, span, done);
+        size = STRETCH - start % STRETCH;
+        if (size > capacity - start) size = capacity - start;
+        if (size > span.count - done) size = span.count - done;
+        bool empty = ring->has_census && ring->level_count > 2 &&
+                     !sr_mass_in(atomic_load(&sr_census(ring)->levels[2][start / STRETCH]));
+        if (!empty && !scan(ring, request, list, start, start + size)) return false;
+    }
+    list->in_flux |= sr_head(ring) - head > ring->capacity / 8;
+    return true;
+}
+
+bool sr_weigh_candidates(const sr_ring *ring, sr_candidates *list) {
+    size_t count = list->count;
+    free(list->sums);
+    double *sums = list->sums = malloc((2 * count + 1) * sizeof *sums);
+    if (!sums) return list->count = 0, false;
+    for (size_t i = 0; i < count; i++) {
+        float mass = !ring->prioritized
+                         ? 1
+                         : sr_mass_in(atomic_load(
+                               &ring->trees[0].levels[0][sr_position(ring, list->ids[i])]));
+        sums[count + i] = mass > 0 ? mass : 0;
+    }
+    for (size_t node = count; node-- > 1;) sums[node] = sums[2 * node] + sums[2 * node + 1];
+    return true;
+}
+
+void sr_free_candidates(sr_candidates *list) {
+    free(list->ids);
+    free(list->sums);
+}
+
+size_t sr_choose_candidate(const sr_candidates *list, uint64_t *random) {
+    const double *sums = list->sums;
+    double target = sr_fraction(random) * sums[1];
+    size_t node = 1;
+    while (node < list->count) {
+        node *= 2;
+        if (!(target < sums[node]) && sums[node + 1] > 0) target -= sums[node++];
+    }
+    return node - list->count;
+}
+
+void sr_drop_candidate(sr_candidates *list, size_t index) {
+    size_t node = list->count + index;
+    for (list->sums[node] = 0; node /= 2;)
+        list->sums[node] = list->sums[2 * node] + list->sums[2 * node + 1];
+}

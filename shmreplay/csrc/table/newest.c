@@ -1,0 +1,48 @@
+#include "newest.h"
+
+#include "counts.h"
+#include "links.h"
+
+#define AHEAD 16     /* stamps prefetched */
+#define FEW_ROWS 512 /* so few are counted afresh after any add */
+
+size_t sr_newest(const sr_ring *ring, int64_t head, int64_t *ids, size_t most) {
+    size_t count = 0, span = sr_live_span(ring).count;
+    const sr_record *row = sr_record_of(ring, head);
+    for (int64_t id = head - 1; count < most && span--; id--) {
+        sr_place place;
+        if (sr_visit(ring, row = sr_record_from(ring, row, -1), id, &place))
+            ids[most - ++count] = id;
+    }
+    return count;
+}
+
+/* The id of the n-th row after `id` in the direction of `step`, or `end` if that comes first. */
+static int64_t nth_row(const sr_ring *ring, int64_t id, int64_t n, int64_t step, int64_t end) {
+    const sr_record *row = sr_record_of(ring, id);
+    while (n && (end - id) * step > 0) {
+        row = sr_record_from(ring, row, step);
+        __builtin_prefetch(sr_record_from(ring, row, AHEAD * step));
+        n -= sr_is_row(ring, row, id += step);
+    }
+    return id;
+}
+
+void sr_move_horizon(const sr_ring *ring, sr_horizon *horizon, int64_t count) {
+    sr_totals now = sr_counts(ring);
+    int64_t head = sr_head(ring), lowest = horizon->lowest,
+            more = (now.added - horizon->added) & SR_ID_BITS;
+    int64_t moved = horizon->moved + more;
+    if (now.held <= count) lowest = 0;
+    else if (!ring->has_census && head - now.added == ring->origin)
+        lowest = head - count; /* no gaps */
+    else if (lowest && !more && now.evicted == horizon->evicted) return;
+    else if (lowest && count > FEW_ROWS && moved < count && !ring->max_draws &&
+             head - lowest <= ring->capacity &&
+             sr_is_row(ring, sr_record_of(ring, lowest), lowest)) {
+        *horizon =
+            (sr_horizon){nth_row(ring, lowest, more, 1, head - 1), now.added, now.evicted, moved};
+        return;
+    } else lowest = nth_row(ring, head, count, -1, head - (int64_t)sr_live_span(ring).count);
+    *horizon = (sr_horizon){lowest, now.added, now.evicted, 0};
+}

@@ -1,0 +1,167 @@
+"""Groups of cursors, and `take`."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import shmreplay as sr
+from shmreplay.cli import main
+from shmreplay.errors import EmptyError, InputError, NoSlotError
+from tests.helpers import boards
+from tests.helpers.support import FORK, until, waiting
+
+
+def codes(batch):
+    return boards.check(batch).tolist()
+
+
+def test_members_share_the_rows_and_a_group_outlives_them(table, capsys):
+    table = boards.fill(table(20), 10)
+    with table.cursor(group="a") as one, table.cursor(group="a") as two:
+        assert [codes(c.read(3)) for c in (one, two, one)] == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
+        assert codes(table.cursor(group="b").read(2)) == [0, 1]
+    boards.fill(table, 14)
+    assert table.stats()["groups"] == {
+        "a": {"taken": 9, "behind": 15, "missed": 0, "lossless": False},
+        "b": {"taken": 2, "behind": 20, "missed": 2, "lossless": False},
+    }
+    for command in (["inspect"], ["top", "--count=1", "--interval=0"]):
+        assert main([*command, table.name]) == 0
+        assert ["b", "2", "20", "2", "no"] in map(str.split, capsys.readouterr().out.splitlines())
+    assert codes(table.cursor(group="a").read()) == list(range(9, 24))
+    table.clear()
+    assert table.cursor(group="b").missed == 22
+
+
+def test_a_group_gets_the_rows_that_its_seats_last_holder_read(table):
+    table = boards.fill(table(), 5)
+    with table.cursor(lossless=True) as cursor:
+        cursor.read()
+    assert codes(table.cursor(group="a").read(4)) == [0, 1, 2, 3]
+    assert len(table.cursor(lossless=True).read()["ids"]) == 5  # on another seat
+    assert codes(table.cursor(group="a").read()) == [4]
+
+
+def test_members_in_many_processes_get_each_row_once(table, children):
+    def consume():
+        with table.cursor(group="learners", lossless=True) as cursor:
+            joined.wait()
+            results.put([code for _ in range(50) for code in codes(cursor.take(50, 90))])
+
+    table, joined, results = table(16), FORK.Barrier(13), FORK.Queue()
+    for _ in range(12):  # more than there are seats, and all at once
+        children.start(consume)
+    joined.wait(90)
+    boards.fill(table, 30_000)
+    shares = [results.get(timeout=90) for _ in range(12)]
+    assert all(share == sorted(share) for share in shares)
+    assert sorted(code for share in shares for code in share) == list(range(30_000))
+    assert list(table.stats()["groups"]) == ["learners"]
+
+
+def test_a_lossless_group_holds_writers_back_while_a_member_lives(table, children):
+    def member():
+        with table.cursor(group="a", lossless=True):
+            joined.wait(), threading.Event().wait()
+
+    table, joined = table(4), FORK.Barrier(3)
+    members = [children.start(member) for _ in range(2)]
+    joined.wait(90)
+    writer = boards.fill(table, 4).writer(timeout=0)
+    for process in members:
+        with pytest.raises(TimeoutError):
+            writer.add(boards.row(4))
+        children.kill(process)
+    writer.add(boards.row(4))
+    assert table.stats()["groups"]["a"] == {"taken": 0, "behind": 4, "missed": 1, "lossless": False}
+
+
+@pytest.mark.parametrize("group", [None, "a"])
+def test_take_waits_for_more_rows_than_the_ring_holds(table, group):
+    table = table(8)
+    cursor = table.cursor(lossless=True, group=group)
+    (thread := threading.Thread(target=boards.fill, args=(table, 1030))).start()
+    assert codes(cursor.take(1024, 90)) == list(range(1024))
+    thread.join()
+    assert codes(cursor.take(0)) == [] and codes(cursor.read()) == list(range(1024, 1030))
+
+
+@pytest.mark.parametrize("group", [None, "a"])
+def test_rows_that_moved_in_before_a_timeout_come_next(table, group):
+    table = table(4)
+    cursor = table.cursor(lossless=True, group=group)
+    for lacking in (6, 2):
+        with pytest.raises(TimeoutError, match=f"{lacking} more of 10"):
+            boards.fill(table, 4), cursor.take(10, 0)
+    with pytest.raises(InputError, match="keeps 8 rows"):
+        cursor.read(fields=["code"])
+    cursor.wait(0)
+    assert codes(cursor.take(3, 0)) == [0, 1, 2] and codes(cursor.read(1)) == [3]
+    boards.fill(table, 3)
+    assert codes(cursor.take(6, 0)) == [4, 5, 6, 7, 8, 9] and cursor.missed == 0
+    assert list(cursor.take(1, fields=["code"])) == ["code", "ids"]
+
+
+def test_closing_ends_a_take(table):
+    cursor = table().cursor()
+    threading.Timer(0.05, cursor.close).start()
+    with pytest.raises(sr.errors.ClosedError):
+        cursor.take(1)
+
+
+def test_take_lets_writers_pass_a_limiter_that_only_this_thread_would_satisfy(table):
+    table = boards.fill(table(limiter=sr.RateLimiter(8, tolerance=0)), 2)
+    cursor, writer = table.cursor(), table.writer(timeout=90)
+    table.sample(1)
+    (
+        thread := threading.Thread(target=lambda: [writer.add(boards.row(n)) for n in range(2, 31)])
+    ).start()
+    assert codes(cursor.take(30, 90)) == list(range(30))
+    cursor.wait(90), thread.join()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda t: t.sample(1, where={"code": 9}), lambda t: next(t.batches(1, where={"code": 9}))],
+    ids=["sample", "batches"],
+)
+def test_a_sampler_does_not_wait_for_writers_who_wait_for_its_own_cursor(table, draw):
+    table = table(4, limiter=sr.RateLimiter())
+    cursor = table.cursor(lossless=True, group="a")
+    cursor.read()
+    (thread := threading.Thread(target=boards.fill, args=(table, 10))).start()
+    until(lambda: waiting(table, "cursor"))
+    with pytest.raises(EmptyError, match="this thread reads"):
+        draw(table)
+    cursor.take(6, 90), thread.join()
+    assert codes(draw(table)) == [9]
+
+
+def test_a_checkpoint_remembers_what_each_group_has_taken(table, tmp_path):
+    table = boards.fill(table(), 10)
+    private = table.cursor(lossless=True)
+    private.read(), table.cursor(group="é").read(4), table.save(tmp_path / "saved")
+    with sr.Table.load(tmp_path / "saved", capacity=8) as loaded:
+        assert loaded.stats()["groups"] == {
+            "é": {"taken": 2, "behind": 6, "missed": 0, "lossless": False}
+        }
+        assert codes(loaded.cursor(group="é").read()) == list(range(4, 10))
+        assert codes(loaded.cursor(group="new").read()) == list(range(2, 10))
+
+
+def test_refusals(table):
+    table = table()
+    for name in ("", 3, "a" * 101, "a\0", "\ud800"):
+        with pytest.raises(InputError, match="^group"):
+            table.cursor(group=name)
+    with (
+        sr.Table.attach(table.name, readonly=True) as watcher,
+        pytest.raises(InputError, match="read-only"),
+    ):
+        watcher.cursor(group="a")
+    for number in np.arange(8).astype(str):
+        table.cursor(group=number)
+    for options in ({"group": "9"}, {"lossless": True}):
+        with pytest.raises(NoSlotError):
+            table.cursor(**options)

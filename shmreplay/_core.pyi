@@ -36,8 +36,13 @@ def regions(
 def weigh(masses: NDArray[np.float32], beta: float, /) -> None:
     """Turn masses into importance weights, in place."""
 
-def deal(counts: list[int], seed: int, /) -> tuple[_Ids, _Ids]:
-    """A batch's places, shuffled, for each source to take its count of; and each place's source."""
+def deal(
+    edges: tuple[float, ...], tags: tuple[int, ...], rows: int, seed: int, /
+) -> tuple[list[tuple[int, _Ids]], _Ids, _Ids]:
+    """Split a batch among sources, whose `edges` are the running sums of their shares, up to 1.
+
+    Returns the index and the places of each source that gets any; and each row's source and tag.
+    """
 
 def exit_after_parent(pid: int, seconds: int, /) -> None:
     """End this process that long after its parent has died, with or without the GIL."""

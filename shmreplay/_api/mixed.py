@@ -38,20 +38,10 @@ class Order(NamedTuple):
     plans: list[Plan]
 
 
-def split(edges: Sequence[float], rows: int, seed: int) -> list[int]:
-    """How many rows each source gives. `edges` are the running sums of the shares, which end at 1.
-
-    Each count is its exact share rounded down or up, with the chances that make it right on
-    average.
-    """
-    offset = (seed % 2**32 + 0.5) / 2**32
-    stops = [int(round(edge * rows, 6) + offset) for edge in edges]
-    return [stop - start for start, stop in itertools.pairwise([0, *stops])]
-
-
-def edges_of(shares: Sequence[float]) -> list[float]:
+def edges_of(shares: Sequence[float]) -> tuple[float, ...]:
+    """For `_core.deal`."""
     sums = list(itertools.accumulate(shares))
-    return [part / sums[-1] for part in sums]
+    return tuple(part / sums[-1] for part in sums)
 
 
 def merge(parts: Sequence[Batch], places: Ids) -> Batch:
@@ -77,7 +67,8 @@ class Mixed(Handle):
     def _draw(
         self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
     ) -> tuple[Batch, Ids]:
-        """A batch with the sources' own ids and with masses for weights, and each row's source."""
+        """A batch with the sources' own ids and with masses for weights, and the bits to add to
+        each id."""
         raise NotImplementedError
 
     def _layout_of(self, number: int) -> Layout | None:
@@ -92,7 +83,7 @@ class Mixed(Handle):
         raise NotImplementedError
 
     def _label(self, batch: Batch, numbers: Ids) -> None:
-        """Add any keys of its own to a batch. A number of -1 stands for no source."""
+        """Add any keys of its own to the result of `get`. A number of -1 stands for no source."""
 
     def _refund(self, order: Order, batch: Batch) -> None:
         """For a batch that was prefetched and never taken."""
@@ -213,21 +204,21 @@ class Mixed(Handle):
             zip(self._layouts, order.plans, strict=True) if hindsight is not None else ()
         ):
             check_hindsight(hindsight, layout, plan)
-        return DEFAULT_BETA if beta is DEFAULT_BETA else check_beta(self._weighted, beta)
+        return check_beta(self._weighted, beta)
 
     def _sample(
         self, order: Order, beta: Any, timeout: Any, hindsight: Hindsight | None, out: Any
     ) -> Batch:
-        beta = self._check(order, beta, hindsight)
-        batch, numbers = self._draw(
+        if hindsight is not None or beta is not DEFAULT_BETA:
+            beta = self._check(order, beta, hindsight)
+        batch, tags = self._draw(
             order, hindsight, out, timeout if timeout is None else checks.seconds(timeout)
         )
-        batch["ids"] |= (tags := numbers << self._ID_BITS)
+        batch["ids"] |= tags
         if "step_ids" in batch:
             batch["step_ids"] |= tags[:, None]  # which leaves -1 as it is
         if self._weighted:
             _core.weigh(batch["weights"], beta)
-        self._label(batch, numbers)
         return batch
 
     def _route(self, ids: Ids) -> tuple[dict[int, Ids], Ids]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from shmreplay import _core
 from shmreplay._api.base import TableBase
-from shmreplay._api.mixed import Mixed, Order, edges_of, split
+from shmreplay._api.mixed import Mixed, Order, edges_of
 from shmreplay._api.parts import Part
 from shmreplay._base import checks, limits
 from shmreplay._base.convert import Ids, Leaf
@@ -42,6 +42,8 @@ class Mixture(Mixed):
             )
         _require_same_fields(self._sources)
         self._shares, self._edges = tuple(share / sum(given) for share in given), edges_of(given)
+        self._tags = tuple(n + 1 << self._ID_BITS for n in range(len(given)))
+        self._samplers = [source._sampler for source in self._sources]
         self._parts = [Part(source) for source in self._sources]
         self._open([source._store.layout for source in self._sources])
 
@@ -58,49 +60,48 @@ class Mixture(Mixed):
         self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
     ) -> tuple[Batch, Ids]:
         """Each source copies its rows straight to their places in the one batch."""
-        rows, seed = order.plans[0].rows, self._sources[0]._ring.next_seed()
-        counts = split(self._edges, rows, seed)
-        if not order.plans[0].replace:
+        plans, samplers = order.plans, self._samplers
+        rows, seed = plans[0].rows, self._sources[0]._ring.next_seed()
+        if not plans[0].replace:
             self._check_room(order)
-        places, numbers = _core.deal([0, *counts], seed)
-        batch = None if out is None else _without_source(out, rows)
-        begun, start, index = [], 0, 0
+        shares, sources, tags = _core.deal(self._edges, self._tags, rows, seed)
+        batch: Any = None if out is None else _without_source(out, rows)
+        begun: list[tuple[int, _core.Request]] = []
         try:
-            for index, count in enumerate(counts):
-                if count:
-                    sampler, plan = self._sources[index]._sampler, order.plans[index]
-                    request = sampler.begin(
-                        plan, batch, timeout, places[start : (start := start + count)]
-                    )
-                    batch = request.batch
-                    begun.append((index, request))
-            # Those that may fail go first, before any draw has been spent.
-            outcomes = [
-                (self._sources[i]._sampler.fill(order.plans[i], r, 0, r.rows), i, r)
-                for i, r in begun
-            ]
-            for filled, index, request in sorted(outcomes):
-                self._sources[index]._sampler.finish(
-                    order.plans[index], request, filled, None, timeout, refund=False
+            for index, places in shares:
+                begun.append(
+                    (index, request := samplers[index].begin(plans[index], batch, timeout, places))
                 )
+                batch = request.batch
+            filled = []
+            for index, request in begun:  # those that come up short first, before any draw is spent
+                if samplers[index].fill(plans[index], request, 0, request.rows):
+                    filled.append((index, request))
+                else:
+                    samplers[index].finish(plans[index], request, False, None, timeout, False)
+            for index, request in filled:
+                samplers[index].finish(plans[index], request, True, None, timeout, False)
         except BaseException as error:
             for source, request in begun:
-                self._sources[source]._sampler.charge(-request.rows * order.plans[source].row_cost)
+                samplers[source].charge(-request.rows * plans[source].row_cost)
             if isinstance(error, EmptyError):
                 error.args = (f"sources[{index}]: {error}",)
             raise
-        assert batch is not None
-        for index, request in begun if self._weighted or hindsight else ():
-            store = self._sources[index]._store
+        for index, places in shares if self._weighted or hindsight else ():
+            store = samplers[index].store
             if store.layout.alpha is not None:  # a weight corrects only the draw within its source
-                batch["weights"][request.places] *= max(store.ring.held(), 1) / (
+                batch["weights"][places] *= max(store.ring.held(), 1) / (
                     store.ring.masses()[0] or 1
                 )
             elif self._weighted:
-                batch["weights"][request.places] = 1
+                batch["weights"][places] = 1
             if hindsight:
-                relabel(hindsight, store, order.plans[index], batch, request.places)
-        return (batch if out is None else out), numbers
+                relabel(hindsight, store, plans[index], batch, places)
+        if out is None:
+            batch["source"] = sources
+        else:
+            out["source"][:], batch = sources, out
+        return batch, tags
 
     def _check_room(self, order: Order) -> None:
         for index, (source, plan) in enumerate(zip(self._sources, order.plans, strict=True)):
@@ -123,9 +124,7 @@ class Mixture(Mixed):
         return 1
 
     def _label(self, batch: Batch, numbers: Ids) -> None:
-        batch["source"] = np.subtract(numbers, 1, out=batch.get("source"))
-        if "mask" in batch:  # from `get`, there may be rows of no source
-            np.maximum(batch["source"], -1, out=batch["source"])
+        batch["source"] = np.maximum(numbers - 1, -1)
 
     def _refund(self, order: Order, batch: Batch) -> None:
         for index, rows in enumerate(np.bincount(batch["source"]).tolist()):

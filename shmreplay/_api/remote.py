@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shmreplay import _core
-from shmreplay._api.mixed import Mixed, Order, edges_of, merge, split
+from shmreplay._api.mixed import Mixed, Order, edges_of, merge
 from shmreplay._api.parts import Load, layout_of
 from shmreplay._base import waiting
 from shmreplay._base.convert import Ids
@@ -77,19 +77,17 @@ class Remote(Mixed):
                 )
             if not any(load.admits for load in loads.values()):
                 return False
-            seed = int(self._random.integers(2**63))
-            counts = split(edges_of(masses), plan.rows, seed)
-            asked = {
-                number: (n, order.options, hindsight)
-                for number, n in zip(loads, counts, strict=True)
-                if n
-            }
+            numbers, seed = list(loads), int(self._random.integers(2**63))
+            tags = tuple(number << ID_BITS for number in numbers)
+            shares, _, tagged = _core.deal(edges_of(masses), tags, plan.rows, seed)
+            asked = {numbers[i]: (len(places), order.options, hindsight) for i, places in shares}
             parts = self._fetch(asked, deadline)
             if None in parts and not layout.limiter and next(failures) > 2:
                 raise EmptyError("nothing to sample: the shards hold too few whole rows")
             if all(isinstance(part, dict) for part in parts):
-                places, indices = _core.deal(counts, seed)
-                drawn.append((merge(parts, places), np.array(list(loads))[indices]))
+                drawn.append(
+                    (merge(parts, np.concatenate([places for _, places in shares])), tagged)
+                )
             return bool(drawn)
 
         waiting.wait(attempt, lambda: "writers to add rows to any shard", timeout)

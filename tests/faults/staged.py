@@ -15,7 +15,7 @@ import numpy as np
 
 import shmreplay as sr
 from shmreplay._formats.checkpoint_format import ENTRY
-from tests.faults import staged_table
+from tests.faults import staged_choosing, staged_table
 from tests.faults.victim import REACHED, Victim, stopped_at
 from tests.helpers import rows
 from tests.helpers.support import assert_same, contents
@@ -243,6 +243,10 @@ STAGES = {
     "weights": [stage_weights],
     "units": staged_table.UNITS,
     "clear": staged_table.CLEAR,
+    "filters": staged_choosing.FILTERS,
+    "draws": staged_choosing.DRAWS,
+    "reservoir": staged_choosing.RESERVOIR,
+    "groups": staged_choosing.GROUPS,
     "counts": [stage_hidden_mass, stage_uncredited_rows],
 }
 

@@ -36,6 +36,10 @@ def use_everything(directory):
             lambda: it.sample_episodes(3, timeout=0),
             lambda: (it.cursor().read(), it.cursor().missed),
             lambda: it.cursor(lossless=True).read(),
+            lambda: (it.cursor(group="a").take(9, 0), it.cursor(group="b", lossless=True).missed),
+            lambda: it.sample(9, where={"action": (3, None)}, newest=20, timeout=0),
+            lambda: it.sample_sequences(2, 30, burn_in=3, across_episodes=True, timeout=0),
+            lambda: list(it.batches(9, epochs=1)),
             lambda: it.update((ids := it.newest(50)["ids"]), {"action": it.get(ids)["action"]}),
             lambda: it.writer(timeout=0).add_transitions(**rows.stream(2, 0, 50)),
             lambda: (
@@ -61,8 +65,10 @@ def use_everything(directory):
             "rewritable": ["action"],
             "limiter": sr.RateLimiter(1, tolerance=1e9),
         },
+        {"eviction": "reservoir"},
+        {"max_times_sampled": 2},
     ],
-    ids=["plain", "full"],
+    ids=["plain", "full", "reservoir", "limited"],
 )
 def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, options):
     buffer = rows.fill(make(40, max_writers=2, directory=tmp_path, **options), 60)
@@ -71,14 +77,14 @@ def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, optio
     places = st.sampled_from(
         [body + 128 * line + 8 * word for line in range(5) for word in range(13)]
     )
-    places |= st.integers(1, 64).map(lambda node: first_row - 8 * node)
+    places |= st.integers(1, 144 + 64).map(lambda word: first_row - 8 * word)  # groups and trees
     places |= st.builds(
         lambda row, word: first_row + row * layout.stride + 8 * word,
         st.integers(0, 39),
         st.integers(0, 7) | st.integers(0, layout.stride // 8 - 1),
     )
 
-    @settings(max_examples=400)
+    @settings(max_examples=300)
     @given(st.lists(st.tuples(places, WORDS), min_size=1, max_size=30))
     def check(changes):
         data = bytearray(whole)

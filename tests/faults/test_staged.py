@@ -107,6 +107,95 @@ BREAKAGES = {
         [*STAGE, "clear"],
         "cleared rows are credited",
     ),
+    "a filter's second look": (
+        ("csrc/table/draw.c", "picks[i].row) == versions[i]", "picks[i].row) >= versions[i]"),
+        [*STAGE, "filters"],
+        "does not pass as it is returned",
+    ),
+    "counting a draw by compare-and-swap": (
+        ("csrc/table/removal.c", "!sr_swap(at, &word, word + 1)", "(*at = word + 1) == 0"),
+        [*STAGE, "draws"],
+        "drawn too often|draws were lost",
+    ),
+    "finishing a removal": (
+        ("csrc/table/removal.c", "if (gone) unweigh", "if (gone && id < 0) unweigh"),
+        [*STAGE, "draws"],
+        "never finished",
+    ),
+    "a reservoir writer's own laps": (
+        ("csrc/table/reservoir.c", "(claimer->slot - ring->slots)", "0"),
+        [*STAGE, "reservoir"],
+        "took a live writer's row",
+    ),
+    "a clear moving a reservoir's head": (
+        ("csrc/table/floor.c", " + ring->reservoir", ""),
+        [*STAGE, "reservoir"],
+        "len is wrong|did not fill again",
+    ),
+    "a member's claim": (
+        ("csrc/table/cursor.c", "marked || !marking.shared", "true"),
+        [*STAGE, "groups"],
+        "reached two members",
+    ),
+    "wiping a group's seat": (
+        ("_table/reading/groups.py", "store.ring.wipe_seat(seat)", "pass"),
+        [*STAGE, "groups"],
+        "a row was lost|reached two members",
+    ),
+    "a fair reservoir": (
+        ("csrc/table/reservoir.c", "capacity + 1 +", "capacity +"),
+        [*PYTEST, "tests/table/test_keeping.py", "-k", "equally_likely"],
+        "pvalue",
+    ),
+    "fair draws from a census": (
+        (
+            "csrc/table/descent.c",
+            "sr_fraction(random) * children",
+            "sr_fraction(random) * 0.7 * children",
+        ),
+        [*PYTEST, "tests/table/test_keeping.py", "-k", "left_are_drawn"],
+        "pvalue",
+    ),
+    "fair draws among the newest": (
+        ("csrc/table/descent.c", "before + sr_mass_in(word)", "before + 1"),
+        [*PYTEST, "tests/table/test_filters.py", "-k", "that_pass"],
+        "pvalue",
+    ),
+    "fair draws through a filter": (
+        (
+            "csrc/table/draw.c",
+            "positions[found] = tried[i];",
+            "positions[found] = tried[i] &= ~(size_t)(i % 9 == 0);",
+        ),
+        [*PYTEST, "tests/table/test_filters.py", "-k", "that_pass"],
+        "pvalue",
+    ),
+    "fair draws after a scan": (
+        ("csrc/table/candidates.c", "target -= sums[node++]", "node++"),
+        [
+            *PYTEST,
+            "tests/table/test_filters.py",
+            "tests/replay/test_windows.py",
+            "-k",
+            "only_a_scan or fairly and window",
+        ],
+        "pvalue",
+    ),
+    "whole windows": (
+        ("csrc/table/gather.c", "before + 1 + after < reading->burn_in + reading->length", "false"),
+        [*PYTEST, "tests/replay/test_windows.py", "-k", "fairly"],
+        "TornRow|FalseJoin",
+    ),
+    "shuffled epochs": (
+        ("_table/choosing/recipes.py", "shuffle(order)", "shuffle(order[1:])"),
+        [*PYTEST, "tests/table/test_epochs.py", "-k", "equally_likely"],
+        "pvalue",
+    ),
+    "a mixture's rounding": (
+        ("csrc/bindings/mixing.c", "* sr_fraction(&random)", "* 0.9 * sr_fraction(&random)"),
+        [*PYTEST, "tests/table/test_mixture.py", "-k", "on_average"],
+        "pvalue",
+    ),
     "fair uniform draws": (
         (
             "csrc/table/draw.c",

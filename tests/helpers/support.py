@@ -1,6 +1,7 @@
 """Helpers for real processes, optional packages and nested comparisons."""
 
 import importlib
+import mmap
 import multiprocessing
 import os
 import signal
@@ -41,6 +42,11 @@ def state_of(pid):
 
 def is_running(pid):
     return state_of(pid) not in "ZX"
+
+
+def shared_counts(size):
+    """Zeros that forked children share. They take memory only as they are used."""
+    return np.frombuffer(mmap.mmap(-1, 8 * size), np.int64)
 
 
 def waiting(buffer, what):

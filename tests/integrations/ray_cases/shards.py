@@ -13,7 +13,7 @@ from ray.cluster_utils import Cluster
 import shmreplay as sr
 from shmreplay.integrations.ray import ShardedBuffer
 from shmreplay.integrations.ray._actors import on_node
-from tests.helpers import rows
+from tests.helpers import boards, rows
 from tests.helpers.support import ROOT, assert_frequencies, assert_same, until
 
 NODE = {"num_cpus": 1, "object_store_memory": 100 << 20, "include_dashboard": False}
@@ -105,6 +105,41 @@ def test_priorities_weights_updates_and_checkpoints(nodes, tmp_path):
     assert len(list(tmp_path.iterdir())) == 3
     with ShardedBuffer.load(tmp_path, seed=0) as loaded:
         assert_frequencies(loaded.sample(50_000)["action"], codes, (codes % 3) ** 0.7)
+
+
+def test_filters_and_windows_are_fair_across_shards(nodes):
+    buffer, codes = unequal(nodes)
+    with buffer:
+        drawn = buffer.sample(30_000, where={"reward": (0, 3)}, newest=100)["action"]
+        assert_frequencies(drawn, codes, (codes % 13 < 3) & (np.arange(340) >= 200))
+        rows.check_windows(batch := buffer.sample_sequences(5000, 35, across_episodes=True))
+        assert_frequencies(
+            batch["action"][:, 0], codes, np.isin(np.arange(340), [*range(266), *range(300, 306)])
+        )
+
+
+def test_shards_of_a_table(nodes, tmp_path):
+    def add(table, codes):
+        with table.writer() as writer:
+            writer.add_batch(boards.batch(codes))
+
+    with ShardedBuffer(64, boards.FIELDS, rewritable=["score"], max_times_sampled=2) as table:
+        there(nodes[0], add, table, range(30)), there(nodes[1], add, table, range(30, 40))
+        assert sorted(boards.check(batch := table.sample(40, replace=False))) == list(range(40))
+        ids = np.append(batch["ids"], [-1, -1]).reshape(2, 21)
+        assert (
+            table.update(ids, {"score": {"value": ids % 9, "ready": ids > 0}}) == (ids >= 0)
+        ).all()
+        table.save(tmp_path)
+        found = table.get(ids, fields=["score"])
+        assert (found["mask"] == (ids >= 0)).all() and (
+            found["score"]["value"] == ids % 9 * found["mask"]
+        ).all()
+        table.clear()
+        assert len(table) == 0
+    with ShardedBuffer.load(tmp_path) as loaded:
+        assert isinstance(loaded.local(), sr.Table)
+        assert sorted(loaded.sample(40)["code"]) == list(range(40)) and len(loaded) == 0
 
 
 def test_limiter_and_refusals(nodes):

@@ -54,18 +54,19 @@ def stage_windows(n, killed):
 def stage_draws(n, killed, laps, **options):
     counts = shared_counts(100)
 
-    def draw(size):
-        np.add.at(counts, boards.check(table.sample(size, fields=list(boards.FIELDS))), 1)
+    def draw(handle, size):
+        np.add.at(counts, boards.check(handle.sample(size)), 1)
 
     def victims_draw(arm):
+        handle = sr.Table.attach(table.name, seed=0)  # the same draws each time
         arm()
         with contextlib.suppress(sr.errors.EmptyError):
-            draw(4)
+            draw(handle, 4)
 
     def drain():
         with contextlib.suppress(sr.errors.EmptyError):
             while True:
-                draw(1)
+                draw(table, 1)
 
     with sr.Table(20, boards.FIELDS, max_times_sampled=2, seed=0, **options) as table:
         boards.fill(table, 3)

@@ -20,7 +20,7 @@ def held(table):
 @pytest.mark.parametrize("offered", [2, 20])
 def test_every_row_offered_since_a_clear_is_equally_likely_to_be_held(make, offered):
     buffer, kept = make(8, eviction="reservoir"), []
-    for _ in range(1500 if offered == 2 else 400):
+    for _ in range(3000 if offered == 2 else 400):
         buffer.clear()
         codes = rows.fill_unevenly(buffer, offered)
         rows.check(batch := held(buffer))

@@ -125,7 +125,8 @@ def test_shards_of_a_table(nodes, tmp_path):
 
     with ShardedBuffer(64, boards.FIELDS, rewritable=["score"], max_times_sampled=2) as table:
         there(nodes[0], add, table, range(30)), there(nodes[1], add, table, range(30, 40))
-        assert sorted(boards.check(batch := table.sample(40, replace=False))) == list(range(40))
+        batch = table.sample(40, replace=False)
+        assert sorted(boards.check(batch)) == list(range(40))
         ids = np.append(batch["ids"], [-1, -1]).reshape(2, 21)
         assert (
             table.update(ids, {"score": {"value": ids % 9, "ready": ids > 0}}) == (ids >= 0)

@@ -7,7 +7,7 @@ WARNINGS := -std=gnu11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Wer
 HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
 
-.PHONY: demo test dev lint cross sanitize torture two-nodes soak bench matrix clean
+.PHONY: demo test dev lint cross sanitize fuzz torture two-nodes soak bench matrix clean
 
 demo: $(VENV)/.base
 	$(BIN)/python demos/replay_buffer_demo.py $(ARGS)
@@ -29,6 +29,9 @@ cross:  # the protocol, compiled for a weakly ordered processor
 
 sanitize: $(VENV)/.test
 	$(BIN)/python -m tests.helpers.builds $(ARGS)
+
+fuzz: $(VENV)/.test
+	$(BIN)/python -m tests.faults.fuzz $(ARGS)
 
 torture: dev
 	$(BIN)/python -m tests.faults.torture --peers $(ARGS)

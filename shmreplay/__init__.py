@@ -7,6 +7,7 @@ from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._api.mixture import Mixture
 from shmreplay._api.table import Table
 from shmreplay._base.batches import Batches
+from shmreplay._base.ragged import Ragged, RaggedArray
 from shmreplay._formats.recorder import Recorder
 from shmreplay._replay.episode import Episode
 from shmreplay._replay.hindsight import Hindsight
@@ -29,6 +30,8 @@ __all__ = [
     "EpisodeReport",
     "Hindsight",
     "Mixture",
+    "Ragged",
+    "RaggedArray",
     "RateLimiter",
     "Recorder",
     "ReplayBuffer",

@@ -1,6 +1,6 @@
 """The C core. The protocol is told in csrc/table/protocol.h."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from collections.abc import Mapping as _Mapping
 from typing import Any, Protocol, type_check_only
 
@@ -8,13 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Ids = NDArray[np.int64]
-_Packing = tuple[_Ids, int, int, int, int]  # see sr_packing in csrc/table/records.h
+_Array = NDArray[Any]
+_Packing = tuple[_Ids, int, int, int, int, int]  # see sr_packing in csrc/table/records.h
 
 RECORD_HEADER: int
 READER_SLOTS: int
 LOSSLESS_SEATS: int
 UPDATER_SEATS: int
 MAX_REWARDS: int
+HEAP_BLOCK: int
+EXTENT_BYTES: int
 FAR: int
 FIRST: int
 MAX_ID: int
@@ -62,6 +65,10 @@ class Request:
     def batch(self) -> dict[str, Any]: ...
     def fill(self, start: int, stop: int, /) -> bool:
         """False if too few rows could be read just now."""
+    def restart(self) -> None:
+        """Before filling it again, unless it has begun to spend."""
+    def unpack(self, rows: int, /) -> dict[str, Any]:
+        """The batch, with the values of its fields in the heap for the first so many rows."""
     def spend(self) -> bool:
         """The same, for sr_spend in csrc/table/draw.h."""
     @property
@@ -100,8 +107,11 @@ class Ring:
         census: bool,
         draws: int,
         max_draws: int,
+        heap: tuple[int, int, int, int],
+        unpacker: Unpacker,
     ) -> Ring:
-        """A field is (dtype, shape, offset, outer, inner, late); see csrc/table/layout.h."""
+        """A field is (dtype, shape, offset, outer, inner, late, in_heap, varies), and `heap` is
+        (blocks, most, extent, values): see csrc/table/layout.h."""
     @property
     def closed(self) -> bool: ...
     def close(self) -> None: ...
@@ -109,6 +119,7 @@ class Ring:
         """Between True and False, the memory stays mapped even if the ring is closed."""
     def held(self) -> int: ...
     def counters(self) -> dict[str, int]: ...
+    def heap_in_use(self) -> int: ...
     def links(self) -> tuple[int, int]:
         """How many steps did, and did not, continue an open episode."""
     def links_in_doubt(self) -> bool:
@@ -164,12 +175,13 @@ class Ring:
     def sweep(self, bounds: _Ids, head: int, /) -> tuple[_Ids, int]:
         """The steps found, and how many bounds are left at the front of `bounds`."""
     def dump(
-        self, packing: _Packing, entries: NDArray[Any], records: NDArray[Any], start: int, /
-    ) -> int: ...
-    def begin_restore(self, origin: int, head: int, /) -> None: ...
+        self, packing: _Packing, entries: _Array, records: _Array, values: _Array, start: int, /
+    ) -> tuple[int, int, int, int]:
+        """The records and bytes of values found, and the rest of sr_dump in table/records.h."""
+    def begin_restore(self, origin: int, head: int, heap_head: int = 0, /) -> None: ...
     def restore(
-        self, packing: _Packing, entries: NDArray[Any], records: NDArray[Any], /
-    ) -> None: ...
+        self, packing: _Packing, entries: _Array, records: _Array, values: _Array, /
+    ) -> bool: ...
     def finish_restore(
         self,
         added: int,
@@ -187,13 +199,26 @@ class Ring:
         """An `inserted` of -1 starts the limiter in balance."""
 
 @type_check_only
+class Unpacker(Protocol):
+    """What the core asks of Python for a batch's fields in the heap."""
+
+    @property
+    def decompress(self) -> Callable[[bytes, int], bytes]: ...
+    def column(
+        self, leaf: int, data: NDArray[np.uint8], offsets: _Ids, lead: tuple[int, ...], /
+    ) -> Any:
+        """A field of varying size, from its values end to end and their offsets in bytes."""
+
+@type_check_only
 class Hooks(Protocol):
-    """Everything that the core asks of Python."""
+    """What the core asks of Python during an add."""
 
     def flatten(self, values: tuple[Any, ...], /) -> list[Any]:
         """The leaves of an add's values, if they are not nested in plain dicts and tuples."""
     def convert(self, leaf: int, value: Any, rows: int, /) -> NDArray[Any]:
         """A value that the core cannot take as it is. `rows` is -1 for no leading axis."""
+    def pack(self, values: list[Any], rows: int, /) -> list[Any]:
+        """The same list, with the leaves in the heap as csrc/bindings/packing.c takes them."""
     def priorities(self, value: Any, rows: int, /) -> NDArray[np.float64]: ...
     def lane(self, writer: Writer, stream: Any, /) -> int:
         """The index in `_streams` for a key."""

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import shmreplay as sr
-from tests.helpers import boards, rows
+from tests.helpers import boards, rows, tokens
 from tests.helpers.support import Children
 
 settings.register_profile(
@@ -57,6 +57,15 @@ def table():
     with contextlib.ExitStack() as closing:
         yield lambda capacity=64, **options: closing.enter_context(
             sr.Table(capacity, boards.FIELDS, seed=0, **options)
+        )
+
+
+@pytest.fixture
+def varying():
+    """The same, for tables of self-checking rows of varying size."""
+    with contextlib.ExitStack() as closing:
+        yield lambda capacity=64, **options: closing.enter_context(
+            sr.Table(capacity, tokens.FIELDS, seed=0, **{"heap_bytes": 65536} | options)
         )
 
 

@@ -66,9 +66,9 @@ class TableBase(Handle):
     def load(cls: type[_Self], path: Path, **options: Any) -> _Self:
         """Create one from a checkpoint.
 
-        Options: `capacity`, `alpha`, `limiter`, `max_writers`, `rewritable` and
-        `max_times_sampled`, which default to those saved, and `name`, `directory`, `keep`, `seed`
-        and `progress`.
+        Options: `capacity`, `alpha`, `limiter`, `max_writers`, `rewritable`, `max_times_sampled`
+        and `heap_bytes`, which default to those saved, and `name`, `directory`, `keep`, `seed` and
+        `progress`.
         """
         return cls.__new__(cls)._open(checkpoint.load(cls._LAYOUT, path, **options))
 
@@ -131,7 +131,7 @@ class TableBase(Handle):
         """The settings, and each leaf's path, dtype and shape, as plain values for JSON."""
         store = self._store
         leaves = [
-            {"path": leaf.path, "dtype": leaf.dtype.name, "shape": list(leaf.shape)}
+            {"path": leaf.path, "dtype": leaf.form[0], "shape": leaf.form[1]}
             for leaf in store.schema.leaves
         ]
         facts = {
@@ -150,7 +150,7 @@ class TableBase(Handle):
         return stats(self._store)
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
-        """Wait until the buffer holds `size` rows, or with `frame_stack` until it is full.
+        """Wait until the buffer holds `size` rows, or as many as frames or the heap leave room for.
 
         If a rate limiter holds the writers back and no learner is at work, they may go on.
         """

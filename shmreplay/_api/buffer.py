@@ -58,6 +58,8 @@ class ReplayBuffer(TableBase):
         reward_shape: int | Sequence[int] = (),
         eviction: str = "oldest",
         max_times_sampled: int | None = None,
+        heap_bytes: int | None = None,
+        compress: Sequence[str] = (),
     ) -> None:
         schema = StepSchema.from_spaces(observation_space, action_space, extras, reward_shape)
         layout = StepLayout(
@@ -69,6 +71,8 @@ class ReplayBuffer(TableBase):
             rewritable,
             eviction,
             max_times_sampled,
+            heap_bytes,
+            compress,
             frame_stack,
             frame_axis,
             frame_leaves,

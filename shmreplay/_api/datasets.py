@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, overload
 
+from shmreplay import _core
 from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._api.table import Table
@@ -17,6 +18,7 @@ from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
 
+_FIRST_RATIO = 256  # of compression; if the heap is then too small, the rows are loaded again
 _Into = TypeVar("_Into", bound=TableBase)
 
 
@@ -135,21 +137,33 @@ def _load(
     schema = find_schema(**given) if into is None else into._store.schema
     if into is None:
         schema = schema.with_units(checks.paths("rewritable", options.get("rewritable") or ()))
-    survey = Survey(schema, read(schema))
     if into is not None:
-        feed(into._store, read(schema), survey, progress, timeout)
+        feed(into._store, read(schema), Survey(schema, read(schema)), progress, timeout)
         return into
+    compress = checks.paths("compress", options.get("compress") or ())
+    in_heap = sorted(schema.compressed_by(compress).union(schema.varying))
+    survey = Survey(schema, read(schema), in_heap)
 
-    sized = "capacity" not in options
-    records = survey.rows + (survey.starts + 2) * (options.get("frame_stack") or 0)
-    capacity = options.pop("capacity", max(records, getattr(options.get("limiter"), "min_size", 1)))
+    stack = options.get("frame_stack") or 0
+    records = survey.rows + (survey.starts + 2) * stack
+    least_heap = max(4 * survey.largest_row, 1024 * (stack or 1))
+    chosen = {"capacity": max(records, getattr(options.get("limiter"), "min_size", 1))}
+    if in_heap:
+        needed = survey.heap_blocks * _core.HEAP_BLOCK
+        chosen["heap_bytes"] = max(least_heap, needed // (_FIRST_RATIO if compress else 1))
+    chosen = {name: size for name, size in chosen.items() if options.get(name) is None}
     while True:
-        buffer = _create(schema, capacity, options)
+        buffer = _create(schema, options | chosen)
         try:
             feed(buffer._store, read(schema), survey, progress, timeout)
-            if not sized or not buffer._store.has_wrapped():
+            counters, short = buffer._ring.counters(), {}
+            if buffer._store.has_wrapped():  # frames overlapped less than declared
+                short["capacity"] = counters["head"] + 1
+            if counters["heap_head"] > buffer._store.layout.heap_blocks:  # or values shrank less
+                short["heap_bytes"] = counters["heap_head"] * _core.HEAP_BLOCK
+            if not short.keys() & chosen:
                 return buffer
-            capacity = buffer._ring.counters()["head"] + 1  # frames overlapped less than declared
+            chosen = {name: short.get(name, size) for name, size in chosen.items()}
         except BaseException:
             buffer.unlink()
             buffer.close()
@@ -158,7 +172,8 @@ def _load(
         buffer.close()
 
 
-def _create(schema: Schema, capacity: int, options: dict[str, Any]) -> TableBase:
+def _create(schema: Schema, options: dict[str, Any]) -> TableBase:
+    capacity = options.pop("capacity")
     if not isinstance(schema, StepSchema):
         return Table(capacity, schema.fields, **options)
     spaces = schema.observation_space, schema.action_space

@@ -15,6 +15,7 @@ from shmreplay._base import checks, convert, limits
 from shmreplay._base.batches import Batches, Recipe
 from shmreplay._base.convert import Ids
 from shmreplay._base.handle import Children, Handle
+from shmreplay._base.ragged import unflatten
 from shmreplay._base.tree import Batch, tree_concatenate, tree_map, tree_take
 from shmreplay._replay.hindsight import Hindsight, check_hindsight
 from shmreplay._table.choosing.plan import (
@@ -253,7 +254,7 @@ class Mixed(Handle):
             ).values()
         batch = merge(answers, np.concatenate([*found, rest])) | {"ids": flat}
         self._label(batch, np.maximum(flat >> self._ID_BITS, -1))
-        shaped: Batch = tree_map(lambda column: column.reshape(ids.shape + column.shape[1:]), batch)
+        shaped: Batch = tree_map(lambda column: unflatten(column, ids.shape), batch)
         return shaped
 
     def update(self, ids: Any, values: Mapping[str, Any]) -> NDArray[np.bool_]:

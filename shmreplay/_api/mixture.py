@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shmreplay import _core
 from shmreplay._api.base import TableBase
-from shmreplay._api.mixed import Mixed, Order, edges_of
+from shmreplay._api.mixed import Mixed, Order, edges_of, merge
 from shmreplay._api.parts import Part
 from shmreplay._base import checks, limits
 from shmreplay._base.convert import Ids, Leaf
 from shmreplay._base.tree import Batch
 from shmreplay._replay.hindsight import Hindsight, relabel
+from shmreplay._table.choosing.loan import Loan
+from shmreplay._table.choosing.plan import Plan
 from shmreplay._table.layout import Layout
+from shmreplay._table.stats import slots_in_use
 from shmreplay.errors import EmptyError, InputError
 
 
@@ -44,6 +49,8 @@ class Mixture(Mixed):
         self._shares, self._edges = tuple(share / sum(given) for share in given), edges_of(given)
         self._tags = tuple(n + 1 << self._ID_BITS for n in range(len(given)))
         self._samplers = [source._sampler for source in self._sources]
+        self._limited = [sampler.store for sampler in self._samplers if sampler.limited]
+        self._varying = self._sources[0]._store.schema.varying
         self._parts = [Part(source) for source in self._sources]
         self._open([source._store.layout for source in self._sources])
 
@@ -59,51 +66,109 @@ class Mixture(Mixed):
     def _draw(
         self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
     ) -> tuple[Batch, Ids]:
-        """Each source copies its rows straight to their places in the one batch."""
         plans, samplers = order.plans, self._samplers
         rows, seed = plans[0].rows, self._sources[0]._ring.next_seed()
         if not plans[0].replace:
             self._check_room(order)
         shares, sources, tags = _core.deal(self._edges, self._tags, rows, seed)
         batch: Any = None if out is None else _without_source(out, rows)
-        begun: list[tuple[int, _core.Request]] = []
-        try:
-            for index, places in shares:
-                begun.append(
-                    (index, request := samplers[index].begin(plans[index], batch, timeout, places))
-                )
-                batch = request.batch
-            filled = []
-            for index, request in begun:  # those that come up short first, before any draw is spent
-                if samplers[index].fill(plans[index], request, 0, request.rows):
-                    filled.append((index, request))
-                else:
-                    samplers[index].finish(plans[index], request, False, None, timeout, False)
-            for index, request in filled:
-                samplers[index].finish(plans[index], request, True, None, timeout, False)
-        except BaseException as error:
-            for source, request in begun:
-                samplers[source].charge(-request.rows * plans[source].row_cost)
-            if isinstance(error, EmptyError):
-                error.args = (f"sources[{index}]: {error}",)
-            raise
-        for index, places in shares if self._weighted or hindsight else ():
-            store = samplers[index].store
-            if store.layout.alpha is not None:  # a weight corrects only the draw within its source
-                batch["weights"][places] *= max(store.ring.held(), 1) / (
-                    store.ring.masses()[0] or 1
-                )
-            elif self._weighted:
-                batch["weights"][places] = 1
-            if hindsight:
-                relabel(hindsight, store, plans[index], batch, places)
+        if len(self._limited) < 2:
+            batch = self._fill(plans, shares, batch, timeout)
+        else:
+            with self._lending(rows):
+                batch = self._fill(plans, shares, batch, timeout)
+        for index, places in shares if hindsight else ():
+            assert hindsight
+            relabel(hindsight, samplers[index].store, plans[index], batch, places)
         if out is None:
             batch["source"] = sources
         else:
             out["source"][:], batch = sources, out
         return batch, tags
 
+    def _fill(
+        self, plans: list[Plan], shares: list[tuple[int, Ids]], batch: Any, timeout: float | None
+    ) -> Batch:
+        """Each source copies its rows straight to their places in one batch, unless they vary in
+        size: then it fills a batch of its own."""
+        samplers, begun = self._samplers, list[tuple[int, _core.Request]]()
+        apart = self._varying and batch is None and set(self._varying) & set(plans[0].leaves)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        try:
+            for index, places in shares:
+                if apart:
+                    own = plans[index]._replace(rows=len(places))
+                    request = samplers[index].begin(own, None, _until(deadline))
+                else:
+                    request = samplers[index].begin(plans[index], batch, _until(deadline), places)
+                    batch = request.batch
+                begun.append((index, request))
+            scales, parts, due = {}, {}, list[tuple[int, _core.Request, bool]]()
+            for index, request in begun:
+                if self._limited:  # a later source may have made us wait
+                    samplers[index].aim(plans[index], request)
+                if self._weighted:
+                    scales[index] = self._scale(index, plans[index])
+                filled = samplers[index].fill(plans[index], request, 0, request.rows)
+                # Those that come up short go first, before any draw is spent.
+                due.insert(len(due) * filled, (index, request, filled))
+            for index, request, filled in due:
+                if self._weighted and not filled:
+                    del scales[index]
+                parts[index] = samplers[index].finish(
+                    plans[index], request, filled, None, _until(deadline), False
+                )
+        except BaseException as error:
+            for source, request in begun:
+                samplers[source].charge(-request.rows * plans[source].row_cost)
+            if isinstance(error, EmptyError):
+                error.args = (f"sources[{index}]: {error}",)
+            raise
+        if apart:
+            batch = merge([parts[i] for i, _ in shares], np.concatenate([p for _, p in shares]))
+        for index, places in shares if self._weighted else ():
+            if self._layouts[index].alpha is None:
+                batch["weights"][places] = 1
+            else:
+                batch["weights"][places] *= scales.get(index) or self._scale(index, plans[index])
+        result: Batch = batch
+        return result
+
+    def _scale(self, index: int, plan: Plan) -> float:
+        """One over the mean mass of the rows that can be drawn, so that a weight corrects only the
+        draw within its source."""
+        sampler = self._samplers[index]
+        count, mass = sampler.store.ring.held(), sampler.store.ring.masses()[0]
+        if mass and (plan.conditions or plan.newest or plan.across_episodes):
+            ids, mass = sampler.eligible(plan)
+            count = len(ids)
+        return max(count, 1) / (mass or 1)
+
+    @contextlib.contextmanager
+    def _lending(self, rows: int) -> Iterator[None]:
+        """While a draw waits for one source's writers, those may wait for another's limiter."""
+        loans = [Loan(store) for store in self._limited]
+
+        def lend() -> None:
+            writers = [
+                [slot for slot in slots_in_use(store) if slot["role"] == "writer"]
+                for store in self._limited
+            ]
+            free = {s["pid"] for own in writers for s in own if s["alive"] and not s["waiting_for"]}
+            for loan, own in zip(loans, writers, strict=True):
+                if any(slot["waiting_for"] == "learners" and slot["pid"] in free for slot in own):
+                    loan.offer(rows)
+
+        with contextlib.ExitStack() as ending:
+            for store, loan in zip(self._limited, loans, strict=True):
+                store.watchers.append(lend)
+                ending.callback(loan.close)
+                ending.callback(store.watchers.remove, lend)
+            yield
+
     def _check_room(self, order: Order) -> None:
+        if len({source._store.segment.path for source in self._sources}) < len(self._sources):
+            raise InputError("replace=False is refused with a source that is listed twice")
         for index, (source, plan) in enumerate(zip(self._sources, order.plans, strict=True)):
             if math.ceil(round(self._shares[index] * plan.rows, 6)) > min(
                 source.capacity, plan.newest or plan.rows
@@ -148,6 +213,10 @@ class Mixture(Mixed):
         return f"<Mixture {', '.join(parts)}>"
 
 
+def _until(deadline: float | None) -> float | None:
+    return deadline and max(0, round(deadline - time.monotonic(), 3))
+
+
 def _listed(name: str, values: Any) -> list[Any]:
     if not isinstance(values, Iterable) or isinstance(values, (str, set, Mapping)):
         raise InputError(f"{name}: expected a list, got {values!r}")
@@ -168,7 +237,7 @@ def _require_same_fields(sources: Sequence[TableBase]) -> None:
 
 
 def _in_words(leaf: Leaf | None) -> str:
-    return f"{leaf.dtype} of shape {leaf.shape}" if leaf else "no such field"
+    return f"{leaf.form[0]} of shape {tuple(leaf.form[1])}" if leaf else "no such field"
 
 
 def _without_source(out: Any, rows: int) -> Batch:

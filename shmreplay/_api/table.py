@@ -21,9 +21,9 @@ from shmreplay._table.writing.writer import TableWriter
 class Table(TableBase):
     """A ring of rows in shared memory that any number of processes write, read and rewrite.
 
-    `fields` maps each name to a space, a NumPy dtype, or a further mapping. The constructor
-    creates and owns the segment. Hand the table, or its name, to any process. A handle may be
-    shared between threads.
+    `fields` maps each name to a space, a NumPy dtype, a Ragged, str, bytes, or a further mapping.
+    The constructor creates and owns the segment. Hand the table, or its name, to any process. A
+    handle may be shared between threads.
     """
 
     _LAYOUT = Layout
@@ -43,6 +43,8 @@ class Table(TableBase):
         seed: int | None = None,
         eviction: str = "oldest",
         max_times_sampled: int | None = None,
+        heap_bytes: int | None = None,
+        compress: Sequence[str] = (),
     ) -> None:
         layout = Layout(
             Schema.from_fields(fields),
@@ -53,6 +55,8 @@ class Table(TableBase):
             rewritable,
             eviction,
             max_times_sampled,
+            heap_bytes,
+            compress,
         )
         self._create(layout, name=name, directory=directory, keep=keep, seed=seed)
 

@@ -133,8 +133,10 @@ class _Samplers:
         elif last:
             self._results.put((begun, self._recipe.finish(begun, all(outcomes))))
 
-    def stop(self) -> None:
+    def stop(self) -> bool:
+        """Returns whether this call was the first."""
         with self._lock:
+            first = not self._stopping.is_set()
             self._stopping.set()
         for _ in range(self._recipe.crews):
             self._orders.put(False)
@@ -146,6 +148,7 @@ class _Samplers:
                 if isinstance(unused := self._results.get_nowait(), tuple):
                     self._recipe.refund(unused[0])
         self._results.put(None)
+        return first
 
 
 class Batches(Handle):
@@ -180,8 +183,11 @@ class Batches(Handle):
             except ShmReplayError as error:
                 result = error
             if isinstance(result, EndOfPass):
-                self._stop()
-                result, self._left = None, self._left * self._recipe.go_on()
+                result = None
+                if samplers.stop():  # other threads get no new samplers before the pass has turned
+                    if not self._recipe.go_on():
+                        self._closed = True
+                    self._running.pop(pid, None)
         if isinstance(result, BaseException):
             self._stop()
             raise result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ class Leaf:
     keys: tuple[str | int, ...]
     dtype: np.dtype[Any]
     shape: tuple[int, ...] = ()
+    varies: ClassVar[bool] = False  # see varying.py
 
     @property
     def path(self) -> str:
@@ -36,6 +37,18 @@ class Leaf:
     @property
     def is_scalar(self) -> bool:
         return self.shape in ((), (1,))
+
+    @property
+    def form(self) -> tuple[str, list[int | None]]:
+        """Its type and its shape, for people. None stands for an axis of any length."""
+        return self.dtype.name, [*self.shape]
+
+    def count_rows(self, value: Any) -> int:
+        return count_rows(value, self.path)
+
+    def for_batch(self, column: NDArray[Any]) -> Any:
+        """A column, in the form that a batch has it."""
+        return column
 
     def convert(self, value: Any, rows: int = -1) -> NDArray[Any]:
         """A C-contiguous array, with a leading axis of `rows` unless that is -1."""
@@ -93,8 +106,8 @@ class Leaf:
 
     def _changed(self, value: Any) -> InputError:
         return InputError(
-            f"{self.path}: {value!r} cannot be stored as {self.dtype} without changing it. Cast it "
-            "yourself, or declare a dtype that holds it"
+            f"{self.path}: {value!r} cannot be stored as {self.form[0]} without changing it. Cast "
+            "it yourself, or declare a dtype that holds it"
         )
 
 
@@ -105,6 +118,8 @@ def as_array(value: Any, path: str) -> NDArray[Any]:
             if "bfloat16" in str(value.dtype):
                 value = value.float()
         array = np.asarray(value)
+        if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # from JAX
+            return array.astype(np.float32)
         if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], (np.ndarray, list)):
             return np.array(array.tolist())
         return array

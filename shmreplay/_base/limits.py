@@ -4,6 +4,7 @@ from __future__ import annotations
 
 MAX_CAPACITY = 2**31
 MAX_ROW_BYTES = 2**30
+MAX_HEAP_BYTES = 2**38
 MAX_DEPTH = 64
 MAX_LEAVES = 4096
 MAX_AXES = 30

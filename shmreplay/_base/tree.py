@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from shmreplay._base import ragged
 from shmreplay.errors import InputError
 
 Batch = dict[str, Any]
@@ -34,12 +33,12 @@ def tree_leaves(tree: Any) -> Iterator[Any]:
 
 
 def tree_take(tree: Any, index: Any) -> Any:
-    return tree_map(lambda leaf: leaf[index], tree)
+    return tree_map(lambda leaf: ragged.take(leaf, index), tree)
 
 
 def tree_concatenate(trees: Sequence[Any]) -> Any:
     """Along the first axis. A single tree is returned as it is."""
-    return trees[0] if len(trees) == 1 else tree_map(lambda *leaves: np.concatenate(leaves), *trees)
+    return trees[0] if len(trees) == 1 else tree_map(ragged.concatenate, *trees)
 
 
 def nest(template: Any, leaves: Sequence[Any]) -> Any:
@@ -67,6 +66,8 @@ def flatten(
         for index, branch in enumerate(template):
             flatten(branch, value[index], leaves, f"{prefix}{index}", optional)
     else:
+        if isinstance(value, tuple) and value and all(isinstance(v, Mapping) for v in value):
+            value = tree_map(lambda *rows: rows, *value)  # a vector env's Sequence of a Dict
         if not isinstance(value, Mapping):
             raise InputError(
                 f"{path or 'row'}: expected a dict with {list(template)}, got {_brief(value)}"

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmreplay._base import optional
+from shmreplay._base import optional, ragged
 from shmreplay._base.convert import Leaf
 from shmreplay._base.tree import branches
+from shmreplay._base.varying import VaryingLeaf
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
@@ -57,15 +58,29 @@ def _branches(template: Any) -> list[tuple[str, Any]]:
     return [(str(key), branch) for key, branch in branches(template)]
 
 
-def to_arrow(template: Any, columns: Sequence[NDArray[Any]], path: str) -> Any:
-    """Dicts and tuples become structs, and arrays fixed-shape tensors."""
+def to_arrow(
+    template: Any, leaves: Sequence[Leaf], columns: Sequence[NDArray[Any]], path: str
+) -> Any:
+    """Dicts and tuples become structs, arrays fixed-shape tensors, and ragged ones lists."""
     pa = pyarrow()
     if not isinstance(template, int):
         if not template:
             raise InputError(f"{path}: Parquet cannot hold an empty Dict or Tuple")
-        parts = {k: to_arrow(branch, columns, f"{path}.{k}") for k, branch in _branches(template)}
+        parts = {k: to_arrow(b, leaves, columns, f"{path}.{k}") for k, b in _branches(template)}
         return pa.StructArray.from_arrays(list(parts.values()), list(parts))
-    column = columns[template]
+    leaf, column = leaves[template], columns[template]
+    if not isinstance(leaf, VaryingLeaf):
+        return _tensors(column, path)
+    if leaf.kind != "ragged":
+        return pa.array(
+            column.tolist(), pa.large_string() if leaf.kind == "str" else pa.large_binary()
+        )
+    rows = leaf.for_batch(column)
+    return pa.LargeListArray.from_arrays(rows.offsets, _tensors(rows.values, path))
+
+
+def _tensors(column: NDArray[Any], path: str) -> Any:
+    pa = pyarrow()
     shape = column.shape[1:]
     if column.dtype.kind == "c" or column.dtype.itemsize > 8 or 0 in shape:
         raise InputError(f"{path}: Parquet cannot hold {column.dtype} arrays of shape {shape}")
@@ -103,6 +118,9 @@ def from_arrow(template: Any, array: Any, leaves: Sequence[Leaf], into: Any, pat
     pa = pyarrow()
     types, tensor, array = pa.types, array.type, unwrap(array, path)
     texts = types.is_binary, types.is_large_binary, types.is_string, types.is_large_string
+    if isinstance(template, int) and isinstance(leaf := leaves[template], VaryingLeaf):
+        into[template] = _varying(leaf, array, path)
+        return
     if any(is_text(array.type) for is_text in texts):
         raise InputError(
             f"column {path!r} holds {array.type}, not numbers. RLlib pickles the columns that it "
@@ -123,6 +141,18 @@ def from_arrow(template: Any, array: Any, leaves: Sequence[Leaf], into: Any, pat
     if isinstance(tensor, pa.FixedShapeTensorType):
         values = values.reshape(rows, *tensor.shape).transpose(0, *_axes(tensor, leaf, path))
     into[template] = Leaf((f"column {path!r}",), leaf.dtype, leaf.shape).convert(values, rows)
+
+
+def _varying(leaf: VaryingLeaf, array: Any, path: str) -> NDArray[Any]:
+    if leaf.kind != "ragged":
+        named = VaryingLeaf((f"column {path!r}",), leaf.dtype, (), leaf.kind)
+        return named.convert(array.to_pylist(), len(array))
+    if not is_list(array):
+        raise InputError(f"column {path!r}: expected a list for each row, got {array.type}")
+    elements, lengths = [np.zeros((0, *leaf.shape), leaf.dtype)], list_lengths(array)
+    if lengths.any():  # or else pandas has lost the elements' type
+        from_arrow(0, array.flatten(), [Leaf(leaf.keys, leaf.dtype, leaf.shape)], elements, path)
+    return ragged.objects(ragged.RaggedArray(elements[0], ragged.offsets_of(lengths)))
 
 
 def _axes(tensor: Any, leaf: Leaf, path: str) -> list[int]:

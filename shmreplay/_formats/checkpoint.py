@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmreplay import _core
 from shmreplay._base import checks, limits
 from shmreplay._base.files import Path, storage_errors, whole_file
 from shmreplay._base.progress import progress_bar
 from shmreplay._formats.checkpoint_format import (
-    ENTRY,
+    CHUNK_BYTES,
     CheckpointReader,
     CheckpointWriter,
     Trailer,
     new_chunk,
     packing,
 )
+from shmreplay._formats.refitting import HeapPlaces, Resizing
 from shmreplay._shm.descriptors import Descriptor
 from shmreplay._table.layout import Layout
 from shmreplay._table.reading import groups
@@ -48,30 +48,39 @@ def save(store: Store, path: Path, progress: bool) -> None:
         writer = CheckpointWriter(file, store.layout, names)
         packed, room = packing(store.layout, writer.record, names), writer.chunk_records
         entries, records = new_chunk(writer.record, room)
-        position = filled = total = 0
+        values = np.empty(CHUNK_BYTES * bool(store.layout.in_heap), np.uint8)
+        position = filled = used = total = 0
         while position < extent:
             stop = filled + min(room - filled, extent - position)
-            found = ring.dump(packed, entries[filled:stop], records[filled:stop], position)
-            advance(stop - filled)
-            position, filled = position + stop - filled, filled + found
-            if filled == room or (filled and position == extent):
-                writer.chunk(entries[:filled], records[:filled])
-                total, filled = total + filled, 0
-        counters = ring.counters()
-        saved = [counters[name] for name in Trailer._fields[2:9]]
+            found, size, reached, lacking = ring.dump(
+                packed, entries[filled:stop], records[filled:stop], values[used:], position
+            )
+            advance(reached - position)
+            position, filled, used = reached, filled + found, used + size
+            if filled and (filled == room or lacking or position == extent):
+                writer.chunk(entries[:filled], records[:filled], values[:used])
+                total, filled, used = total + filled, 0, 0
+            if lacking > len(values):
+                values = np.empty(lacking, np.uint8)
+        counters = _settled_counters(store) | {"records": total, "origin": origin}
+        joined, broken = ring.links()
         writer.finish(
-            Trailer._make(
-                [
-                    total,
-                    origin,
-                    *saved,
-                    ring.masses()[1],
-                    *ring.links(),
-                    counters["floor"],
-                    counters["offered"],
-                ]
+            Trailer(
+                **{name: counters[name] for name in Trailer._fields if name in counters},
+                largest_mass=ring.masses()[1],
+                joined=joined,
+                broken=broken,
             )
         )
+
+
+def _settled_counters(store: Store) -> dict[str, int]:
+    """A clear that is under way, perhaps by a dead process, is saved as finished."""
+    counters, after = store.ring.counters(), store.ring.counters()
+    if not after["clearing"] and after["floor"] == counters["floor"]:
+        return counters
+    end = max(after["head"], after["floor"])
+    return after | {"head": end, "floor": end, "inserted": 0, "charged": 0, "offered": 0}
 
 
 def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: Any) -> Store:
@@ -94,9 +103,12 @@ def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: A
                 "capacity is refused on loading a reservoir: its rows are a fair sample for the "
                 "saved capacity only"
             )
-        resizing = _Resizing(reader, layout.capacity) if layout.capacity != saved.capacity else None
+        resizing = Resizing(reader, layout.capacity) if layout.capacity != saved.capacity else None
+        heap = HeapPlaces(reader, layout) if layout.in_heap else None
 
         def adapt(entries: NDArray[Any], records: NDArray[np.uint8]) -> None:
+            if heap:
+                heap.apply(entries, records)
             if resizing:
                 resizing.apply(
                     entries,
@@ -107,7 +119,12 @@ def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: A
 
         with Store.create(layout, **options) as store:
             store.ring.begin_restore(
-                *(resizing.span if resizing else (max(trailer.origin, trailer.floor), trailer.head))
+                *(
+                    resizing.span
+                    if resizing
+                    else (max(trailer.origin, trailer.floor), trailer.head)
+                ),
+                heap.head if heap else 0,
             )
             with progress_bar(progress, "loading", trailer.records) as advance:
                 _restore(reader, store, adapt, advance)
@@ -135,21 +152,21 @@ def _restore(
     advance: Callable[[int], object],
 ) -> None:
     """Reading, checksums and copying all run without the GIL, so threads split the file."""
-    threads = max(1, min(4, reader.chunk_count))
+    threads = max(1, min(4, len(reader.counts)))
     packed, failed = packing(store.layout, reader.record, reader.groups), threading.Event()
 
     def work(part: int) -> None:
-        start, stop = (reader.chunk_count * n // threads for n in (part, part + 1))
-        entries, records = new_chunk(
-            reader.record, min(reader.chunk_records, reader.trailer.records)
-        )
+        start, stop = (len(reader.counts) * n // threads for n in (part, part + 1))
+        entries, records = new_chunk(reader.record, max(reader.counts, default=0))
         try:
             for chunk in range(start, stop):
                 if failed.is_set():
                     return
                 count = reader.read(chunk, entries, records)
                 adapt(entries[:count], records[:count])
-                store.ring.restore(packed, entries[:count], records[:count])
+                values = reader.values(chunk)
+                if not store.ring.restore(packed, entries[:count], records[:count], values):
+                    raise reader.damaged("the sizes of its values do not add up")
                 advance(count)
         except BaseException:
             failed.set()
@@ -173,41 +190,3 @@ def _masses(masses: NDArray[Any], old: float | None, new: float | None) -> NDArr
             f"alpha: with {new}, a saved priority ** alpha exceeds {limits.MAX_MASS:g}"
         )
     return np.where(masses > 0, np.maximum(powers, np.finfo(np.float32).tiny), 0)
-
-
-class _Resizing:
-    """Chooses the newest records for another capacity.
-
-    An id decides its position. Where gaps would make ids collide in the new ring, or leave it
-    mostly holes, the records get new ids, in the same order and above every old one.
-    """
-
-    def __init__(self, reader: CheckpointReader, capacity: int) -> None:
-        entries = np.empty(min(reader.chunk_records, reader.trailer.records), ENTRY)
-        ids = np.empty(reader.trailer.records, np.int64)
-        for chunk in range(reader.chunk_count):
-            count = reader.read(chunk, entries, None)
-            ids[chunk * reader.chunk_records :][:count] = entries["id"][:count]
-        ids.sort()
-        self._ids = ids = ids[ids >= reader.trailer.floor][-capacity:]
-        head = reader.trailer.head
-        self._oldest = origin = int(ids[0]) if len(ids) else head
-        fits = head - origin <= capacity or len(np.unique(ids % capacity)) == len(ids)
-        self._renumber = not fits or min(head - origin, capacity) > 4 * len(ids)
-        self.span = (head, head + len(ids)) if self._renumber else (origin, head)
-
-    def apply(self, entries: NDArray[Any], frame_distances: NDArray[Any]) -> None:
-        ids = entries["id"].copy()
-        entries["kind"][ids < self._oldest] = 0
-        if self._renumber:
-            ranks = np.searchsorted(self._ids, ids)
-            entries["id"] = self.span[0] + ranks
-            first = (entries["back"] > _core.FIRST) & (entries["back"] != _core.FAR)
-            back = self._distances(ids, ranks, entries["back"] - first * _core.FIRST)
-            entries["back"] = np.where(first, (back + _core.FIRST) * (back != _core.FAR), back)
-            frame_distances[:] = self._distances(ids[:, None], ranks[:, None], frame_distances)
-
-    def _distances(self, ids: NDArray[Any], ranks: NDArray[Any], old: NDArray[Any]) -> NDArray[Any]:
-        targets = np.searchsorted(self._ids, ids - old)
-        kept = self._ids[targets] == ids - old
-        return np.where(kept, ranks - targets, _core.FAR)

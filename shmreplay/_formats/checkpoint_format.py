@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import os
@@ -27,9 +28,9 @@ MAGIC = b"SHMRCKPT"
 VERSION = 2  # the newest
 ENTRY = np.dtype([("id", "<i8"), ("mass", "<f4"), ("back", "<u4"), ("kind", "u1")])
 _PREFIX = struct.Struct("<8sII")  # magic, version, length of the JSON
-_TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd4q")}
+_TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd5q")}
 _CRC = struct.Struct("<I")
-_CHUNK_BYTES = 1 << 19  # small enough to stay in the cache between checksum and copy
+CHUNK_BYTES = 1 << 19  # small enough to stay in the cache between checksum and copy
 
 
 class Trailer(NamedTuple):
@@ -47,11 +48,12 @@ class Trailer(NamedTuple):
     broken: int = 0
     floor: int = 0  # records below it were cleared during the save
     offered: int = 0
+    chunks: int = 0  # in the index, which only a ring with a heap has
 
 
 def packing(
     layout: Layout, record: Placement, groups: Iterable[int]
-) -> tuple[Ids, int, int, int, int]:
+) -> tuple[Ids, int, int, int, int, int]:
     """An sr_packing, which keeps the bits of the groups with these seats."""
     extra = (-1 if record.get(key) is None else record[key] for key in ("draws", "seen"))
     return (
@@ -60,16 +62,20 @@ def packing(
         next(extra),
         next(extra),
         sum(1 << seat for seat in groups),
+        record.get("extent", 0),
     )
 
 
 def _pieces(layout: Layout, record: Placement) -> Ids:
     """The runs of bytes that a record in the ring and one in the file share: see sr_piece."""
     runs = [[layout.placement["distances"], record["distances"], 8 * layout.stack]]
+    if in_heap := set(layout.in_heap):
+        size = _core.EXTENT_BYTES + 4 * layout.heap_values
+        runs.append([layout.placement["extent"], record["extent"], size])
     places = zip(layout.schema.leaves, layout.placement["fields"], record["fields"], strict=True)
     for number, (leaf, in_ring, in_file) in enumerate(places):
-        if "frame" in in_ring and layout.is_late(number):  # both stacks share the record's frame
-            continue
+        if number in in_heap or ("frame" in in_ring and layout.is_late(number)):
+            continue  # both stacks share the record's frame
         size = math.prod(in_ring["frame"]) if "frame" in in_ring else leaf.nbytes
         starts = [in_ring["offset"], in_file["offset"]]
         if [start + runs[-1][2] for start in runs[-1][:2]] == starts:
@@ -86,11 +92,12 @@ def new_chunk(record: Placement, count: int) -> tuple[NDArray[Any], NDArray[np.u
 class CheckpointWriter:
     def __init__(self, file: BinaryIO, layout: Layout, groups: dict[int, str]) -> None:
         self._file, self._blocks = file, 0
+        self._index: list[tuple[int, int]] | None = [] if layout.in_heap else None
         self.record = {key: value for key, value in layout.pack(0).items() if key != "units"}
         for key, size in (("draws", 4 * bool(layout.max_times_sampled)), ("seen", bool(groups))):
             if size:
                 self.record |= {key: self.record["size"], "size": self.record["size"] + size}
-        self.chunk_records = max(1, _CHUNK_BYTES // (self.record["size"] + ENTRY.itemsize))
+        self.chunk_records = max(1, CHUNK_BYTES // (self.record["size"] + ENTRY.itemsize))
         header = {
             "kind": layout.schema.KIND,
             "buffer": layout.describe(placed=False),
@@ -104,13 +111,20 @@ class CheckpointWriter:
         self._file.write(_CRC.pack(zlib.crc32(data, self._blocks)))
         self._blocks += 1
 
-    def chunk(self, entries: NDArray[Any], records: NDArray[np.uint8]) -> None:
+    def chunk(
+        self, entries: NDArray[Any], records: NDArray[np.uint8], values: NDArray[np.uint8]
+    ) -> None:
         self._block(entries.view(np.uint8))
         self._block(records)
+        if self._index is not None:
+            self._block(values)
+            self._index.append((len(entries), len(values)))
 
     def finish(self, trailer: Trailer) -> None:
+        if self._index is not None:
+            self._block(np.array(self._index, "<i8").tobytes())
         self._blocks = 0
-        self._block(_TRAILERS[VERSION].pack(*trailer))
+        self._block(_TRAILERS[VERSION].pack(*trailer._replace(chunks=len(self._index or ()))))
 
 
 class CheckpointReader:
@@ -158,11 +172,14 @@ class CheckpointReader:
                 checks.integer("a seat", seat, 0, _core.LOSSLESS_SEATS - 1): check_name(name)
                 for seat, name in description.get("groups", ())
             }
+            self.layout.check_heap_places(self.record)
+            if self.layout.in_heap:
+                room = record_size - _core.EXTENT_BYTES - 4 * self.layout.heap_values
+                checks.integer("extent", self.record["extent"], 0, room)
             for field in self.record["fields"]:
                 checks.integer("an offset", field["offset"], 0, record_size)
         records, origin, head, *counters = self.trailer
         largest = self.trailer.largest_mass
-        self.chunk_count = -(-records // self.chunk_records)
         self._record_size = record_size + ENTRY.itemsize
         sane = (
             0 <= records <= self.layout.capacity
@@ -171,8 +188,34 @@ class CheckpointReader:
             and all(abs(counter) < 2**62 for counter in counters if isinstance(counter, int))
             and 0 <= largest <= 2e28
         )
-        if not sane or end - self._start != records * self._record_size + 8 * self.chunk_count:
+        if (
+            not sane
+            or records * self._record_size > end - self._start
+            or not self._find_chunks(end)
+        ):
             raise self.damaged("its sizes do not add up")
+
+    def _find_chunks(self, end: int) -> bool:
+        """Set each chunk's records, bytes of values and offset. False if they do not add up."""
+        records, chunks = self.trailer.records, self.trailer.chunks
+        self._blocks = 3 if self.layout.in_heap else 2  # to a chunk
+        if self.layout.in_heap:
+            if not 0 <= chunks <= records or (end := end - 16 * chunks - _CRC.size) < self._start:
+                return False
+            index = np.empty((chunks, 2), "<i8")
+            self._block(index.reshape(-1).view(np.uint8), end, 1 + 3 * chunks)
+            self.counts, self.value_bytes = index.T.tolist()
+        else:
+            whole, rest = divmod(records, self.chunk_records)
+            self.counts = [self.chunk_records] * whole + [rest] * bool(rest)
+            self.value_bytes = [0] * len(self.counts)
+        sizes = (
+            count * self._record_size + size + self._blocks * _CRC.size
+            for count, size in zip(self.counts, self.value_bytes, strict=True)
+        )
+        self._offsets = list(itertools.accumulate(sizes, initial=self._start))
+        fit: bool = min(self.counts, default=1) > 0 and min(self.value_bytes, default=0) >= 0
+        return fit and (sum(self.counts), self._offsets[-1]) == (records, end)
 
     def damaged(self, how: str) -> FormatError:
         return FormatError(f"the checkpoint {self._path} is damaged: {how}")
@@ -185,10 +228,9 @@ class CheckpointReader:
 
     def read(self, chunk: int, entries: NDArray[Any], records: NDArray[np.uint8] | None) -> int:
         """Read a chunk into the front of the arrays, and return its number of records."""
-        count = min(self.chunk_records, self.trailer.records - chunk * self.chunk_records)
-        offset = self._start + chunk * (self.chunk_records * self._record_size + 2 * _CRC.size)
+        count, offset = int(self.counts[chunk]), self._offsets[chunk]
         entries = entries[:count]
-        self._block(entries.view(np.uint8), offset, 1 + 2 * chunk)
+        self._block(entries.view(np.uint8), offset, 1 + self._blocks * chunk)
         ids, masses = entries["id"], entries["mass"]
         in_range = self.trailer.origin <= ids.min() and ids.max() < self.trailer.head
         if not (in_range and masses.min() >= 0 and masses.max() <= 2e28):
@@ -196,5 +238,12 @@ class CheckpointReader:
         entries["kind"][ids < self.trailer.floor] = 0
         if records is not None:
             offset += entries.nbytes + _CRC.size
-            self._block(records[:count].reshape(-1), offset, 2 + 2 * chunk)
+            self._block(records[:count].reshape(-1), offset, 2 + self._blocks * chunk)
         return count
+
+    def values(self, chunk: int) -> NDArray[np.uint8]:
+        """Those of the chunk's records, end to end."""
+        values = np.empty(self.value_bytes[chunk], np.uint8)
+        if self.layout.in_heap:
+            self._block(values, self._offsets[chunk + 1] - _CRC.size - len(values), 3 + 3 * chunk)
+        return values

@@ -21,6 +21,11 @@ from shmreplay._table.store import Store
 _PIECE_BYTES = 2 << 20
 
 
+def _piece_rows(store: Store) -> int:
+    values = store.ring.heap_in_use() // max(1, store.ring.held()) if store.schema.varying else 0
+    return max(1, _PIECE_BYTES // (16 + store.schema.row_bytes + values))
+
+
 def held_runs(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
     """The rows now held, in pieces, with each run of linked rows together and the oldest first.
 
@@ -32,7 +37,7 @@ def held_runs(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
         return
     ring, sweep = store.ring, Sweep(store)
     head, listed = ring.counters()["head"], np.zeros(-(-store.layout.capacity // 8), np.uint8)
-    room, last = max(1, _PIECE_BYTES // (16 + store.schema.row_bytes)), -1
+    room, last = _piece_rows(store), -1
     while True:
         sweep.fill(room, head)
         ids, times, used = ring.runs(last, sweep.queue, head, listed, room)
@@ -52,7 +57,7 @@ def held_runs(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
 def _in_any_order(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
     """For a reservoir, none of whose rows is linked to another. This takes an id for each."""
     ids = Sampler(store).eligible(Plan({}, (), 0))[0]
-    room = max(1, _PIECE_BYTES // (16 + store.schema.row_bytes))
+    room = _piece_rows(store)
     for start in range(0, len(ids), room):
         columns, held = read_columns(store, ids[start : start + room])
         if held.any():

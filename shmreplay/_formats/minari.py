@@ -47,6 +47,13 @@ def infer_schema(dataset: Any, **options: Any) -> StepSchema:
     return StepSchema.from_spaces(dataset.observation_space, dataset.action_space, **options)
 
 
+def _decoded(values: Any) -> Any:
+    """HDF5 gives the text in infos back as bytes."""
+    if getattr(values, "dtype", None) == np.dtype(object) and all(type(v) is bytes for v in values):
+        return [value.decode(errors="surrogateescape") for value in values]
+    return values
+
+
 def read_steps(dataset: Any, schema: StepSchema) -> Iterator[Steps]:
     for episode in dataset.iterate_episodes():
         rows, infos = len(episode.rewards), episode.infos or {}
@@ -54,6 +61,7 @@ def read_steps(dataset: Any, schema: StepSchema) -> Iterator[Steps]:
         def of_steps(values: Any, rows: int = rows) -> Any:
             return values[1:] if len(values) == rows + 1 else values  # the first is the reset's
 
+        infos = tree_map(_decoded, infos)
         names = [name for name in schema.template.get("extras", ()) if name in infos]
         for name, part in schema.template.get("extras", {}).items():
             if name not in infos and schema.is_rewritable(part):
@@ -83,6 +91,18 @@ def _whole_runs(store: Store) -> Iterator[Columns]:
         yield [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
+def _listed(column: Any) -> Any:
+    """Minari takes text as lists."""
+    return column.tolist() if column.dtype.hasobject else column
+
+
+def _with_reset(column: Any) -> Any:
+    """Infos have an entry for the reset too."""
+    if column.dtype.hasobject:
+        return ["", *column]
+    return np.concatenate([np.zeros_like(column[:1]), column])
+
+
 def export_dataset(store: Store, dataset_id: str, progress: bool, metadata: dict[str, Any]) -> Any:
     minari, schema = optional.require("minari", "minari"), steps_in(store)
     episode_buffer = optional.require("minari.data_collector", "minari").EpisodeBuffer
@@ -95,6 +115,11 @@ def export_dataset(store: Store, dataset_id: str, progress: bool, metadata: dict
             f"dataset_id: expected one like 'group/name-v0', with groups of two or more "
             f"characters; got {dataset_id!r}"
         )
+    for leaf in schema.leaves:
+        if leaf.varies and leaf.form[0] != "str":
+            raise InputError(
+                f"{leaf.path}: Minari holds no ragged arrays or bytes. Export to Parquet instead"
+            )
     directory = optional.require("minari.storage", "minari").get_dataset_path(dataset_id)
     if directory.exists():
         raise NameInUseError(f"the Minari dataset {dataset_id} exists; choose another id")
@@ -105,14 +130,12 @@ def export_dataset(store: Store, dataset_id: str, progress: bool, metadata: dict
             rows = schema.nest(columns)
             rows["truncated"][-1] |= not rows["terminated"][-1]  # Minari has no open episodes
             yield episode_buffer(
-                observations=observations_of(rows),
-                actions=rows["action"],
+                observations=tree_map(_listed, observations_of(rows)),
+                actions=tree_map(_listed, rows["action"]),
                 rewards=rows["reward"],
                 terminations=rows["terminated"],
                 truncations=rows["truncated"],
-                infos=tree_map(
-                    lambda a: np.concatenate([np.zeros_like(a[:1]), a]), rows.get("extras", {})
-                ),
+                infos=tree_map(_with_reset, rows.get("extras", {})),
             )
 
     if not store.ring.held():

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmreplay._base.files import whole_file
+from shmreplay._base.varying import rows_differ
 from shmreplay._formats import arrow
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
@@ -46,7 +47,10 @@ class ParquetFiles:
             raise InputError(
                 "episodes=True is refused for a Table, whose rows do not say where an episode ends"
             )
-        leaves = [(str(n), leaf.dtype, leaf.shape) for n, leaf in enumerate(schema.leaves)]
+        leaves = [
+            (str(n), *((object, ()) if leaf.varies else (leaf.dtype, leaf.shape)))
+            for n, leaf in enumerate(schema.leaves)
+        ]
         self.row_dtype = np.dtype([*leaves, ("episode", np.int64), ("t", np.int64)])
         # An empty table shows now whatever Parquet would refuse later, and how it names columns.
         pa, pq = arrow.pyarrow(), arrow.pyarrow(".parquet")
@@ -70,7 +74,7 @@ class ParquetFiles:
                 compression=self._codecs,
                 use_dictionary=arrow.place_names(self.schema)[:1],
                 write_page_checksum=True,
-                row_group_size=max(1, (64 << 20) * len(table) // rows.nbytes),
+                row_group_size=max(1, (64 << 20) * len(table) // table.nbytes),
             )
 
     def _table(self, rows: NDArray[Any], run: str) -> Any:
@@ -84,7 +88,9 @@ class ParquetFiles:
             columns = _episode_columns(self.schema, templates, leaves, np.append(starts, len(rows)))
             rows = rows[["episode", "t"]][starts]
         else:
-            columns = {name: arrow.to_arrow(t, leaves, name) for name, t in templates.items()}
+            columns = {
+                n: arrow.to_arrow(t, self.schema.leaves, leaves, n) for n, t in templates.items()
+            }
         numbers, inverse = np.unique(rows["episode"], return_inverse=True)
         names = pa.array([f"{run}-{number}" for number in numbers], pa.string())
         places = names.take(inverse), pa.array(np.ascontiguousarray(rows["t"]))
@@ -96,9 +102,8 @@ class ParquetFiles:
             "schema": description,
         }
         # What format 1 can hold is written in it, so that the first release can read it.
-        if description.keys() & {"fields", "reward_shape"} or '"Mapping"' in json.dumps(
-            description
-        ):
+        later = description.keys() & {"fields", "reward_shape"} or self.schema.varying
+        if later or '"Mapping"' in json.dumps(description):
             metadata |= {"version": arrow.VERSION, "kind": self.schema.KIND}
         return pa.table(columns, metadata={arrow.METADATA_KEY: json.dumps(metadata)})
 
@@ -109,10 +114,7 @@ def _chunk_starts(
     """T + 1 observations cannot hold an obs that is not the last next_obs, so split there."""
     starts = np.diff(episodes, prepend=-1) != 0
     for obs, next_obs in zip(schema.obs, schema.next_obs, strict=True):
-        bits = f"u{min(leaves[obs].itemsize, 8)}"  # so that NaN equals itself
-        if len(episodes):
-            differs = leaves[obs][1:].view(bits) != leaves[next_obs][:-1].view(bits)
-            starts[1:] |= differs.any(tuple(range(1, differs.ndim)))
+        starts[1:] |= rows_differ(leaves[obs][1:], leaves[next_obs][:-1])
     return np.flatnonzero(starts)
 
 
@@ -125,7 +127,7 @@ def _episode_columns(
     for flag in (schema.terminated, schema.truncated):
         leaves[flag] = leaves[flag][ends - 1]
     del templates["new_obs"]
-    columns = {name: arrow.to_arrow(t, leaves, name) for name, t in templates.items()}
+    columns = {n: arrow.to_arrow(t, schema.leaves, leaves, n) for n, t in templates.items()}
     for name in columns.keys() - {"terminateds", "truncateds"}:
         offsets = bounds + np.arange(len(bounds)) if name == "obs" else bounds
         columns[name] = arrow.pyarrow().LargeListArray.from_arrays(offsets, columns[name])

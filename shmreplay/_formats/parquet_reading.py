@@ -76,12 +76,13 @@ def _require_shapes(schema: Schema, stored: Schema) -> None:
     """A flat list fits any shape of its size, so go by the shapes that the file records."""
     if stored.KIND != schema.KIND:
         raise InputError(f"it holds the rows of a {stored.KIND}, not of a {schema.KIND}")
-    shapes = {leaf.path: leaf.shape for leaf in stored.leaves}
+    recorded = {leaf.path: leaf for leaf in stored.leaves}
     for leaf in schema.leaves:
-        shape = shapes.get(leaf.path, leaf.shape)
-        if shape != leaf.shape and {shape, leaf.shape} != {(), (1,)}:
+        other = recorded.get(leaf.path, leaf)
+        shapes = tuple(leaf.form[1]), tuple(other.form[1])
+        if leaf.varies == other.varies and shapes[0] != shapes[1] and {*shapes} != {(), (1,)}:
             raise InputError(
-                f"{leaf.path}: expected shape {leaf.shape}, but it was recorded as {shape}"
+                f"{leaf.path}: expected shape {shapes[0]}, but it was recorded as {shapes[1]}"
             )
 
 

@@ -194,7 +194,7 @@ class Recorder(Handle):
             pending, files = self._pending, self._files
             while pending and files and len(rows := pending.rows):
                 ready = pending.closed_episodes if self._episodes else len(rows)
-                full = ready >= (self._limit or ready + 1) or rows.nbytes >= most_bytes
+                full = ready >= (self._limit or ready + 1) or pending.nbytes >= most_bytes
                 if not everything and not (ready and full):
                     return
                 first = slice(min(len(rows), self._limit or len(rows)))

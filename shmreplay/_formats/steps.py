@@ -13,6 +13,7 @@ import numpy as np
 from shmreplay import _core
 from shmreplay._base.convert import Columns, Ids, as_array
 from shmreplay._base.progress import progress_bar
+from shmreplay._base.varying import bytes_of
 from shmreplay._table.schema import Schema
 from shmreplay._table.store import Store
 from shmreplay._table.writing.base import BaseWriter
@@ -44,14 +45,19 @@ def natural_key(name: object) -> list[Any]:
 class Survey:
     """What a first pass over a dataset finds: its size, and whether its rows are in order."""
 
-    def __init__(self, schema: Schema, pieces: Iterable[Steps]) -> None:
+    def __init__(
+        self, schema: Schema, pieces: Iterable[Steps], in_heap: Sequence[int] = ()
+    ) -> None:
         self._schema = schema
         self.rows = self.starts = 0
+        self.heap_blocks = self.largest_row = 0  # for the leaves `in_heap`, if none were compressed
         self._numbers: dict[Hashable, int] = {}
         places = [np.zeros((2, 0), np.int64)]  # each row's episode, by number, and its time
         for columns, episodes, lanes, times in pieces:
             self.rows += len(lanes)
             self.starts += len(episodes) + int(schema.ended(columns).sum())
+            if in_heap and len(lanes):
+                self._measure([columns[number] for number in in_heap])
             if times is not None and None not in episodes:
                 numbers = [self._numbers.setdefault(e, len(self._numbers)) for e in episodes]
                 places.append(np.stack([np.array(numbers, np.int64)[lanes], times]))
@@ -68,6 +74,16 @@ class Survey:
                 "the rows are not in the order of 't', and cannot be sorted, because some share "
                 "their 'eps_id' and 't' or have none. Load each run by itself, or sort the rows"
             )
+
+    def _measure(self, columns: Columns) -> None:
+        sizes = np.zeros(len(columns[0]), np.int64)
+        for column in columns:
+            sizes += (
+                [len(bytes_of(v)) for v in column] if column.dtype.hasobject else column[0].nbytes
+            )
+        sizes += sizes // 255 + 20 * len(columns)  # the most that LZ4 can add
+        self.heap_blocks += int((-(-sizes // _core.HEAP_BLOCK)).sum())
+        self.largest_row = max(self.largest_row, int(sizes.max()))
 
     def in_order(self, pieces: Iterable[Steps]) -> Iterator[Steps]:
         """The same pieces; or if they are shuffled, all their rows in memory, sorted."""

@@ -92,15 +92,15 @@ def final_observation(infos: Any, key: str, row: int, template: Any) -> Any:
     present = info_column(infos, f"_{key}")
     try:
         found = present is None or present[row]
-        return _take_row(info_column(infos, key), row, template) if found else None
+        return take_row(info_column(infos, key), row, template) if found else None
     except (IndexError, TypeError) as error:
         raise InputError(f"infos.{key}: expected an entry for each row ({error})") from None
 
 
-def _take_row(batch: Any, row: int, template: Any) -> Any:
+def take_row(batch: Any, row: int, template: Any) -> Any:
     """A batch has an observation for each row, or is nested like one with rows in its leaves."""
     if isinstance(template, dict) and isinstance(batch, Mapping):
-        return {k: _take_row(batch[k], row, part) for k, part in template.items() if k in batch}
+        return {k: take_row(batch[k], row, part) for k, part in template.items() if k in batch}
     if isinstance(template, tuple) and isinstance(batch, tuple):
-        return tuple(_take_row(b, row, part) for b, part in zip(batch, template, strict=False))
+        return tuple(take_row(b, row, part) for b, part in zip(batch, template, strict=False))
     return batch[row]

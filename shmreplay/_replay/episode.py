@@ -9,7 +9,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from shmreplay._base import checks
+from shmreplay._base import checks, ragged
 from shmreplay._base.convert import as_array, count_rows
 from shmreplay._base.tree import Batch, tree_leaves, tree_map, tree_take
 from shmreplay._table.schema import Schema
@@ -206,10 +206,16 @@ class Episode:
         mask = np.arange(lengths.max()) < lengths[:, None]
 
         def padded(*parts: Any) -> Any:
-            if len({part.shape[1:] for part in parts}) > 1:
-                raise InputError(f"episodes: their shapes differ: {[p.shape[1:] for p in parts]}")
+            arrays = [part for part in parts if isinstance(part, np.ndarray)]
+            if len(arrays) < len(parts) or len({part.shape[1:] for part in parts}) > 1:
+                steps = _stack([step for part in parts for step in part])
+                counts = np.zeros(mask.shape, np.int64)
+                counts[mask] = [len(step) for part in parts for step in part]
+                values = ragged.from_rows(list(steps)).values
+                return ragged.RaggedArray._of(values, ragged.offsets_of(counts.ravel()), mask.shape)
             steps = np.concatenate(parts)
-            array = np.zeros(mask.shape + steps.shape[1:], steps.dtype)
+            zero = type(steps.flat[0])() if steps.dtype.hasobject else 0  # for text and bytes
+            array = np.full(mask.shape + steps.shape[1:], zero, steps.dtype)
             array[mask] = steps
             return array
 
@@ -269,10 +275,12 @@ def _with_whole_leaves(template: Any, series: Any) -> Any:
 def owned(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value.copy()
-    if isinstance(value, (int, float, np.generic)) or value is None:
+    if isinstance(value, (int, float, str, bytes, np.generic)) or value is None:
         return value
     if isinstance(value, (Mapping, tuple)):
         return tree_map(owned, value)
+    if isinstance(value, (bytearray, memoryview)):
+        return bytes(value)
     return as_array(value, "step").copy()
 
 
@@ -281,16 +289,40 @@ def _stack(steps: list[Any]) -> Any:
         return np.zeros(0, np.float32)
     if isinstance(steps[0], (Mapping, tuple)):
         return tree_map(lambda *leaves: _stack(list(leaves)), *steps)
-    return as_array(steps, "steps")
+    return _series(steps, "steps")
+
+
+def _series(steps: Any, name: str) -> Any:
+    """An array with time first: of objects for text, and ragged where the steps' lengths differ."""
+    if isinstance(steps, ragged.RaggedArray):
+        return steps
+    if (isinstance(steps, list) or getattr(steps, "dtype", None) == np.dtype(object)) and len(
+        steps
+    ):
+        if isinstance(steps[0], (str, bytes)):
+            return ragged.objects(steps)
+        if hasattr(steps[0], "__len__") and np.ndim(steps[0]):
+            rows = [as_array(step, name) for step in steps]
+            if len({row.shape for row in rows}) > 1:
+                if (
+                    len({row.shape[1:] if row.ndim else None for row in rows if row.shape != (0,)})
+                    > 1
+                ):
+                    raise InputError(f"{name}: their shapes differ in more than the first axis")
+                return ragged.from_rows(rows)
+    return as_array(steps, name)
 
 
 def _timed(series: Any, steps: int, name: str) -> Any:
-    arrays = tree_map(lambda leaf: as_array(leaf, name), series)
+    arrays = tree_map(lambda leaf: _series(leaf, name), series)
     for array in tree_leaves(arrays):
-        if array.shape[:1] != (steps,):
-            raise InputError(f"{name}: expected {steps} entries, got shape {array.shape}")
+        shape = array.shape if isinstance(array, np.ndarray) else array.lengths.shape
+        if shape[:1] != (steps,):
+            raise InputError(f"{name}: expected {steps} entries, got shape {shape}")
     return arrays
 
 
 def _equal(one: Any, other: Any) -> bool:
+    if isinstance(one, (str, bytes)):
+        return bool(one == other)
     return np.array_equal(one, other, equal_nan=True)

@@ -65,7 +65,7 @@ def _read(store: Store, ids: NDArray[np.int64], episodes: list[Episode]) -> bool
     columns, held = read_columns(store, ids)
     if not len(ids) or not held.all():
         return False
-    rows = store.schema.nest(columns)
+    rows = store.schema.batch(columns)
     episodes.append(
         Episode.from_arrays(
             observations_of(rows),

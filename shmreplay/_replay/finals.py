@@ -9,6 +9,7 @@ from gymnasium.vector import VectorObservationWrapper
 from numpy.typing import NDArray
 
 from shmreplay._base.tree import flatten, nest
+from shmreplay._base.varying import rows_differ
 from shmreplay._base.warning import warn
 from shmreplay._replay import env_facts
 from shmreplay._replay.schema import StepSchema
@@ -27,7 +28,9 @@ class Finals:
             and type(wrapper).step is VectorObservationWrapper.step
         ]
         #: For each array that has never ended unlike the next episode's start, how often it has.
-        self._suspects = {index: 0 for index in schema.obs if schema.leaves[index].shape}
+        self._suspects = {
+            n: 0 for n in schema.obs if schema.leaves[n].shape and not schema.leaves[n].varies
+        }
 
     def trust(self) -> None:
         """For a caller that has made sure that final observations are copies."""
@@ -55,7 +58,7 @@ class Finals:
             values: dict[int, Any] = {}
             flatten(self._template, final, values, f"infos.{key}")
             for index, value in values.items():
-                columns[index][row] = leaves[index].convert(value)
+                columns[index][row, ...] = leaves[index].convert(value)
         if self._suspects:
             self._watch(self._columns(obs, len(reset), "obs"), columns, firsts, reset)
         return nest(self._template, columns)
@@ -65,7 +68,7 @@ class Finals:
         self.trust()
         restored = self.restore(None, next_obs, infos, ended)
         given, finals = (self._columns(o, len(ended), "next_obs") for o in (next_obs, restored))
-        return any(a.tobytes() != b.tobytes() for a, b in zip(given, finals, strict=True))
+        return any(rows_differ(a, b).any() for a, b in zip(given, finals, strict=True))
 
     def _columns(self, batch: Any, rows: int, name: str) -> list[NDArray[Any]]:
         values: dict[int, Any] = {}

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmreplay._base.convert import Columns
+from shmreplay._base.varying import rows_differ
 from shmreplay._base.warning import warn
 from shmreplay._replay.env_facts import STATE_THE_MODE
 from shmreplay._replay.schema import StepSchema
@@ -56,7 +57,7 @@ class Guess:
         if self._kept_back:
             earlier, _, lanes = self._kept_back
             pairs = zip(self._schema.obs, self._schema.next_obs, strict=True)
-            goes_on = all(columns[a][lanes].tobytes() == earlier[b].tobytes() for a, b in pairs)
+            goes_on = not any(rows_differ(columns[a][lanes], earlier[b]).any() for a, b in pairs)
             if not (goes_on and eventful[lanes].any()):
                 return self.settle(add, sure=goes_on and self._always_rewarded)
         self._kept_back, self._refuted = None, True

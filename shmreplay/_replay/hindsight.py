@@ -65,6 +65,8 @@ def check_hindsight(hindsight: Any, layout: Layout, plan: Plan) -> None:
     if not isinstance(obs, dict) or not all(key in obs for key in keys):
         raise InputError(f"hindsight: expected a Dict observation with the keys {keys}")
     achieved, desired = (tree_map(lambda i: schema.leaves[i].shape, obs[key]) for key in keys)
+    if set(tree_leaves(tuple(obs[key] for key in keys))).intersection(schema.varying):
+        raise InputError(f"hindsight is refused where {keys} vary in size: it relabels in place")
     if achieved != desired:
         raise InputError(f"hindsight: the shapes of {keys} differ: {achieved} and {desired}")
     goals = [schema.template[side][hindsight.desired_key] for side in ("obs", "next_obs")]
@@ -129,5 +131,7 @@ def relabel(
 def _read(store: Store, ids: Ids, template: Any) -> tuple[Any, NDArray[np.bool_]]:
     leaves = list(tree_leaves(template))
     columns, held = read_columns(store, ids, leaves)
-    found: Any = dict(zip(leaves, columns, strict=True))
+    found: Any = {
+        n: store.schema.leaves[n].for_batch(c) for n, c in zip(leaves, columns, strict=True)
+    }
     return nest(template, found), held

@@ -101,8 +101,15 @@ class StepLayout(Layout):
                     self.stacked[number] = [outer, leaf.nbytes // (outer * stack)]
         elif self.placement:
             self.stacked = _stacked_in(self.placement["fields"])
+        for number, frame in (self.stacked or {}).items():
+            outer, inner = (checks.integer("a frame's size", size) for size in frame)
+            leaf = self.schema.leaves[self.schema.obs[number]]
+            if leaf.varies or outer * inner * stack != leaf.nbytes:
+                raise InputError(f"{leaf.path}: its frames do not add up to its size")
         if self.capacity < 2 * stack:
             raise InputError(f"capacity: frame_stack={stack} needs {2 * stack} or more")
+        if 0 < self.heap_blocks < 8 * stack:
+            raise InputError(f"heap_bytes: frame_stack={stack} needs {1024 * stack:,} or more")
 
     def _frames(self) -> dict[int, tuple[int, list[int]]]:
         sides = self.schema.obs, self.schema.next_obs
@@ -120,7 +127,7 @@ class StepLayout(Layout):
             chosen = _named(leaves, self.frame_leaves)
             self.frame_leaves = list(self.frame_leaves)
         elif self.frame_stack == 1 or len(leaves) == 1:
-            chosen = leaves
+            chosen = [leaf for leaf in leaves if not leaf.varies]
         else:
             fitting = [leaf for leaf in leaves if len(leaf.shape) > 1 and self._splits(leaf)]
             chosen = [leaf for leaf in fitting if leaf.dtype == np.uint8] or fitting
@@ -130,6 +137,10 @@ class StepLayout(Layout):
                 f"{self.frame_axis}. Check frame_axis, or name the stacked leaves in frame_leaves"
             )
         for leaf in chosen:
+            if leaf.varies:
+                raise InputError(
+                    f"frame_leaves: {leaf.path!r} is refused, because it varies in size"
+                )
             if not self._splits(leaf):
                 raise InputError(
                     f"{leaf.path}: shape {leaf.shape} does not hold frame_stack={self.frame_stack} "
@@ -139,9 +150,8 @@ class StepLayout(Layout):
 
     def _splits(self, leaf: Leaf) -> bool:
         axis, stack = self.frame_axis, self.frame_stack or 1
-        return stack == 1 or (
-            -len(leaf.shape) <= axis < len(leaf.shape) and leaf.shape[axis] % stack == 0
-        )
+        divides = -len(leaf.shape) <= axis < len(leaf.shape) and leaf.shape[axis] % stack == 0
+        return not leaf.varies and (stack == 1 or divides)
 
 
 def _stacked_in(fields: list[dict[str, Any]]) -> dict[int, list[int]]:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from shmreplay import _core
 from shmreplay._base import checks
-from shmreplay._base.convert import Columns
+from shmreplay._base.convert import Columns, Leaf
+from shmreplay._base.ragged import concatenate
 from shmreplay._base.tree import Batch, tree_map
 from shmreplay._replay.env_facts import spaces_of
 from shmreplay._table import descriptions
@@ -83,6 +84,16 @@ class StepSchema(Schema):
         *step, extras = values
         return super().flatten([*step, {} if extras is None else extras])
 
+    def compressed_by(self, paths: Iterable[str]) -> set[int]:
+        chosen = super().compressed_by(paths)
+        if chosen & {self.reward, self.terminated, self.truncated}:
+            raise InputError(
+                "compress: the reward and the flags are refused, because returns and episodes read "
+                "them in place"
+            )
+        pairs = zip(self.obs, self.next_obs, strict=True)
+        return chosen.union(*(pair for pair in pairs if chosen.intersection(pair)))
+
     def ended(self, columns: Columns) -> NDArray[np.bool_]:
         ended: NDArray[np.bool_] = columns[self.terminated] | columns[self.truncated]
         return ended
@@ -90,24 +101,25 @@ class StepSchema(Schema):
     def require_spaces_of(self, env: Any) -> None:
         """Refuse an env unless its spaces have the same leaves and shapes, in any order."""
         ours, theirs = (
-            {leaf.path: leaf.shape for leaf in schema.leaves[: schema.reward]}
+            {leaf.path: _shape(leaf) for leaf in schema.leaves[: schema.reward]}
             for schema in (self, self.from_spaces(*spaces_of(env)))
         )
         for path in ours | theirs:
             if ours.get(path) != theirs.get(path):
                 raise InputError(
-                    f"{path}: expected {_shape(ours.get(path))}, but the env has "
-                    f"{_shape(theirs.get(path))}"
+                    f"{path}: expected {ours.get(path, 'no such field')}, but the env has "
+                    f"{theirs.get(path, 'no such field')}"
                 )
 
 
 def observations_of(rows: Batch) -> Any:
     """The T + 1 observations of T steps that follow each other."""
-    return tree_map(lambda a, b: np.concatenate([a, b[-1:]]), rows["obs"], rows["next_obs"])
+    return tree_map(lambda a, b: concatenate(a, b[-1:]), rows["obs"], rows["next_obs"])
 
 
-def _shape(shape: tuple[int, ...] | None) -> str:
-    return "no such field" if shape is None else f"shape {shape}"
+def _shape(leaf: Leaf) -> str:
+    kind, shape = leaf.form
+    return kind if kind in ("str", "bytes") else f"shape {tuple(shape)}"
 
 
 def steps_in(store: Store) -> StepSchema:

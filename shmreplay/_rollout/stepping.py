@@ -30,7 +30,7 @@ def clone(value: Any) -> Any:
     """A copy of the same type, so that a tensor stays a tensor on its device."""
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return value.copy()
-    if value is None or isinstance(value, (int, float, np.generic)):
+    if value is None or isinstance(value, (int, float, str, bytes, np.generic)):
         return value
     if hasattr(value, "clone"):
         return value.clone()
@@ -67,6 +67,8 @@ def has_ended(terminated: Any, truncated: Any, rows: int = -1) -> Any:
 
 def _alike(one: Any, other: Any) -> bool:
     def close(*pair: Any) -> bool:
+        if isinstance(pair[0], str):
+            return bool(pair[0] == pair[1])
         a, b = (as_array(leaf, "obs") for leaf in pair)
         return a.shape == b.shape and np.allclose(a, b, 1e-3, equal_nan=True)
 
@@ -205,7 +207,7 @@ class VectorStepper:
             if (
                 key
                 and boundary
-                and not _alike(boundary[1], tree_take(obs, row))
+                and not _alike(boundary[1], env_facts.take_row(obs, row, template))
                 and _alike(boundary[0], env_facts.final_observation(infos, key, row, template))
             ):
                 raise InputError(

@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmreplay._base import checks
-from shmreplay._base.convert import Leaf, as_array
+from shmreplay._base import bfloat16, checks
+from shmreplay._base.bfloat16 import BFloat16Leaf, Bits
+from shmreplay._base.convert import Leaf
 from shmreplay._base.files import Path, described_by
 from shmreplay._base.handle import Handle
 from shmreplay._base.tree import flatten
@@ -30,12 +31,12 @@ from shmreplay.errors import FormatError, InputError, NoSlotError, WaitTimeoutEr
 
 Arrays = dict[str, NDArray[Any]]
 _LINE = 128
-_MAX_PUBLISHERS = 256
+_MAX_PUBLISHERS, _MAX_VERSION = 256, 2**52
 _FIRST_PIN = FIRST_LOCK + 1024
 
 
 class SharedWeights(Handle):
-    """A dict of arrays in shared memory. `arrays` fixes names, shapes and dtypes, and is version 1.
+    """A dict of arrays in shared memory. `arrays` fixes names, shapes and dtypes, and is `version`.
 
     Hand it, or its name, to any process. `max_publishers` is how many may publish at one moment.
     """
@@ -44,22 +45,32 @@ class SharedWeights(Handle):
         self,
         arrays: Mapping[str, Any],
         *,
+        version: int = 1,
         max_publishers: int = 2,
         name: str | None = None,
         directory: Path | None = None,
     ) -> None:
         if not isinstance(arrays, Mapping) or not all(isinstance(key, str) for key in arrays):
             raise InputError(f"arrays: expected a dict from names to arrays, got {type(arrays)}")
-        given = {key: as_array(value, key) for key, value in arrays.items()}
+        version = checks.integer("version", version, 1, _MAX_VERSION)
+        given = {key: bfloat16.portable(value, key) for key, value in arrays.items()}
+        halves = any(isinstance(value, Bits) for value in given.values())
         description = {
             "max_publishers": checks.integer("max_publishers", max_publishers),
-            "arrays": [[key, array.dtype.name, array.shape] for key, array in given.items()],
+            "arrays": [
+                [key, "bfloat16", value.bits.shape]
+                if isinstance(value, Bits)
+                else [key, leaf_dtype(value.dtype, key).name, value.shape]
+                for key, value in given.items()
+            ],
         }
-        for key, array in given.items():
-            leaf_dtype(array.dtype, key)
         size = self._lay_out(description)
-        with Segment.create(WEIGHTS, description, size, name=name, directory=directory) as segment:
+        # What format 1 can hold is written in it, so that the first release can read it.
+        with Segment.create(
+            WEIGHTS, description, size, name=name, directory=directory, version=2 if halves else 1
+        ) as segment:
             self._segment = segment
+            segment.mapping.store(segment.body, (version - 1) * self._copies)
             self.publish(given)
 
     @classmethod
@@ -80,7 +91,11 @@ class SharedWeights(Handle):
         self._copy_size = _LINE  # the stamp
         for key, dtype, shape in description["arrays"]:
             sizes = tuple(checks.integer(key, size, 0) for size in shape)
-            leaf = Leaf((key,), leaf_dtype(dtype, key), sizes)
+            leaf = (
+                BFloat16Leaf((key,), np.dtype(np.uint16), sizes)
+                if dtype == "bfloat16"
+                else Leaf((key,), leaf_dtype(dtype, key), sizes)
+            )
             self._places[key] = leaf, self._copy_size
             self._copy_size += leaf.nbytes + -leaf.nbytes % _LINE
         return _LINE + self._copies * self._copy_size
@@ -135,7 +150,7 @@ class SharedWeights(Handle):
             seat.release()
 
     def pull(self, timeout: float | None = None) -> Arrays:
-        """The newest whole version, as read-only arrays of your own.
+        """The newest whole version, as read-only arrays of your own; bfloat16 as float32.
 
         While nothing new has been published, this returns the same dict again at once. `timeout`
         bounds the time for which it starts again because publishers overtake it.
@@ -171,8 +186,10 @@ class SharedWeights(Handle):
                 if not pin:
                     pin = self._segment.seat()
                     unpinning.callback(pin.release)
-        for array in arrays.values():
-            array.flags.writeable = False
+        for key, (leaf, _) in self._places.items():
+            if isinstance(leaf, BFloat16Leaf):
+                arrays[key] = bfloat16.widen(arrays[key])
+            arrays[key].flags.writeable = False
         return word, arrays
 
     def close(self) -> None:

@@ -33,7 +33,7 @@ from shmreplay.errors import (
 MAGIC = b"SHMREPLY"
 REPLAY_BUFFER, WEIGHTS, TABLE = 1, 2, 3
 KINDS = {REPLAY_BUFFER: "ReplayBuffer", WEIGHTS: "SharedWeights", TABLE: "Table"}
-VERSION = 2  # the newest. Weights have not changed since 1, and are still written as that
+VERSION = 2  # the newest
 
 # magic, version, kind, size, description length, creator's pid, keep; then the CRC-32 of these
 # and the description
@@ -134,6 +134,7 @@ class Segment:
         directory: Path | None,
         keep: bool = False,
         remedies: str = "",
+        version: int = VERSION,
     ) -> Iterator[Segment]:
         """Yield a zeroed segment. Others can attach once the block ends; an error removes it."""
         path = locate(f"shmreplay-{secrets.token_hex(6)}" if name is None else name, directory)
@@ -143,7 +144,7 @@ class Segment:
                 f"the spaces take {len(text):,} bytes to describe; the limit is 256 MiB"
             )
         size = body_offset(len(text)) + body_size
-        header = Header(1 if kind == WEIGHTS else VERSION, kind, size, len(text), os.getpid(), keep)
+        header = Header(version, kind, size, len(text), os.getpid(), keep)
         with storage_errors(f"create the segment {path}"):
             file = _create_file(path)
         self = cls(path, file, header, True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import string
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,16 +12,19 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from shmreplay._base import limits
+from shmreplay._base.ragged import Ragged
 from shmreplay.errors import InputError
 
 Description = dict[str, Any]
-_SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, Dict and Tuple"
+_SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, Text, Sequence, Dict and Tuple"
+#: Stands for a space of strings that is no Text, such as the missions of MiniGrid.
+_ANY_TEXT = spaces.Text(4096, min_length=0, charset=string.printable)
 
 
 def describe(
     space: Any, path: str, depth: int = 0, seen: dict[int, Description] | None = None
 ) -> Description:
-    """A leaf has `dtype` and `shape`; a Dict has `items` and a Tuple `parts`.
+    """A leaf has `dtype` and `shape`; a Dict has `items`, a Tuple `parts`, and a Sequence `of`.
 
     A space that occurs many times is described once, so that a huge nest can be refused at once.
     """
@@ -42,6 +46,16 @@ def _describe(space: Any, path: str, depth: int, seen: dict[int, Description]) -
     if isinstance(space, spaces.Tuple):
         parts = [describe(s, f"{path}.{i}", depth + 1, seen) for i, s in enumerate(space.spaces)]
         return {"type": "Tuple", "parts": parts}
+    if isinstance(space, spaces.Sequence):
+        if not space.stack:
+            raise InputError(
+                f"{path}: a Sequence needs stack=True, which makes each value an array"
+            )
+        return {"type": "Sequence", "of": describe(space.feature_space, path, depth + 1, seen)}
+    if isinstance(space, spaces.Space) and space.dtype is not None and space.dtype.kind == "U":
+        text = space if isinstance(space, spaces.Text) else _ANY_TEXT
+        lengths = {"min_length": text.min_length, "max_length": text.max_length}
+        return {"type": "Text", "charset": "".join(sorted(text.character_set)), **lengths}
     if isinstance(space, spaces.Box):
         detail: Description = {"type": "Box", "low": _pack(space.low), "high": _pack(space.high)}
     elif isinstance(space, spaces.Discrete):
@@ -61,7 +75,11 @@ def _describe(space: Any, path: str, depth: int, seen: dict[int, Description]) -
 def describe_field(
     field: Any, path: str, depth: int = 1, seen: dict[int, Description] | None = None
 ) -> Description:
-    """A field is a space, a NumPy dtype, which may have a shape, or a mapping of fields."""
+    """A field is a space, a NumPy dtype, a Ragged, str, bytes, or a mapping of fields."""
+    if field is str or field is bytes:
+        return {"type": field.__name__}
+    if isinstance(field, Ragged):
+        return {"type": "Ragged", "of": describe_field(field.dtype, path)}
     if isinstance(field, spaces.Space):
         return describe(field, path, depth)
     if isinstance(field, Mapping):
@@ -78,7 +96,8 @@ def describe_field(
         dtype = np.dtype(object if field is None else field)
     except (TypeError, ValueError):
         raise InputError(
-            f"{path}: expected a space, a NumPy dtype or a dict of them, got {field!r}"
+            f"{path}: expected a space, a NumPy dtype, a Ragged, str, bytes or a dict of them, "
+            f"got {field!r}"
         ) from None
     return {"type": "Array"} | _leaf(dtype.base, dtype.shape, path)
 
@@ -111,6 +130,13 @@ def rebuild(description: Description) -> Any:
         return spaces.Dict([(key, rebuild(item)) for key, item in description["items"]])
     if kind == "Tuple":
         return spaces.Tuple([rebuild(part) for part in description["parts"]])
+    if kind in ("str", "bytes"):
+        return str if kind == "str" else bytes
+    if kind == "Text":
+        return spaces.Text(**{key: value for key, value in description.items() if key != "type"})
+    if "of" in description:
+        element = rebuild(description["of"])
+        return Ragged(element) if kind == "Ragged" else spaces.Sequence(element, stack=True)
     dtype: Any = np.dtype(description["dtype"])
     shape = tuple(description["shape"])
     if kind == "Box":

@@ -18,7 +18,8 @@ from shmreplay._table.schema import Schema
 from shmreplay.errors import FormatError, InputError
 
 Placement = dict[str, Any]
-REGIONS = ("slots", "updaters", "tree", "records")
+REGIONS = ("slots", "updaters", "tree", "records", "owners", "heap")  # as the core takes them
+_LEAST_HEAP_BYTES = 1024
 GROUP_BYTES = 128  # for each seat, and once more for the seats that groups have
 _FEATURES = {
     "priorities",
@@ -28,6 +29,8 @@ _FEATURES = {
     "vector rewards",
     "reservoir",
     "limited draws",
+    "heap",
+    "lz4",
 }
 _Self = TypeVar("_Self", bound="Layout")
 
@@ -46,6 +49,7 @@ class Layout:
         "max_writers",
         "rewritable",
         "max_times_sampled",
+        "heap_bytes",
     )
 
     schema: Schema
@@ -56,6 +60,8 @@ class Layout:
     rewritable: Sequence[str] = ()
     eviction: str = "oldest"
     max_times_sampled: int | None = None
+    heap_bytes: int | None = None
+    compress: Sequence[str] = ()
     version: int = dataclasses.field(default=VERSION, kw_only=True)  # of the segment's format
     placement: Placement = dataclasses.field(default_factory=dict, kw_only=True)
 
@@ -75,14 +81,17 @@ class Layout:
         )
         self.schema = self.schema.with_units(self.rewritable)
         self._check_keeping()
+        self._check_heap()
         self._check()
         self.placement = self.placement or self._place()
         self.stride: int = self.placement["stride"]
         self.slots: int = self.placement["slots"]
         self.nbytes: int = self.placement["regions"]["records"] + self.capacity * self.stride
         self.check_roles(self.placement["fields"])
+        self.check_heap_places(self.placement)
         if self.version > 1:
-            room = self.placement["regions"]["records"] - GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
+            after = self.placement["regions"]["owners" if self.in_heap else "records"]
+            room = after - GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
             if self.placement["regions"]["groups"] not in range(
                 self._regions(self.slots)[-1], room + 1, GROUP_BYTES
             ):
@@ -109,6 +118,46 @@ class Layout:
                 "could never draw as many rows as they owe"
             )
 
+    def _check_heap(self) -> None:
+        leaves = self.schema.leaves
+        self.compress = checks.paths("compress", () if self.compress is None else self.compress)
+        self.compressed = {n for n in self.schema.compressed_by(self.compress) if leaves[n].nbytes}
+        #: The leaves whose values lie in the heap.
+        self.in_heap = sorted(self.compressed.union(self.schema.varying))
+        self.heap_blocks = 0
+        if not self.in_heap:
+            if self.heap_bytes is not None or self.compress:
+                raise InputError(
+                    "heap_bytes and compress: no field varies in size or has bytes to compress, so "
+                    "nothing would lie in a heap"
+                )
+            return
+        first = leaves[self.in_heap[0]]
+        what = f"{first.path!r} {'varies in size' if first.varies else 'is compressed'}"
+        if self.is_reservoir:
+            raise InputError(
+                f"eviction='reservoir' is refused where {what}: the heap evicts its oldest rows"
+            )
+        for path, unit in self.schema.units.items():
+            if set(unit).intersection(self.in_heap):
+                raise InputError(
+                    f"rewritable: {path!r} is refused, because it varies in size or is compressed, "
+                    "and a new value may not fit the old one's place"
+                )
+        if self.heap_bytes is None:
+            raise InputError(f"heap_bytes: {what}, so say how much room such values have in all")
+        self.heap_bytes = checks.integer(
+            "heap_bytes", self.heap_bytes, _LEAST_HEAP_BYTES, limits.MAX_HEAP_BYTES
+        )
+        self.heap_blocks = -(-self.heap_bytes // _core.HEAP_BLOCK)
+        if (size := sum(leaves[n].nbytes for n in self.compressed)) > limits.MAX_ROW_BYTES:
+            raise InputError(f"a row takes {size:,} bytes; the limit is {limits.MAX_ROW_BYTES:,}")
+
+    @property
+    def most_heap_bytes(self) -> int:
+        """Of one row."""
+        return min((self.heap_bytes or 0) // 4, limits.MAX_ROW_BYTES)
+
     @property
     def is_reservoir(self) -> bool:
         return self.eviction == "reservoir"
@@ -116,7 +165,7 @@ class Layout:
     @property
     def has_census(self) -> bool:
         """Whether rows can go before they are overwritten: see csrc/table/removal.h."""
-        return self.max_times_sampled is not None
+        return self.max_times_sampled is not None or bool(self.in_heap)
 
     def require_order(self, what: str) -> None:
         if self.is_reservoir:
@@ -167,6 +216,8 @@ class Layout:
             "rewritable": self.rewritable,
             "reservoir": self.is_reservoir,
             "limited draws": self.max_times_sampled,
+            "heap": self.in_heap,
+            "lz4": self.compress,
         }
         return [feature for feature, needed in used.items() if needed]
 
@@ -190,12 +241,19 @@ class Layout:
         size = draws + 8 if draws else size
         # Whatever the other writers are stopped in the middle of, there is room for one more row.
         slots = min(self.max_writers, self.capacity - max(2 * self.stack, 1) + 1)
-        *regions, groups = self._regions(slots)
-        regions.append(groups + GROUP_BYTES * (1 + _core.LOSSLESS_SEATS))
+        if self.heap_blocks:  # and they hold half the heap at most
+            slots = min(slots, self.heap_blocks // 2)
+        regions = dict(
+            zip(("slots", "updaters", "tree", "groups"), self._regions(slots), strict=True)
+        )
+        end = regions["groups"] + GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
+        for name, unit in (("owners", 8), ("heap", _core.HEAP_BLOCK)) * bool(self.heap_blocks):
+            regions[name] = end
+            end += -(-self.heap_blocks * unit // _core.HEAP_BLOCK) * _core.HEAP_BLOCK
         # Whole cache lines make for fewer misses, where they waste little.
         stride = size + -size % (64 if -size % 64 <= size // 8 else 8)
         return {
-            "regions": dict(zip(REGIONS, regions, strict=True)) | {"groups": groups},
+            "regions": regions | {"records": end},
             "slots": slots,
             "draws": draws,
             "stride": stride,
@@ -209,8 +267,10 @@ class Layout:
         )
 
     def pack(self, start: int, first: Sequence[int] = (), units: Iterable[range] = ()) -> Placement:
-        """Give each leaf an offset from `start` on: `first`, frame distances, the rest, `units`."""
+        """Give each leaf an offset from `start` on: `first`, frame distances, what refers to the
+        heap, the rest, `units`."""
         leaves, frames, end = self.schema.leaves, self._frames(), start
+        in_heap, extent = set(self.in_heap), {}
         fields: list[dict[str, Any]] = [{"role": self.role_of(n)} for n in range(len(leaves))]
 
         def put(numbers: Iterable[int]) -> None:
@@ -220,12 +280,17 @@ class Layout:
                 fields[number] |= {"offset": fields[owner].get("offset", end)} | (
                     {"frame": frame} if frame else {}
                 )
-                if owner == number:
+                if owner == number and number in in_heap:
+                    end += 4  # its size
+                elif owner == number:
                     end += math.prod(frame) if frame else leaves[number].nbytes
 
-        elsewhere = {*first, *itertools.chain(*units)}
+        elsewhere = {*first, *in_heap, *itertools.chain(*units)}
         put(first)
         distances, end = end, end + 8 * self.stack
+        if in_heap:
+            extent, end = {"extent": end}, end + _core.EXTENT_BYTES
+            put(self.in_heap)
         put(number for number in range(len(leaves)) if number not in elsewhere)
         placed = []
         for unit in units:
@@ -241,13 +306,28 @@ class Layout:
                 }
             )
             end += end - offset  # its second copy
-        return {"size": end, "distances": distances, "fields": fields, "units": placed}
+        return {"size": end, "distances": distances, "fields": fields, "units": placed} | extent
 
     def check_roles(self, fields: list[dict[str, Any]]) -> None:
         if [field["role"] for field in fields] != [
             *map(self.role_of, range(len(self.schema.leaves)))
         ]:
             raise FormatError("its fields and their roles are not those of its schema")
+
+    @property
+    def heap_values(self) -> int:
+        """How many a record has. The two stacks of a leaf share one."""
+        frames = self._frames()
+        return len({frames.get(number, (number,))[0] for number in self.in_heap})
+
+    def check_heap_places(self, placement: Placement) -> None:
+        """The sizes follow the extent, in the order of their leaves."""
+        if self.in_heap:
+            own, extent = self.pack(0), checks.integer("extent", placement["extent"], 0)
+            for number in self.in_heap:
+                offset = own["fields"][number]["offset"] - own["extent"] + extent
+                if placement["fields"][number]["offset"] != offset:
+                    raise FormatError("the sizes of its values are out of place")
 
     def settings(self) -> dict[str, Any]:
         """The constructor's options, as JSON."""
@@ -256,6 +336,7 @@ class Layout:
         return {name: getattr(self, name) for name in names} | {
             "limiter": limiter,
             "rewritable": list(self.rewritable),
+            "compress": list(self.compress),
         }
 
     def describe(self, *, placed: bool = True) -> dict[str, Any]:

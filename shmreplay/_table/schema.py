@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from shmreplay._base import checks, limits
 from shmreplay._base.convert import OMITTED, Columns, Leaf
 from shmreplay._base.tree import Batch, branches, flatten, nest, tree_leaves
+from shmreplay._base.varying import VaryingLeaf
 from shmreplay._table import descriptions
 from shmreplay._table.descriptions import Description
 from shmreplay.errors import InputError
 
 _PIECE_BYTES = 32 << 20
+_TEXTS = {"Text": "str", "str": "str", "bytes": "bytes"}
 #: The keys that a batch needs for itself, and what to call a field instead.
 _RESERVED = {
     "ids": "row_ids",
@@ -50,6 +52,8 @@ class Schema:
         self.template: Batch = {
             sys.intern(name): self._add(node, (name,)) for name, node in self._nodes()
         }
+        if len(list(tree_leaves(self.template))) < len(self.leaves):
+            raise InputError("fields: two have the same name")
         if not self.row_bytes:
             raise InputError("fields: expected at least one that holds a value")
         #: For the path of each rewritable unit, its leaves.
@@ -68,21 +72,32 @@ class Schema:
     def _nodes(self) -> Iterable[tuple[str, Description]]:
         return [(name, node) for name, node in self.description["fields"]]
 
-    def _add(self, node: Description, keys: tuple[str | int, ...]) -> Any:
+    def _add(self, node: Description, keys: tuple[str | int, ...], ragged: bool = False) -> Any:
         if len(keys) > limits.MAX_DEPTH + 1 or len(self.leaves) + self._empty >= limits.MAX_LEAVES:
             raise InputError(
                 f"{keys[0]}: a row has at most {limits.MAX_LEAVES:,} leaves, nested at most "
                 f"{limits.MAX_DEPTH} deep"
             )
         self._empty += [] in (node.get("items"), node.get("parts"))
+        path, text = ".".join(map(str, keys)), _TEXTS.get(node["type"])
+        if ragged and (text or node.keys() & {"of", "parts"}):
+            raise InputError(
+                f"{path}: a Sequence holds arrays or Dicts of them, not {node['type']}"
+            )
+        if "of" in node:
+            return self._add(node["of"], keys, True)
         if "items" in node:
-            return {_interned(key): self._add(item, (*keys, key)) for key, item in node["items"]}
+            return {_interned(k): self._add(item, (*keys, k), ragged) for k, item in node["items"]}
         if "parts" in node:
             return tuple(self._add(part, (*keys, i)) for i, part in enumerate(node["parts"]))
-        path = ".".join(map(str, keys))
-        checks.integer(f"{path}: the number of axes", len(node["shape"]), 0, limits.MAX_AXES)
-        shape = tuple(checks.integer(f"{path}: an axis", n, 0, 2**31) for n in node["shape"])
-        self.leaves.append(Leaf(keys, descriptions.leaf_dtype(node["dtype"], path), shape))
+        if text:
+            self.leaves.append(VaryingLeaf(keys, np.dtype(np.uint8), (), text))
+            return len(self.leaves) - 1
+        most = limits.MAX_AXES - ragged
+        checks.integer(f"{path}: the number of axes", len(node["shape"]), 0, most)
+        shape = tuple(checks.integer(f"{path}: an axis", n, +ragged, 2**31) for n in node["shape"])
+        kind = VaryingLeaf if ragged else Leaf
+        self.leaves.append(kind(keys, descriptions.leaf_dtype(node["dtype"], path), shape))
         return len(self.leaves) - 1
 
     @property
@@ -92,6 +107,10 @@ class Schema:
     @cached_property
     def row_bytes(self) -> int:
         return sum(leaf.nbytes for leaf in self.leaves)
+
+    @cached_property
+    def varying(self) -> list[int]:
+        return [number for number, leaf in enumerate(self.leaves) if leaf.varies]
 
     @property
     def piece_rows(self) -> int:
@@ -134,6 +153,10 @@ class Schema:
             }
 
         return Selection(pruned(self.template), tuple(sorted(chosen)))
+
+    def compressed_by(self, paths: Iterable[str]) -> set[int]:
+        """The leaves that `compress=paths` means."""
+        return {leaf for path in paths for leaf in self.leaves_at(path, "compress")}
 
     def with_units(self: _Self, paths: Iterable[str]) -> _Self:
         """A copy in which these paths are the rewritable units."""
@@ -178,6 +201,10 @@ class Schema:
     def nest(self, columns: Sequence[Any]) -> Batch:
         batch: Batch = nest(self.template, columns)
         return batch
+
+    def batch(self, columns: Columns) -> Batch:
+        """As `nest`, with a RaggedArray for each ragged field."""
+        return self.nest([leaf.for_batch(c) for leaf, c in zip(self.leaves, columns, strict=True)])
 
     def ended(self, columns: Columns) -> NDArray[np.bool_]:
         """Which rows say that they end their episode."""

@@ -90,7 +90,8 @@ def _writer_slot(store: Store, seat: Seat) -> Slot:
     if taken:
         ring.recover(seat.number - SLOT_LOCK)
         return Slot(ring, seat)
-    setting = "max_writers" if count == store.layout.max_writers else "capacity"
+    limits = {store.layout.heap_blocks // 2: "heap_bytes", store.layout.max_writers: "max_writers"}
+    setting = limits.get(count, "capacity")
     raise NoSlotError(
         f"all {count} writer slots of {store.segment.name} are taken. Close a writer, or create "
         f"the buffer with a larger {setting}"

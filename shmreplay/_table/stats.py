@@ -33,6 +33,21 @@ def slots_in_use(store: Store) -> list[dict[str, Any]]:
     return slots
 
 
+def _heap_stats(store: Store, counters: dict[str, int]) -> dict[str, Any]:
+    capacity, wrapped = store.layout.capacity, store.has_wrapped()
+    oldest = counters["head"] - capacity
+    # The heap is the limit if rows do not last until the ring comes round to them.
+    by_heap = counters["heap_evicted"] and not (
+        wrapped and store.ring.count_held(oldest, oldest + 1 + capacity // 50)
+    )
+    return {
+        "heap_bytes": store.layout.heap_bytes,
+        "heap_used": store.ring.heap_in_use(),
+        "heap_evicted": counters["heap_evicted"],
+        "limited_by": "heap" if by_heap else "rows" if wrapped else None,
+    }
+
+
 def stats(store: Store) -> dict[str, Any]:
     counters, slots, lossless = store.ring.counters(), slots_in_use(store), lossless_seats(store)
     writers = [slot["alive"] for slot in slots if slot["role"] == "writer"]
@@ -41,6 +56,7 @@ def stats(store: Store) -> dict[str, Any]:
         "capacity": store.layout.capacity,
         "added": counters["added"],
         "evicted": counters["evicted"],
+        **(_heap_stats(store, counters) if store.layout.in_heap else {}),
         "sampled": counters["sampled"],
         "priority_updates": counters["updated"],
         "priority_updates_dropped": counters["dropped"],

@@ -16,6 +16,7 @@ from shmreplay._base.files import Path, described_by
 from shmreplay._base.warning import warn
 from shmreplay._shm.segment import Segment
 from shmreplay._table.layout import REGIONS, Layout
+from shmreplay._table.packing import Unpacker, lz4
 from shmreplay.errors import InputError
 
 _FEW_LINKS = 16  # fewer broken ones than this are no pattern
@@ -38,7 +39,7 @@ class Store:
         self.ring = _core.Ring(
             mapping=segment.mapping,
             offset=segment.body,
-            regions=tuple(placement["regions"][name] for name in REGIONS),
+            regions=tuple(placement["regions"].get(name, 0) for name in REGIONS),
             capacity=layout.capacity,
             stride=layout.stride,
             slots=layout.slots,
@@ -51,6 +52,8 @@ class Store:
                     field["offset"],
                     *field.get("frame", (0, 0)),
                     layout.is_late(n),
+                    leaf.varies or n in layout.compressed,
+                    leaf.varies,
                 )
                 for n, (leaf, field) in placed
             ),
@@ -68,6 +71,13 @@ class Store:
             census=layout.has_census,
             draws=placement["draws"] if layout.max_times_sampled else 0,
             max_draws=layout.max_times_sampled or 0,
+            heap=(
+                layout.heap_blocks,
+                layout.most_heap_bytes,
+                placement.get("extent", 0),
+                layout.heap_values,
+            ),
+            unpacker=Unpacker(layout),
         )
 
     @classmethod
@@ -82,7 +92,9 @@ class Store:
         seed: int | None = None,
     ) -> Iterator[Store]:
         """Yield an empty ring that nobody else can attach to before the block ends."""
-        remedies = ", or lower the capacity"
+        if layout.compress:
+            lz4()  # better to miss it now than at the first add
+        remedies = ", or lower the capacity" + " or heap_bytes" * bool(layout.in_heap)
         leaves = enumerate(layout.schema.leaves)
         if not layout.stack and any(
             len(leaf.shape) > 1 and layout.is_late(n) for n, leaf in leaves
@@ -135,8 +147,10 @@ class Store:
     def has_wrapped(self) -> bool:
         return self.ring.counters()["head"] - self.first_id() > self.layout.capacity
 
-    def is_full_of_frames(self) -> bool:
-        """Frames take some of the capacity, so such a buffer may never hold more rows than now."""
+    def is_full_early(self) -> bool:
+        """Whether it may never hold more rows than now, because of its frames or its heap."""
+        if self.layout.in_heap and self.ring.counters()["heap_evicted"]:
+            return True
         return bool(self.layout.stack) and self.has_wrapped()
 
     def clear(self) -> None:

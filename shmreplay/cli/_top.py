@@ -58,13 +58,28 @@ def render(
         )
     return (
         f"{buffer.name}  {_text.size(buffer.nbytes)}\n"
-        f"[{'#' * round(fill * _BAR):.<{_BAR}}] {stats['size']:,} of {stats['capacity']:,} rows "
+        f"{_bar(fill)} {stats['size']:,} of {stats['capacity']:,} rows "
         f"({fill:.0%})\n"
+        f"{_heap(stats)}"
         f"added {added / seconds:,.0f}/s  sampled {sampled / seconds:,.0f}/s  replay ratio "
         f"{_ratio(sampled, added)} now, {_ratio(stats['sampled'], stats['added'])} overall\n"
         f"writers {stats['writers']}  dead slots {stats['dead_writers']}  "
         f"lossless cursors {stats['lossless_cursors']}\n\n"
     ) + "\n\n".join([*_text.groups(stats["groups"]), _text.table(rows)])
+
+
+def _bar(fill: float) -> str:
+    return f"[{'#' * round(fill * _BAR):.<{_BAR}}]"
+
+
+def _heap(stats: dict[str, Any]) -> str:
+    """Its line, if there is one."""
+    if "heap_bytes" not in stats:
+        return ""
+    used, room = stats["heap_used"], stats["heap_bytes"]
+    limit = f"  limited by {stats['limited_by']}" if stats["limited_by"] else ""
+    sizes = f"{_text.size(used)} of {_text.size(room)}"
+    return f"{_bar(used / room)} {sizes} heap ({used / room:.0%}){limit}\n"
 
 
 def _ratio(sampled: int, added: int) -> str:

@@ -59,6 +59,10 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             raise InputError("optimize_memory_usage: pass frame_stack=1, which also keeps timeouts")
         for option in options.keys() & _REFUSED:
             raise InputError(f"{option} is refused here: {_REFUSED[option]}")
+        for space in (observation_space, action_space):
+            parts = space.values() if isinstance(space, spaces.Dict) else [space]
+            if any(part.shape is None for part in parts):
+                raise InputError(f"{space} is refused here: SB3's samples are arrays of one shape")
         self.n_steps = checks.integer("n_steps", n_steps, 1, limits.MAX_STEPS)
         if n_steps > 1 and gamma is None:
             raise InputError("n_steps needs the model's gamma in replay_buffer_kwargs too")

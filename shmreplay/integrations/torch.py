@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import collections
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shmreplay import Mixture, ReplayBuffer, SharedWeights, Table
+from shmreplay import Mixture, RaggedArray, ReplayBuffer, SharedWeights, Table
 from shmreplay._base import checks, optional
-from shmreplay._base.tree import Batch, tree_leaves, tree_map
+from shmreplay._base.ragged import check_fill
+from shmreplay._base.tree import Batch, tree_map
 from shmreplay.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,18 +23,55 @@ else:
 __all__ = ["ReplayDataset", "pull_state_dict", "tensor_batches", "to_tensors"]
 
 
+class _RaggedTensor(RaggedArray):
+    """A RaggedArray whose `values` and `offsets` are tensors."""
+
+    def _map(self, function: Callable[[Any], Any]) -> _RaggedTensor:
+        return self._of(function(self.values), function(self.offsets), self._lead)
+
+    def to(self, device: Any, non_blocking: bool = False) -> _RaggedTensor:
+        return self._map(lambda tensor: tensor.to(torch.device(device), non_blocking=non_blocking))
+
+    def pin_memory(self) -> _RaggedTensor:
+        return self._map(torch.Tensor.pin_memory)
+
+    def _join(self, parts: list[Any], offsets: Any, lead: tuple[int, ...]) -> _RaggedTensor:
+        return self._of(torch.cat(parts), torch.from_numpy(offsets).to(self.offsets.device), lead)
+
+    def padded(self, fill: Any = 0) -> tuple[Any, Any]:
+        lengths, values = self.lengths, self.values
+        longest = int(lengths.max()) if len(self) else 0
+        mask = torch.arange(longest, device=lengths.device) < lengths[..., None]
+        check_fill(fill, torch.empty(0, dtype=values.dtype).numpy().dtype)
+        array = values.new_full(mask.shape + values.shape[1:], fill)
+        array[mask] = values
+        return array, mask
+
+
 def to_tensors(batch: Batch, device: Any = None) -> Batch:
     """The batch as tensors that share its memory, or as copies on `device`.
 
-    `ids` and `step_ids` stay on the CPU, where updates need them.
+    A ragged field stays a RaggedArray, of tensors. Text and bytes stay as they are. `ids` and
+    `step_ids` stay on the CPU, where updates need them.
     """
-    tensors: Batch = tree_map(torch.from_numpy, batch)
+    tensors: Batch = tree_map(_as_tensor, batch)
     return tensors if device is None else _move(tensors, lambda tensor: tensor.to(device))
 
 
-def _move(tensors: Batch, move: Any) -> Batch:
+def _as_tensor(column: Any) -> Any:
+    if isinstance(column, RaggedArray):
+        return _RaggedTensor._of(column.values, column.offsets, column._lead)._map(torch.from_numpy)
+    return column if column.dtype.hasobject else torch.from_numpy(column)
+
+
+def _move(tensors: Batch, move: Callable[[Any], Any]) -> Batch:
+    def moved(column: Any) -> Any:
+        if isinstance(column, _RaggedTensor):
+            return column._map(move)
+        return column if isinstance(column, np.ndarray) else move(column)
+
     return {
-        key: value if key in ("ids", "step_ids") else tree_map(move, value)
+        key: value if key in ("ids", "step_ids") else tree_map(moved, value)
         for key, value in tensors.items()
     }
 
@@ -44,8 +81,8 @@ def tensor_batches(
 ) -> Iterator[Batch]:
     """`buffer.batches` as tensors on `device`.
 
-    For a CUDA device, the next batch goes through pinned memory on a stream of its own while you
-    work on this one.
+    For a CUDA device, each batch goes through pinned memory on a stream of its own, so its copy
+    overlaps the work that you have queued for the one before.
     """
     batches = buffer.batches(batch_size, **options)
     if device is None or torch.device(device).type != "cuda":
@@ -57,24 +94,19 @@ def tensor_batches(
 
 def _through_pinned_memory(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
     cuda: Any = torch.cuda
-    copying, on_the_way = cuda.Stream(device), collections.deque[tuple[Batch, Any]]()
+    copying = cuda.Stream(device)
 
-    def arrive() -> Batch:
-        (batch, copied), working = on_the_way.popleft(), cuda.current_stream(device)
-        working.wait_event(copied)
-        for tensor in tree_leaves(batch):
-            if tensor.is_cuda:
-                tensor.record_stream(working)
-        return batch
+    def upload(tensor: torch.Tensor) -> torch.Tensor:
+        working = cuda.current_stream(device)
+        with cuda.stream(copying):
+            copy = tensor.pin_memory().to(device, non_blocking=True)
+        copy.record_stream(working)  # or its memory could be reused while that stream reads it
+        return copy
 
     for batch in batches:
-        with cuda.stream(copying):
-            moved = _move(to_tensors(batch), lambda t: t.pin_memory().to(device, non_blocking=True))
-        on_the_way.append((moved, copying.record_event()))
-        if len(on_the_way) > 1:
-            yield arrive()
-    if on_the_way:
-        yield arrive()
+        moved = _move(to_tensors(batch), upload)
+        cuda.current_stream(device).wait_stream(copying)
+        yield moved
 
 
 class ReplayDataset(torch.utils.data.IterableDataset[Batch]):

@@ -15,7 +15,7 @@ import numpy as np
 
 import shmreplay as sr
 from shmreplay._formats.checkpoint_format import ENTRY
-from tests.faults import staged_choosing, staged_table
+from tests.faults import staged_choosing, staged_heap, staged_table
 from tests.faults.victim import REACHED, Victim, stopped_at
 from tests.helpers import rows
 from tests.helpers.support import assert_same, contents
@@ -80,8 +80,9 @@ def recover(buffer, arm):
 
 def entries_of(buffer):
     """The id and the mass of every whole record."""
-    entries, nothing = np.empty(buffer.capacity, ENTRY), np.empty(buffer.capacity, np.uint8)
-    return entries[: buffer._ring.dump((np.zeros(0, np.int64), 1, -1, -1, 0), entries, nothing, 0)]
+    entries, records = np.empty(buffer.capacity, ENTRY), np.empty((buffer.capacity, 64), np.uint8)
+    packing, values = (np.zeros(0, np.int64), 64, -1, -1, 0, 0), np.empty(1 << 20, np.uint8)
+    return entries[: buffer._ring.dump(packing, entries, records, values, 0)[0]]
 
 
 def check_at_rest(buffer, options, unsettled=0):
@@ -247,6 +248,7 @@ STAGES = {
     "draws": staged_choosing.DRAWS,
     "reservoir": staged_choosing.RESERVOIR,
     "groups": staged_choosing.GROUPS,
+    "heap": staged_heap.HEAP,
     "counts": [stage_hidden_mass, stage_uncredited_rows],
 }
 

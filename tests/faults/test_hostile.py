@@ -2,9 +2,8 @@
 
 import contextlib
 import copy
-import json
 import struct
-import zlib
+import sys
 
 import numpy as np
 import pytest
@@ -12,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shmreplay as sr
-from tests.helpers import rows
+from tests.helpers import rows, tokens
+from tests.helpers.support import redescribed, succeed
 
 pytestmark = pytest.mark.filterwarnings("ignore::shmreplay.errors.ShmReplayWarning")
 WORDS = st.sampled_from(
@@ -67,17 +67,21 @@ def use_everything(directory):
         },
         {"eviction": "reservoir"},
         {"max_times_sampled": 2},
+        {"frame_stack": 4, "compress": ["obs", "action"], "heap_bytes": 4096},
     ],
-    ids=["plain", "full", "reservoir", "limited"],
+    ids=["plain", "full", "reservoir", "limited", "heap"],
 )
 def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, options):
     buffer = rows.fill(make(40, max_writers=2, directory=tmp_path, **options), 60)
     whole, layout = (tmp_path / buffer.name).read_bytes(), buffer._store.layout
     body, first_row = buffer._store.segment.body, len(whole) - 40 * layout.stride
     places = st.sampled_from(
-        [body + 128 * line + 8 * word for line in range(5) for word in range(13)]
+        [body + 128 * line + 8 * word for line in range(5) for word in range(14)]
     )
     places |= st.integers(1, 144 + 64).map(lambda word: first_row - 8 * word)  # groups and trees
+    if layout.in_heap:
+        owners = body + layout.placement["regions"]["owners"]
+        places |= st.integers(-144 - 64, 32 + 512).map(lambda word: owners + 8 * word)
     places |= st.builds(
         lambda row, word: first_row + row * layout.stride + 8 * word,
         st.integers(0, 39),
@@ -136,12 +140,7 @@ def test_a_description_that_lies_with_a_good_checksum_is_refused(make, tmp_path,
 
 def redescribe(buffer, description, directory):
     """Copies the segment to "it", with another description and a good checksum."""
-    data = bytearray((directory / buffer.name).read_bytes())
-    text = json.dumps(description).encode()
-    data[128 : 128 + len(text)] = text
-    struct.pack_into("<I", data, 24, len(text))
-    struct.pack_into("<I", data, 36, zlib.crc32(data[:36] + text))
-    (directory / "it").write_bytes(data)
+    (directory / "it").write_bytes(redescribed((directory / buffer.name).read_bytes(), description))
 
 
 def test_a_feature_of_a_later_release_asks_for_an_upgrade(make, tmp_path):
@@ -152,8 +151,13 @@ def test_a_feature_of_a_later_release_asks_for_an_upgrade(make, tmp_path):
         sr.ReplayBuffer.attach("it", directory=tmp_path)
 
 
-def test_any_stored_offset_is_refused_or_stays_within_the_segment(make, tmp_path):
-    options = {"alpha": 1, "frame_stack": 4, "rewritable": ["action", "reward"]}
+@pytest.mark.parametrize(
+    "options",
+    [{"rewritable": ["action", "reward"]}, {"compress": ["obs"], "heap_bytes": 4096}],
+    ids=str,
+)
+def test_any_stored_offset_is_refused_or_stays_within_the_segment(make, tmp_path, options):
+    options = options | {"alpha": 1, "frame_stack": 4}
     buffer = rows.fill(make(40, max_writers=2, directory=tmp_path, **options), 60)
 
     def numbers(tree):
@@ -202,3 +206,19 @@ def test_a_forged_link_is_not_followed(make, tmp_path):
     records = np.memmap(tmp_path / buffer.name, np.int64, offset=buffer.nbytes - 10 * stride)
     records.reshape(10, -1)[:5, 1] = [7, 1, 0, 9, 5]  # to other streams, itself and backwards
     assert rows.check(buffer.sample(200, n_step=2, gamma=1), 2, 1).max() == 2
+
+
+@pytest.mark.parametrize("path", ["note.text", "tokens", "image"])
+def test_a_damaged_block_is_an_error(varying, tmp_path, path):
+    table = varying(compress=["tokens", "image"], directory=tmp_path)
+    table.writer().add(tokens.row(9))
+    start = table._store.segment.body + table._store.layout.placement["regions"]["heap"]
+    np.memmap(tmp_path / table.name, np.uint8)[start : start + 512] = 255
+    for read in (table.sample, table.newest, table.cursor().read):
+        with pytest.raises(sr.errors.FormatError, match="damaged"):
+            read(1, fields=[path])
+
+
+def test_a_short_fuzzing_finds_nothing():
+    printed = succeed([sys.executable, "-m", "tests.faults.fuzz", "--cases", 3000]).stdout.split()
+    assert min(int(printed[n].replace(",", "")) for n in (0, 2)) > 300

@@ -28,7 +28,7 @@ def test_the_release_build_has_no_pause_point():
 
 SECOND_CHECK = (
     "csrc/table/protocol.h",
-    "return sr_id(sr_load(&row->stamp, relaxed)) == id;",
+    "return sr_id(stamp) == id && sr_state(stamp) != SR_VOID;",
     "return 1;",
 )
 BREAKAGES = {
@@ -118,7 +118,7 @@ BREAKAGES = {
         "drawn too often|draws were lost",
     ),
     "finishing a removal": (
-        ("csrc/table/removal.c", "if (gone) unweigh", "if (gone && id < 0) unweigh"),
+        ("csrc/table/removal.c", "if (gone) sr_unweigh", "if (gone && id < 0) sr_unweigh"),
         [*STAGE, "draws"],
         "never finished",
     ),
@@ -141,6 +141,41 @@ BREAKAGES = {
         ("_table/reading/groups.py", "store.ring.wipe_seat(seat)", "pass"),
         [*STAGE, "groups"],
         "a row was lost|reached two members",
+    ),
+    "voiding a block's row": (
+        ("csrc/table/heap.c", "sr_stamp(owner, SR_VOID)", "stamp"),
+        [*STAGE, "heap"],
+        "TornRow|damaged",
+    ),
+    "seeing a row voided during its copy": (
+        ("csrc/table/protocol.h", " && sr_state(stamp) != SR_VOID;", ";"),
+        [*STAGE, "heap"],
+        "TornRow|damaged",
+    ),
+    "spoiling a row that is being written": (
+        ("csrc/table/heap.c", "stamp | SR_SPOILED_BIT", "stamp"),
+        [*STAGE, "heap"],
+        "TornRow|damaged",
+    ),
+    "skipping a busy block": (
+        ("csrc/table/heap.c", "if (word & 1) return", "if (0) return"),
+        [*STAGE, "heap"],
+        "TornRow|damaged",
+    ),
+    "an unread row's blocks": (
+        ("csrc/table/heap.c", "if (sr_is_unread(ring, stamp))", "if (0)"),
+        [*STAGE, "heap"],
+        "an unread row was evicted",
+    ),
+    "recovering an eviction": (
+        ("csrc/table/claim.c", "evicting > 0 &&", "false &&"),
+        [*STAGE, "heap"],
+        "len is wrong",
+    ),
+    "storing endangered frames again": (
+        ("csrc/table/heap.c", "return blocks.span &&", "return false &&"),
+        [*PYTEST, "tests/replay/test_varying.py", "-k", "slow_stream"],
+        "mask",
     ),
     "a fair reservoir": (
         ("csrc/table/reservoir.c", "capacity + 1 +", "capacity +"),

@@ -8,7 +8,7 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._replay import format1
-from tests.helpers import boards, rows
+from tests.helpers import boards, rows, tokens
 from tests.helpers.support import ROOT, assert_frequencies, assert_same, contents
 
 
@@ -21,6 +21,14 @@ def opened(fixture, kind, directory):
 
 FIXTURES = sorted(ROOT.glob("tests/fixtures/*.gz"))
 TABLES = [fixture for fixture in FIXTURES if fixture.stem.endswith("table")]
+HEAPS = [fixture for fixture in FIXTURES if fixture.stem.endswith("heap")]
+
+
+@pytest.mark.parametrize("fixture", HEAPS, ids=lambda path: path.stem)
+def test_a_fixture_with_a_heap(tmp_path, fixture):
+    with opened(fixture, sr.Table, tmp_path) as table:
+        assert tokens.check(contents(table)).tolist() == list(range(30, 60))
+        tokens.check(tokens.fill(table, 20).sample(200))
 
 
 @pytest.mark.parametrize("fixture", TABLES, ids=lambda path: path.stem)
@@ -32,7 +40,7 @@ def test_a_tables_fixture(tmp_path, fixture):
 
 
 @pytest.mark.parametrize(
-    "fixture", [f for f in FIXTURES if f not in TABLES], ids=lambda path: path.stem
+    "fixture", [f for f in FIXTURES if f not in TABLES + HEAPS], ids=lambda path: path.stem
 )
 def test_fixture(tmp_path, fixture):
     with opened(fixture, sr.ReplayBuffer, tmp_path) as buffer:

@@ -25,6 +25,44 @@ class Counter(gym.Env):
         return self.state, 1.0, bool(self.state[0] == 3), False, {}
 
 
+class Speller(gym.Env):
+    """Spells "abcd". Its observations are the word so far, a mark for each letter, and a count."""
+
+    observation_space = spaces.Dict(
+        word=spaces.Text(4, min_length=0, charset="abcd"),
+        marks=spaces.Sequence(spaces.Box(0, 9, (2,), np.int8), stack=True),
+        count=spaces.Discrete(5),
+    )
+    action_space = spaces.Text(1, charset="abcd")
+
+    @staticmethod
+    def policy(obs):
+        letters = np.array(list("abcda"))[obs["count"]].tolist()
+        return tuple(letters) if isinstance(letters, list) else letters
+
+    def observe(self):
+        marks = np.full((len(self.word), 2), len(self.word), np.int8)
+        return {"word": self.word, "marks": marks, "count": len(self.word)}
+
+    def reset(self, *, seed=None, options=None):
+        self.word = ""
+        return self.observe(), {}
+
+    def step(self, action):
+        self.word += action
+        return self.observe(), 1.0, len(self.word) == 4, False, {}
+
+
+def check_spelling(batch):
+    """Returns each step's place in its episode."""
+    places = batch["obs"]["count"].tolist()
+    for side, counts in (("obs", places), ("next_obs", [place + 1 for place in places])):
+        assert list(batch[side]["word"]) == ["abcd"[:count] for count in counts]
+        assert [marks.tolist() for marks in batch[side]["marks"]] == [[[n, n]] * n for n in counts]
+    assert list(batch["action"]) == ["abcd"[place] for place in places]
+    return places
+
+
 class Simulator:
     """Two counters in a vector env that derives from nothing and declares no mode.
 

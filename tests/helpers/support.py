@@ -1,14 +1,17 @@
 """Helpers for real processes, optional packages and nested comparisons."""
 
 import importlib
+import json
 import mmap
 import multiprocessing
 import os
 import signal
+import struct
 import subprocess
 import sys
 import textwrap
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +109,15 @@ def contents(buffer, ids=False):
     with buffer.cursor() as cursor:
         batch = cursor.read()
     return batch if ids else {key: value for key, value in batch.items() if key != "ids"}
+
+
+def redescribed(segment, description):
+    """The bytes of a segment, with another description and a good checksum."""
+    data, text = bytearray(segment), json.dumps(description).encode()
+    data[128 : 128 + len(text)] = text
+    struct.pack_into("<I", data, 24, len(text))
+    struct.pack_into("<I", data, 36, zlib.crc32(data[:36] + text))
+    return data
 
 
 def assert_frequencies(draws, ids, weights):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from tests.helpers import rows
-from tests.helpers.support import need
+from tests.helpers import rows, tokens
+from tests.helpers.support import assert_same, need
 
 torch = need("torch")
 
@@ -21,12 +21,39 @@ def test_batches_go_to_a_device_but_their_ids_do_not(make):
     buffer = rows.fill(make(), 64)
     batches = list(tensor_batches(buffer, 4, device="meta", length=3, count=2))
     assert [(b["obs"].device.type, b["ids"].device.type) for b in batches] == [("meta", "cpu")] * 2
-    if torch.cuda.is_available():
-        for batch in tensor_batches(buffer, 4, device="cuda", count=5):
-            rows.check({key: value.cpu().numpy() for key, value in batch.items()})
-    else:
+    if not torch.cuda.is_available():
         with pytest.raises(sr.errors.InputError, match="no CUDA device"):
             tensor_batches(buffer, 4, device="cuda")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gets_each_batch_without_waiting_for_the_next(make, varying):
+    buffer = rows.fill(make(limiter=sr.RateLimiter(1, tolerance=0)), 8)  # owes one batch
+    batches = tensor_batches(buffer, 8, device="cuda", timeout=1)
+    batch = next(batches)
+    assert batch["obs"].is_cuda and not batch["ids"].is_cuda
+    rows.check({key: value.cpu().numpy() for key, value in batch.items()})
+    with pytest.raises(TimeoutError):
+        next(batches)
+    (batch,) = tensor_batches(tokens.fill(varying(), 50), 8, device="cuda", count=1)
+    lengths = torch.tensor(tokens.LENGTHS).cuda()[batch["code"] % 7]
+    assert (batch["tokens"].padded()[1].sum(1) == lengths).all()
+
+
+def test_values_of_varying_size(varying):
+    table = tokens.fill(varying(), 50)
+    tensors = to_tensors(batch := table.sample_sequences(4, 3))
+    assert tensors["tokens"].values.data_ptr() == batch["tokens"].values.ctypes.data
+    assert tensors["note"]["text"] is batch["note"]["text"]
+    for ours, theirs in zip(tensors["boxes"].padded(-1), batch["boxes"].padded(-1), strict=True):
+        assert_same(ours.numpy(), theirs)
+    assert_same(tensors["tokens"][[5, 1]].values.numpy(), batch["tokens"][[5, 1]].values)
+    moved = to_tensors(batch, "meta")["tokens"]
+    assert moved.values.is_meta and moved.lengths.shape == (4, 3)
+    loader = torch.utils.data.DataLoader(ReplayDataset(table, 9, count=2), None, num_workers=1)
+    for loaded in loader:
+        del loaded["ids"]
+        assert_same(tokens.check(table.get(table.writer().add_batch(loaded))), loaded["code"])
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -61,3 +88,20 @@ def test_state_dicts():
         weights.publish(learner.state_dict())
         assert pull_state_dict(weights, worker)
     torch.testing.assert_close(worker.state_dict(), learner.state_dict(), rtol=0, atol=0)
+
+
+def test_bfloat16_weights_take_two_bytes_each():
+    bits = torch.arange(-(2**15), 2**15, dtype=torch.int16)
+    every = bits.view(torch.bfloat16).reshape(256, 256)
+    with sr.SharedWeights({"w": every, "scale": every[5, 5]}) as weights:
+        assert weights._segment.header.size < 4 * 2 * 2**16 + 8192
+        assert_same(weights.pull()["w"], every.float().numpy())
+        floats = torch.randn(256, 256, generator=torch.manual_seed(0))
+        floats[0, :4] = torch.tensor([1 + 2**-8, 1 + 3 * 2**-8, torch.inf, -0.0])  # two ties
+        weights.publish({"w": floats.T, "scale": torch.nan})
+        assert_same(weights.pull()["w"], floats.T.bfloat16().float().contiguous().numpy())
+        assert np.isnan(weights.pull()["scale"])
+        with pytest.raises(sr.errors.InputError, match="cannot be stored as bfloat16"):
+            weights.publish({"w": floats, "scale": 3.4e38})
+        weights.publish({"w": np.ones((256, 256), need("ml_dtypes").bfloat16), "scale": 2})
+        assert weights.pull()["w"].sum() == 2**16 and weights.version == 3

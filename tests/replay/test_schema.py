@@ -65,8 +65,6 @@ def test_an_image_costs_a_byte_a_pixel(make):
 @pytest.mark.parametrize(
     "space",
     [
-        spaces.Text(3),
-        spaces.Sequence(NOTHING),
         spaces.OneOf([NOTHING]),
         spaces.Graph(NOTHING, None),
     ],

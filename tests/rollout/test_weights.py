@@ -74,3 +74,15 @@ def test_flat_out_publishers_do_not_starve_a_slow_reader(children, publishers):
         for _ in range(20):
             pulled = weights.pull(timeout=60)
             assert (pulled["w"] == pulled["b"]).all()
+
+
+def test_a_resumed_run_goes_on_counting():
+    with sr.SharedWeights(version(1), version=700) as weights:
+        assert_same(weights.pull(), version(1))
+        assert (weights.version, weights.pulled_version, weights.publish(version(2))) == (
+            700,
+            700,
+            701,
+        )
+    with pytest.raises(sr.errors.InputError, match="version"):
+        sr.SharedWeights(version(1), version=0)

@@ -95,6 +95,12 @@ def make_plan(
             f"replace=False: batch_size {rows:,} exceeds "
             f"{'newest' if newest and rows > newest else 'the capacity'}"
         )
+    most = min(layout.capacity, newest or layout.capacity) * (layout.max_times_sampled or rows)
+    if rows > most and not capacity:
+        raise InputError(
+            f"batch_size {rows:,} exceeds the {most:,} draws that max_times_sampled allows so "
+            "few rows"
+        )
     sequences, (template, leaves) = length is not None, layout.schema.select(fields)
     weighted = weighted or layout.alpha is not None
     wanted = True, gamma is not None, weighted, sequences, step_ids, across
@@ -231,7 +237,11 @@ def refuse_out(layout: Layout, plan: Plan, out: Any) -> NoReturn:
     arrays: dict[int, Any] = {}
     flatten(plan.template, out, arrays, "out")
     for index, array in arrays.items():
-        leaf = leaves[index]
+        if (leaf := leaves[index]).varies:
+            raise InputError(
+                f"out is refused with {leaf.path!r}, which varies in size: leave it out with "
+                "fields="
+            )
         shape = (plan.rows, *([plan.length] if leaf.keys == ("step_ids",) else leaf.shape))
         fits = isinstance(array, np.ndarray) and (array.shape, array.dtype) == (shape, leaf.dtype)
         if not fits or not array.flags.carray:

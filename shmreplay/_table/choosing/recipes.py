@@ -116,15 +116,20 @@ class Epochs(_OfOneRing):
         return True
 
     def finish(self, job: _Portion, filled: bool) -> Batch:
-        batch, kept = job.request.batch, np.ones(job.request.rows, bool)
+        kept = np.ones(job.request.rows, bool)
         for gap in job.gaps:
             kept[gap] = False
         if not kept.any():
             raise EndOfPass
-        batch = batch if kept.all() else tree_take(batch, kept)
-        if self._plan.weighted:
-            batch["weights"][:] = 1
-        self._edit(batch)
+        try:
+            batch = job.request.unpack(job.request.rows)
+            batch = batch if kept.all() else tree_take(batch, kept)
+            if self._plan.weighted:
+                batch["weights"][:] = 1
+            self._edit(batch)
+        except BaseException:
+            self.refund(job)
+            raise
         self._sampler.count(len(batch["ids"]) * self._plan.row_cost)
         return batch
 

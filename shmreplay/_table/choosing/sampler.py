@@ -35,6 +35,7 @@ class Sampler:
         self.store, self._ring = store, store.ring
         self._counted, self._spends = store.segment.writable, bool(store.layout.max_times_sampled)
         self.limited = limited and self._counted and store.layout.limiter is not None
+        self._unpacks = bool(store.layout.in_heap)
         self._slot: Slot | None = None
         self._seated = self._closed = False
         self._seating = threading.Lock()
@@ -65,14 +66,12 @@ class Sampler:
         if self.limited:
             self.admit(request.rows * plan.row_cost, timeout)
         if plan.newest:
-            request.lowest = self._lowest(plan.newest)
+            self.aim(plan, request)
         return request
 
-    def _request(self, plan: Plan, out: Batch | None, places: Ids | None) -> _core.Request:
-        request = self._ring.request(plan, out, places)
-        assert request
+    def aim(self, plan: Plan, request: _core.Request) -> None:
+        """Have the request draw among the rows that are the newest now."""
         request.lowest = plan.newest and self._lowest(plan.newest)
-        return request
 
     def _lowest(self, newest: int) -> int:
         horizons = self._horizons
@@ -83,7 +82,10 @@ class Sampler:
 
     def eligible(self, plan: Plan) -> tuple[Ids, float]:
         """The rows that the plan allows, whatever their priorities, and their total mass."""
-        return self._request(plan._replace(rows=0, replace=None), None, None).eligible()
+        request = self._ring.request(plan._replace(rows=0, replace=None), None, None)
+        assert request
+        self.aim(plan, request)
+        return request.eligible()
 
     def fill(self, plan: Plan, request: _core.Request, start: int, stop: int) -> bool:
         """False if too few rows could be read just now."""
@@ -114,10 +116,10 @@ class Sampler:
                 filled = request.fill(0, rows) if short else self.fill(plan, request, 0, rows)
             if not filled or (self._spends and not request.spend()):
                 self._draw_again(plan, request, filled, timeout)
+            batch = request.unpack(rows) if self._unpacks else request.batch
         except BaseException:
             self.charge(-rows * plan.row_cost * refund)
             raise
-        batch = request.batch
         if plan.weighted and beta is not None:
             _core.weigh(batch["weights"], beta)
         self.count(rows * plan.row_cost)
@@ -128,21 +130,24 @@ class Sampler:
     ) -> None:
         """Into the same batch. One that is `filled` keeps the draws that it has spent."""
         store, rows, reason = self.store, request.rows, ""
+        if any(condition.lowest > condition.highest for condition in plan.conditions):
+            raise EmptyError(f"nothing to sample: no row can ever {plan.demands}")
 
         def attempt() -> bool:
-            nonlocal request, filled, reason
+            nonlocal filled, reason
             if not (reason := "" if filled else self._shortage(plan, rows)):
                 if not filled:
-                    request = self._request(plan, request.batch, request.places)
+                    request.restart()
+                    self.aim(plan, request)
                     filled = self.fill(plan, request, 0, rows)
                 if filled and (not self._spends or request.spend()):
                     return True
-                if not (plan.demands and request.exhausted):
+                if not (plan.demands and (request.exhausted or self.limited)):
                     return False
                 reason = f"too few of the {self._ring.held():,} rows {plan.demands}"
             if not self.limited:
                 raise EmptyError(f"nothing to sample: {reason}")
-            if not plan.replace and not plan.demands and store.is_full_of_frames():
+            if not plan.replace and not plan.demands and store.is_full_early():
                 raise EmptyError(f"nothing to sample: {reason}, and is full")
             if plan.demands and loan.rows < store.layout.capacity:
                 loan.grant(rows * (plan.burn_in + plan.row_cost))
@@ -267,11 +272,11 @@ class Sampler:
         return self._slot
 
     def wait_for(self, size: int, timeout: float | None) -> None:
-        """Wait until `size` rows are held, or with frames until the ring is full."""
+        """Wait until `size` rows are held, or as many as there is room for."""
         store, ring = self.store, self._ring
 
         def reached() -> bool:
-            if ring.held() >= size or store.is_full_of_frames():
+            if ring.held() >= size or store.is_full_early():
                 return True
             loan.offer(size - ring.held(), self._slot.index if self._slot else -1)
             return False

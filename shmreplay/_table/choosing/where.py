@@ -49,6 +49,7 @@ def _condition(layout: Layout, path: Any, value: Any) -> Condition:
     if (
         not leaf
         or leaf.path != path
+        or leaf.varies
         or not leaf.is_scalar
         or leaf.dtype.kind == "c"
         or leaf.nbytes > 8
@@ -59,6 +60,8 @@ def _condition(layout: Layout, path: Any, value: Any) -> Condition:
         )
     if "frame" in layout.placement["fields"][numbered[0]]:
         raise InputError(f"where: {path!r} is refused, because frame_stack keeps it in other rows")
+    if numbered[0] in layout.compressed:
+        raise InputError(f"where: {path!r} is refused, because it is compressed")
     ends = value if isinstance(value, tuple) else (value,)
     if len(ends) != 1 + (ends is value) or not all(
         (isinstance(end, numbers.Real) and end == end) or (end is None and ends is value)

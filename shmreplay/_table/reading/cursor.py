@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from shmreplay import _core
 from shmreplay._base import checks, limits
 from shmreplay._base.handle import Handle
@@ -36,6 +38,8 @@ class Cursor(Handle):
         store.layout.require_order("a cursor")
         if lossless:
             seats.check_lossless(store)
+        if lossless or group is not None:  # writers would take us for a free seat's dead holder
+            seats.lossless_seats(store)
         self._group = None if group is None else _join(store, groups.check_name(group))
         self._seat = self._group.seat if self._group else -1
         self._hold: Seat | None = None
@@ -49,6 +53,7 @@ class Cursor(Handle):
         self._kept: list[Batch] = []
         self._kept_leaves: tuple[int, ...] = ()
         self._kept_rows = 0
+        self._loan = Loan(store)  # it remembers for how long no learner has been at work
 
     def read(self, max_rows: int | None = None, *, fields: Sequence[str] | None = None) -> Batch:
         """The oldest rows that have not been returned yet. There may be none.
@@ -82,10 +87,10 @@ class Cursor(Handle):
                 def full() -> bool:
                     nonlocal lacking
                     if lacking := advance():
-                        loan.offer(lacking)
+                        self._loan.offer(lacking)
                     return not lacking
 
-                with contextlib.closing(Loan(self._store)) as loan:
+                with contextlib.closing(self._loan):
                     self._store.wait(full, lambda: f"{lacking:,} more of {count:,} rows", timeout)
 
         self._move_in(plan, missing, wait)
@@ -128,9 +133,11 @@ class Cursor(Handle):
         try:
             drive(advance)
         finally:
-            batch = request.batch
-            if filled < rows:
-                batch = tree_map(lambda column: column[:filled].copy(), batch)
+            batch = request.unpack(filled)
+            if filled < rows:  # a RaggedArray has only those rows
+                batch = tree_map(
+                    lambda c: c[:filled].copy() if isinstance(c, np.ndarray) else c, batch
+                )
             if not self._kept_rows:
                 self._kept = [batch]
             elif filled:
@@ -159,10 +166,10 @@ class Cursor(Handle):
             self._check()
             with self._lock:
                 if not (found := self._kept_rows or self._sweep.first() is not None):
-                    loan.offer(1, only_as_learner=True)
+                    self._loan.offer(1, only_as_learner=True)
             return bool(found)
 
-        with contextlib.closing(Loan(self._store)) as loan:
+        with contextlib.closing(self._loan):
             self._store.wait(has_rows, lambda: "a new row", checks.seconds(timeout))
 
     def _jams(self) -> bool:
@@ -179,11 +186,14 @@ class Cursor(Handle):
             first = self._sweep.first()
             return (
                 first is not None
-                and first < oldest
+                and (first < oldest or self._fills_heap())
                 and not self._closed
                 and seats.is_only_holder(self._hold)
                 and any(slot["waiting_for"] == "cursor" for slot in slots_in_use(self._store))
             )
+
+    def _fills_heap(self) -> bool:
+        return bool(self._store.layout.in_heap) and len(seats.lossless_seats(self._store)) == 1
 
     @property
     def missed(self) -> int:
@@ -210,6 +220,8 @@ class Cursor(Handle):
         if self._pid != os.getpid():
             return
         with self._lock, contextlib.suppress(ClosedError):
+            if self._group and self._kept_rows and not self._closed:
+                self._group.count(-self._kept_rows)  # so that the group counts them as missed
             self._missed.count, self._closed = self.missed, True
             if self._hold:
                 self._hold.release()

@@ -84,6 +84,8 @@ def take_free_seat(store: Store) -> Seat | None:
         failing.callback((lock := store.segment.seat()).release)
         for seat, number in enumerate(CURSOR_LOCKS):
             if lock.take([number]) and not seats(store) >> seat & 1:
+                while (word := store.ring.counters()["lossless"]) >> seat & 1:  # a dead holder's
+                    store.ring.release_seat(seat, word)
                 store.ring.wipe_seat(seat)
                 failing.pop_all()
                 return lock

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from shmreplay._base import checks
 from shmreplay._base.convert import Columns, Ids, as_ids
+from shmreplay._base.ragged import RaggedArray, objects
 from shmreplay._base.tree import Batch, tree_take
 from shmreplay._table.choosing.plan import added_keys
 from shmreplay._table.reading.sweep import Sweep
@@ -65,4 +66,5 @@ def read_columns(
     numbers = tuple(range(len(store.schema.leaves)) if leaves is None else leaves)
     read = store.ring.read({"columns": numbers} | added_keys(store.schema, "mask"), numbers, ids)
     assert read
-    return list(read["columns"]), read["mask"]
+    columns = [objects(c) if isinstance(c, RaggedArray) else c for c in read["columns"]]
+    return columns, read["mask"]

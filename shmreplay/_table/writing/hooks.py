@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shmreplay import _core
 from shmreplay._base import checks, convert
 from shmreplay._base.warning import warn
+from shmreplay._table.packing import Packer
 from shmreplay._table.reading.seats import lossless_seats
 from shmreplay._table.slots import Waiting, writer_slot
 from shmreplay._table.store import Store
@@ -31,6 +32,7 @@ class Hooks:
 
     def __init__(self, store: Store, timeout: float | None) -> None:
         self._store, self._timeout = store, checks.seconds(timeout)
+        self.pack = Packer(store.layout).pack
         self.slot = writer_slot(store)
 
     def flatten(self, values: tuple[Any, ...]) -> list[Any]:

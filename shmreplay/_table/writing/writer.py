@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shmreplay import _core
-from shmreplay._base.convert import OMITTED, Ids, count_rows
+from shmreplay._base.convert import OMITTED, Ids
 from shmreplay._table.store import Store
 from shmreplay._table.writing.base import BaseWriter
 from shmreplay._table.writing.streams import stream_key, stream_keys
@@ -91,6 +91,6 @@ class TableWriter(KeyedWriter, _core.RowWriter):
         for leaf, value in zip(schema.leaves, schema.flatten([rows]), strict=True):
             if value is not OMITTED:
                 return self._add_to_streams(
-                    (rows,), priority, count_rows(value, leaf.path), stream, streams
+                    (rows,), priority, leaf.count_rows(value), stream, streams
                 )
         raise InputError("rows: expected at least one field, to say how many rows there are")

@@ -2,8 +2,12 @@
 #include "writer.h"
 
 #include <time.h>
+#include <unistd.h>
 
-#define STRETCH 1024 /* rows between two looks at Ctrl-C */
+#include "../table/random.h"
+
+#define STRETCH 1024     /* rows between two looks at Ctrl-C */
+#define MOST_SPOILS 4000 /* of one row, each followed by a nap of up to a millisecond */
 
 bool writer_is_usable(Writer *self) {
     if (self->ring && self->forks != fork_count)
@@ -92,20 +96,34 @@ static bool owner_lives(Writer *self) {
     return true;
 }
 
+/* Writers whose rows together exceed the heap spoil each other's, until they fall out of step. */
+static void back_off(Writer *self, unsigned spoils) {
+    uint64_t seed =
+        self->steps.base.claimer.slot - self->ring->view.slots + ((uint64_t)spoils << 32);
+    useconds_t nap = (useconds_t)sr_below(&seed, spoils < 10 ? 1u << spoils : 1024);
+    Py_BEGIN_ALLOW_THREADS
+    usleep(nap);
+    Py_END_ALLOW_THREADS
+}
+
 static bool write_rows(Writer *self, call *work) {
     Ring *ring = self->ring;
+    unsigned spoils = 0;
     if (self->needs_owner && !owner_lives(self)) return false;
     if (ring->view.ratio > 0 && !sr_may_add(&ring->view) &&
         !succeeded(HOOK(self, wait_for_learners, "(O)", self)))
         return false;
     while (!ring->closed && !self->closing) {
         size_t count = work->rows - work->done < STRETCH ? work->rows - work->done : STRETCH;
-        PyThreadState *thread = count * ring->row_bytes >= LONG_COPY ? PyEval_SaveThread() : NULL;
+        size_t before = work->done, bytes = ring->row_bytes + (ring->view.heap.blocks ? 2048 : 0);
+        PyThreadState *thread = count * bytes >= LONG_COPY ? PyEval_SaveThread() : NULL;
         sr_status status = write_some(self, work, work->done + count);
         if (thread) PyEval_RestoreThread(thread);
         self->written = (Py_ssize_t)work->done;
         if (work->done == work->rows) return true;
-        if (status == SR_CORRUPT)
+        spoils = status != SR_SPOILED ? 0 : work->done == before ? spoils + 1 : 1;
+        if (spoils > 2) back_off(self, spoils);
+        if (status == SR_CORRUPT || spoils == MOST_SPOILS)
             return PyErr_Format(FormatError, "the segment is damaged: no row can be claimed");
         if (status == SR_BLOCKED ? !succeeded(HOOK(self, wait_for_cursors, "(O)", self))
                                  : PyErr_CheckSignals())
@@ -150,6 +168,7 @@ PyObject *writer_add(Writer *self, PyObject *const *args, PyObject *priority, np
     if (ok && ring->view.stack && !self->warned_unshared && shares_nothing(self))
         ok = (self->warned_unshared = true) && succeeded(HOOK(self, warn, "s", "unshared"));
     for (size_t f = 0; f < ring->view.field_count; f++) Py_CLEAR(self->values[f]);
+    if (self->heap_columns) PyMem_Free(self->heap_columns), self->heap_columns = NULL;
     if (work.masses) PyMem_Free(work.masses);
     if (work.skipped) PyMem_Free(work.skipped);
     if (self->closing) release_slot(self);

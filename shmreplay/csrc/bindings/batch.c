@@ -29,9 +29,11 @@ static bool provide_fields(Request *self, PyObject *fields, int lead_axes, const
         size_t f = PyLong_AsSize_t(PyTuple_GET_ITEM(fields, i));
         if (f >= self->ring->view.field_count)
             return PyErr_Format(PyExc_IndexError, "no such field");
-        if (!provide(self, f, &self->ring->leaves[f], lead_axes, lead)) return false;
+        if (self->ring->leaves[f].varies) {
+            if (self->batch) return false;
+            Py_XSETREF(self->arrays[f], Py_NewRef(Py_None)); /* until it is unpacked */
+        } else if (!provide(self, f, &self->ring->leaves[f], lead_axes, lead)) return false;
     }
-    sr_measure(&self->ring->view, &self->returns.reading);
     return true;
 }
 
@@ -43,6 +45,14 @@ static bool provide_scalars(Request *self, size_t added, int type, int lead_axes
     bool provided = provide(self, self->ring->view.field_count + added, &leaf, lead_axes, lead);
     Py_DECREF(leaf.dtype);
     return provided;
+}
+
+static bool provide_columns(Request *self, PyObject *template, int lead_axes,
+                            const npy_intp *lead) {
+    self->template = Py_NewRef(template);
+    if (self->ring->view.heap.blocks && !provide_heap(self, lead_axes, lead)) return false;
+    sr_measure(&self->ring->view, &self->returns.reading);
+    return true;
 }
 
 static bool arrays_overlap(const Request *self, size_t count) {
@@ -82,7 +92,8 @@ bool provide_batch(Request *self, PyObject *const *plan) {
            (plan[WANTS_STEP_IDS] != Py_True ||
             provide_scalars(self, STEP_IDS, NPY_INT64, 2, lead)) &&
            (self->batch ? !arrays_overlap(self, count)
-                        : !!(self->batch = nest(plan[TEMPLATE], self->arrays, count)));
+                        : !!(self->batch = nest(plan[TEMPLATE], self->arrays, count))) &&
+           provide_columns(self, plan[TEMPLATE], 1 + sequences, lead);
 }
 
 /* Takes a template, its fields and ids of any shape. Returns None if the ids need converting. */
@@ -100,12 +111,13 @@ PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
     PyObject *batch = NULL;
     if (provide_fields(self, args[1], axes, lead) &&
         provide_scalars(self, IDS, NPY_INT64, axes, lead) &&
-        provide_scalars(self, MASK, NPY_BOOL, axes, lead) && ring_is_open(ring)) {
+        provide_scalars(self, MASK, NPY_BOOL, axes, lead) &&
+        provide_columns(self, args[0], axes, lead) && ring_is_open(ring)) {
         char **added = reading->columns + fields;
         const int64_t *own = memcpy(added[IDS], DATA(ids), count * sizeof *own);
         WITH_RING(ring, count * reading->bytes >= LONG_COPY,
                   sr_read_ids(&ring->view, reading, own, (uint8_t *)added[MASK], count));
-        batch = nest(args[0], self->arrays, fields + ADDED_LEAVES);
+        batch = unpack(self, -1);
     }
     Py_DECREF(self);
     return batch;

@@ -29,7 +29,10 @@ enum { IDS, DISCOUNT, WEIGHTS, MASK, STEP_IDS, FIRST, ADDED_LEAVES };
 typedef struct {
     PyObject_VAR_HEAD
     Ring *ring;
-    PyObject *batch, *places;
+    PyObject *batch, *places, *template;
+    PyObject *room;     /* the array behind each arena, by field */
+    PyObject *lead;     /* the batch's leading axes, if it has arenas */
+    size_t steps;       /* and their product */
     sr_returns returns; /* whose reading serves the other ways of reading too */
     sr_request request;
     uint64_t seed;
@@ -41,5 +44,11 @@ typedef struct {
 Request *new_request(Ring *ring);
 bool provide_batch(Request *self, PyObject *const *plan);
 PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count);
+
+/* unpacking.c. The first gives the chosen fields that lie in the heap their columns and arenas. */
+bool provide_heap(Request *self, int lead_axes, const npy_intp *lead);
+void free_heap(Request *self);
+/* Turns the values of the first so many rows, or with -1 of all, into a batch. */
+PyObject *unpack(Request *self, Py_ssize_t rows);
 
 #endif

@@ -34,6 +34,10 @@ typedef struct {
     PyArray_Descr *dtype;
     int axes;
     npy_intp shape[MAX_LEAF_AXES];
+    /* For one in the heap: */
+    bool varies;        /* or else it is compressed, and comes back as an ordinary array */
+    sr_field plain;     /* as it would be outside the heap */
+    size_t usual_bytes; /* of a value, going by the last batch */
 } Leaf;
 
 typedef struct {
@@ -42,8 +46,9 @@ typedef struct {
     sr_roles roles;
     bool has_roles;
     Leaf *leaves;
-    size_t row_bytes;  /* of one row of a batch */
-    PyObject *mapping; /* kept after close until the last call has left */
+    size_t row_bytes;   /* of one row of a batch */
+    PyObject *mapping;  /* kept after close until the last call has left */
+    PyObject *unpacker; /* see `Unpacker` in _core.pyi */
     bool closed;
     size_t users;
     uint64_t random;

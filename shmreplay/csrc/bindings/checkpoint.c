@@ -5,57 +5,60 @@
 #include "../table/records.h"
 #include "../table/tree.h"
 
-typedef struct {
-    sr_packing packing;
-    sr_entry *entries;
-    char *records;
-    size_t count, start;
-} chunk;
-
-static bool parse_chunk(Ring *self, PyObject *args, chunk *out) {
-    PyArrayObject *pieces, *entries, *records;
-    sr_packing *packing = &out->packing;
-    out->start = 0;
-    if (!PyArg_ParseTuple(args, "(O&nLLb)O&O&|n", ids_argument, &pieces, &packing->record_size,
-                          &packing->draws, &packing->seen, &packing->groups, memory_argument,
-                          &entries, memory_argument, &records, &out->start) ||
+/* Takes a packing, entries, records and values, and for a dump the first position. */
+static bool parse_chunk(Ring *self, PyObject *args, sr_packing *packing, sr_chunk *chunk,
+                        size_t *start) {
+    PyArrayObject *pieces, *entries, *records, *values;
+    if (!PyArg_ParseTuple(args, "(O&nLLbn)O&O&O&|n", ids_argument, &pieces, &packing->record_size,
+                          &packing->draws, &packing->seen, &packing->groups, &packing->extent,
+                          memory_argument, &entries, memory_argument, &records, memory_argument,
+                          &values, start) ||
         !ring_is_open(self))
         return false;
     packing->pieces = DATA(pieces);
     packing->piece_count = SIZE(pieces) / 3;
-    out->entries = DATA(entries);
-    out->records = DATA(records);
-    out->count = (size_t)PyArray_NBYTES(entries) / sizeof(sr_entry);
-    size_t capacity = (size_t)self->view.capacity, record_size = packing->record_size;
-    if (record_size && out->count <= (size_t)PyArray_NBYTES(records) / record_size &&
-        out->start <= capacity && sr_packing_fits(&self->view, &out->packing))
+    *chunk = (sr_chunk){DATA(entries),
+                        DATA(records),
+                        DATA(values),
+                        (size_t)PyArray_NBYTES(entries) / sizeof(sr_entry),
+                        0,
+                        (size_t)PyArray_NBYTES(values)};
+    if (packing->record_size &&
+        chunk->count <= (size_t)PyArray_NBYTES(records) / packing->record_size &&
+        *start <= (size_t)self->view.capacity && sr_packing_fits(&self->view, packing))
         return true;
     return PyErr_Format(FormatError, "the records do not fit the ring");
 }
 
 static PyObject *ring_dump(Ring *self, PyObject *args) {
-    chunk c;
-    if (!parse_chunk(self, args, &c)) return NULL;
-    size_t stop = c.start + c.count, count;
-    if (stop > (size_t)self->view.capacity) stop = (size_t)self->view.capacity;
-    WITH_RING(self, true,
-              count = sr_dump(&self->view, &c.packing, c.start, stop, c.entries, c.records));
-    return PyLong_FromSize_t(count);
+    sr_packing packing;
+    sr_chunk chunk;
+    size_t start = 0, lacking, capacity = (size_t)self->view.capacity;
+    if (!parse_chunk(self, args, &packing, &chunk, &start)) return NULL;
+    size_t stop = chunk.count < capacity - start ? start + chunk.count : capacity;
+    chunk.count = 0;
+    WITH_RING(self, true, stop = sr_dump(&self->view, &packing, start, stop, &chunk, &lacking));
+    return Py_BuildValue("nnnn", chunk.count, chunk.value_bytes, stop, lacking);
 }
 
 static PyObject *ring_begin_restore(Ring *self, PyObject *args) {
-    long long origin, head;
-    if (!PyArg_ParseTuple(args, "LL", &origin, &head) || !ring_is_writable(self)) return NULL;
+    long long origin, head, heap_head = 0;
+    if (!PyArg_ParseTuple(args, "LL|L", &origin, &head, &heap_head) || !ring_is_writable(self))
+        return NULL;
     self->view.origin = self->view.control->origin = origin;
     atomic_store(&self->view.control->head, head);
+    atomic_store(&self->view.control->heap_head, heap_head);
     Py_RETURN_NONE;
 }
 
 static PyObject *ring_restore(Ring *self, PyObject *args) {
-    chunk c;
-    if (!parse_chunk(self, args, &c) || !ring_is_writable(self)) return NULL;
-    WITH_RING(self, true, sr_restore(&self->view, &c.packing, c.entries, c.records, c.count));
-    Py_RETURN_NONE;
+    sr_packing packing;
+    sr_chunk chunk;
+    bool whole;
+    if (!parse_chunk(self, args, &packing, &chunk, &(size_t){0}) || !ring_is_writable(self))
+        return NULL;
+    WITH_RING(self, true, whole = sr_restore(&self->view, &packing, &chunk));
+    return PyBool_FromLong(whole);
 }
 
 static PyObject *ring_finish_restore(Ring *self, PyObject *args) {

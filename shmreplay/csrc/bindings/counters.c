@@ -2,7 +2,9 @@
 #include "bindings.h"
 
 #include "../table/counts.h"
+#include "../table/floor.h"
 #include "../table/tree.h"
+#include "../table/values.h"
 
 static PyObject *ring_added(Ring *self, PyObject *Py_UNUSED(none)) {
     return ring_is_open(self) ? PyLong_FromLongLong(sr_counts(&self->view).added) : NULL;
@@ -16,13 +18,15 @@ static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
     if (!ring_is_open(self)) return NULL;
     const sr_ring *view = &self->view;
     sr_control *control = view->control;
-    sr_totals totals = sr_counts(view); /* before the head, which is then above all of them */
+    int clearing = sr_is_clearing(view); /* before the floor */
+    sr_totals totals = sr_counts(view);  /* before the head, which is then above all of them */
 #define COUNTER(name) #name, (long long)atomic_load(&control->name)
-    return Py_BuildValue("{sLsLsLsLsLsLsLsLsLsLsLsLsLsL}", "added", totals.added, "evicted",
-                         totals.evicted, "held", totals.held, "head", sr_head(view), "origin",
-                         view->origin, "floor", sr_floor(view), "inserted", sr_inserted(view),
-                         COUNTER(charged), COUNTER(sampled), COUNTER(updated), COUNTER(dropped),
-                         COUNTER(slots_used), COUNTER(lossless), COUNTER(offered));
+    return Py_BuildValue("{sisLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsL}", "clearing", clearing, "added",
+                         totals.added, "evicted", totals.evicted, "held", totals.held, "head",
+                         sr_head(view), "origin", view->origin, "floor", sr_floor(view), "inserted",
+                         sr_inserted(view), COUNTER(charged), COUNTER(sampled), COUNTER(updated),
+                         COUNTER(dropped), COUNTER(slots_used), COUNTER(lossless), COUNTER(offered),
+                         COUNTER(heap_head), COUNTER(heap_evicted));
 }
 
 static PyObject *ring_links(Ring *self, PyObject *Py_UNUSED(none)) {
@@ -66,7 +70,15 @@ static PyObject *ring_resum(Ring *self, PyObject *Py_UNUSED(none)) {
     Py_RETURN_NONE;
 }
 
-PyMethodDef counter_methods[] = {RING_METHOD(added, METH_NOARGS),
+static PyObject *ring_heap_in_use(Ring *self, PyObject *Py_UNUSED(none)) {
+    size_t used;
+    if (!ring_is_open(self)) return NULL;
+    WITH_RING(self, self->view.capacity >= MANY_IDS, used = sr_heap_in_use(&self->view));
+    return PyLong_FromSize_t(used);
+}
+
+PyMethodDef counter_methods[] = {RING_METHOD(heap_in_use, METH_NOARGS),
+                                 RING_METHOD(added, METH_NOARGS),
                                  RING_METHOD(held, METH_NOARGS),
                                  RING_METHOD(counters, METH_NOARGS),
                                  RING_METHOD(links, METH_NOARGS),

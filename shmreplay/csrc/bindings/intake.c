@@ -43,6 +43,7 @@ bool take_fields(Writer *self, PyObject *const *args, npy_intp rows) {
         const Leaf *leaf = &self->ring->leaves[f];
         PyObject **value = &self->values[f];
         if (!*value) return PyErr_Format(PyExc_TypeError, "bad template");
+        if (self->ring->view.fields[f].in_heap) continue;
         if (take_value(value, leaf, rows, self->scalars + 16 * f, &self->columns[f])) continue;
         Py_SETREF(*value, HOOK(self, convert, "nOn", f, *value, rows));
         if (!*value) return false;
@@ -50,7 +51,7 @@ bool take_fields(Writer *self, PyObject *const *args, npy_intp rows) {
             return PyErr_Format(PyExc_TypeError, "bad conversion");
         self->columns[f] = DATA(*value);
     }
-    return true;
+    return !self->ring->view.heap.blocks || take_heap_fields(self, rows);
 }
 
 bool take_priority(Writer *self, PyObject *priority, call *work) {
@@ -63,7 +64,7 @@ bool take_priority(Writer *self, PyObject *priority, call *work) {
         return take_mass(view, PyFloat_AS_DOUBLE(priority), &work->mass);
     PyObject *array = HOOK(self, priorities, "On", priority, work->rows);
     if (!array) return false;
-    Leaf leaf = {PyArray_DescrFromType(NPY_DOUBLE), 0, {0}};
+    Leaf leaf = {.dtype = PyArray_DescrFromType(NPY_DOUBLE)};
     bool ok = (is_array_of(array, &leaf, 1, &(npy_intp){work->rows}) ||
                PyErr_Format(PyExc_TypeError, "bad conversion")) &&
               ((work->masses = PyMem_Malloc(work->rows * sizeof(float))) || PyErr_NoMemory()) &&

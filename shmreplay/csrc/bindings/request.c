@@ -10,6 +10,8 @@
 #define LONG_SCAN (1 << 22) /* positions from which a draw that may scan lets other threads run */
 
 static void request_dealloc(Request *self) {
+    free_heap(self);
+    Py_XDECREF(self->template);
     for (Py_ssize_t i = 0; i < Py_SIZE(self) / 2; i++) Py_XDECREF(self->arrays[i]);
     Py_XDECREF(self->batch);
     Py_XDECREF(self->places);
@@ -30,7 +32,8 @@ static bool take_conditions(const sr_ring *view, PyObject *conditions, sr_filter
                               &c->flip_negative, &c->lowest, &c->highest))
             return false;
         const sr_field *field = f < view->field_count ? &view->fields[f] : NULL;
-        if (!field || field->outer || field->size > 8 || __builtin_popcountl(field->size) != 1)
+        if (!field || field->outer || field->in_heap || field->size > 8 ||
+            __builtin_popcountl(field->size) != 1)
             return PyErr_Format(FormatError, "the field of a condition is no scalar");
         c->offset = field->offset;
         c->size = field->size;
@@ -142,6 +145,20 @@ static PyObject *request_spend(Request *self, PyObject *Py_UNUSED(none)) {
     return outcome(self, status);
 }
 
+static PyObject *request_restart(Request *self, PyObject *Py_UNUSED(none)) {
+    sr_tally *tally = &self->request.tally;
+    if (tally->entries) memset(tally->entries, 0, tally->size * sizeof *tally->entries);
+    self->seed = ring_seed(self->ring);
+    Py_RETURN_NONE;
+}
+
+static PyObject *request_unpack(Request *self, PyObject *count) {
+    size_t rows = PyLong_AsSize_t(count);
+    if (PyErr_Occurred()) return NULL;
+    if (rows > self->request.rows) return PyErr_Format(PyExc_IndexError, "bad range");
+    return unpack(self, (Py_ssize_t)rows);
+}
+
 static PyObject *request_eligible(Request *self, PyObject *Py_UNUSED(none)) {
     Ring *ring = self->ring;
     if (!ring_is_open(ring)) return NULL;
@@ -174,6 +191,8 @@ static PyObject *request_read(Request *self, PyObject *args) {
 }
 
 static PyMethodDef methods[] = {METHOD("fill", request_fill, METH_FASTCALL),
+                                METHOD("restart", request_restart, METH_NOARGS),
+                                METHOD("unpack", request_unpack, METH_O),
                                 METHOD("spend", request_spend, METH_NOARGS),
                                 METHOD("eligible", request_eligible, METH_NOARGS),
                                 METHOD("read", request_read, METH_VARARGS),

@@ -40,9 +40,10 @@ static bool read_field(Ring *self, size_t index, PyObject *description) {
     sr_field *field = &self->view.fields[index];
     Leaf *leaf = &self->leaves[index];
     PyObject *dtype, *shape;
-    int late;
-    if (!PyArg_ParseTuple(description, "O!O!nnnp", &PyArrayDescr_Type, &dtype, &PyTuple_Type,
-                          &shape, &field->offset, &field->outer, &field->inner, &late))
+    int late, in_heap, varies;
+    if (!PyArg_ParseTuple(description, "O!O!nnnppp", &PyArrayDescr_Type, &dtype, &PyTuple_Type,
+                          &shape, &field->offset, &field->outer, &field->inner, &late, &in_heap,
+                          &varies))
         return false;
     field->late = late;
     leaf->dtype = (PyArray_Descr *)Py_NewRef(dtype);
@@ -54,6 +55,19 @@ static bool read_field(Ring *self, size_t index, PyObject *description) {
             __builtin_mul_overflow(field->size, (size_t)leaf->shape[a], &field->size))
             return false;
     self->row_bytes += field->size;
+    if (!in_heap) return true;
+    size_t frame, stack = field->outer ? self->view.stack : 1;
+    if (field->outer && (varies || __builtin_mul_overflow(field->outer, field->inner, &frame) ||
+                         !stack || field->size % stack || frame != field->size / stack))
+        return false;
+    leaf->varies = varies;
+    leaf->plain = *field;
+    *field = (sr_field){.offset = field->offset,
+                        .size = stack * sizeof(sr_value),
+                        .outer = !!field->outer,
+                        .inner = sizeof(sr_value),
+                        .late = late,
+                        .in_heap = true};
     return true;
 }
 
@@ -78,26 +92,29 @@ static bool read_layout(Ring *self, PyObject *fields, PyObject *units, PyObject 
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {
-        "mapping", "offset",    "regions",   "capacity", "stride",         "slots",
-        "stack",   "distances", "fields",    "units",    "roles",          "alpha",
-        "ratio",   "min_size",  "tolerance", "seed",     "links_episodes", "reservoir",
-        "census",  "draws",     "max_draws", NULL};
+    static char *names[] = {"mapping",   "offset",         "regions",   "capacity", "stride",
+                            "slots",     "stack",          "distances", "fields",   "units",
+                            "roles",     "alpha",          "ratio",     "min_size", "tolerance",
+                            "seed",      "links_episodes", "reservoir", "census",   "draws",
+                            "max_draws", "heap",           "unpacker",  NULL};
     Ring *self = (Ring *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     sr_ring *view = &self->view;
     sr_regions at;
     Mapping *mapping;
-    PyObject *fields, *units, *roles;
+    PyObject *fields, *units, *roles, *unpacker;
     size_t offset;
     int links_episodes, reservoir, census;
     if (PyArg_ParseTupleAndKeywords(
-            args, keywords, "O!n(nnnn)LnnnnO!O!O!ddLdKpppnI", names, &MappingType, &mapping,
-            &offset, &at.slots, &at.updaters, &at.trees, &at.records, &view->capacity,
-            &view->stride, &view->slot_count, &view->stack, &view->distances, &PyTuple_Type,
-            &fields, &PyTuple_Type, &units, &PyTuple_Type, &roles, &view->alpha, &view->ratio,
-            &view->min_size, &view->tolerance, &self->random, &links_episodes, &reservoir, &census,
-            &view->draws, &view->max_draws)) {
+            args, keywords, "O!n(nnnnnn)LnnnnO!O!O!ddLdKpppnI(nnnn)O", names, &MappingType,
+            &mapping, &offset, &at.slots, &at.updaters, &at.trees, &at.records, &at.owners,
+            &at.heap, &view->capacity, &view->stride, &view->slot_count, &view->stack,
+            &view->distances, &PyTuple_Type, &fields, &PyTuple_Type, &units, &PyTuple_Type, &roles,
+            &view->alpha, &view->ratio, &view->min_size, &view->tolerance, &self->random,
+            &links_episodes, &reservoir, &census, &view->draws, &view->max_draws,
+            &view->heap.blocks, &view->heap.most, &view->heap.extent, &view->heap.values,
+            &unpacker)) {
+        self->unpacker = Py_NewRef(unpacker);
         view->links_episodes = links_episodes;
         view->reservoir = reservoir;
         view->has_census = census;
@@ -122,6 +139,7 @@ static void ring_dealloc(Ring *self) {
     PyMem_Free(self->leaves);
     PyMem_Free(self->view.fields);
     PyMem_Free(self->view.units);
+    Py_XDECREF(self->unpacker);
     Py_XDECREF(self->mapping);
     Py_TYPE(self)->tp_free(self);
 }

@@ -1,6 +1,7 @@
 /* The ring's methods that take or give row ids. */
 #include "bindings.h"
 
+#include "../table/counts.h"
 #include "../table/cursor.h"
 #include "../table/floor.h"
 #include "../table/links.h"
@@ -94,7 +95,8 @@ static PyObject *ring_newest(Ring *self, PyObject *count) {
     size_t most = PyLong_AsSize_t(count), found;
     if (PyErr_Occurred() || !ring_is_open(self)) return NULL;
     int64_t head = sr_head(&self->view);
-    size_t span = sr_live_span(&self->view).count;
+    size_t span = self->view.has_census ? (size_t)sr_counts(&self->view).held
+                                        : sr_live_span(&self->view).count;
     PyObject *ids = new_ids(most = most < span ? most : span);
     if (!ids) return NULL;
     WITH_RING(self, most >= MANY_IDS, found = sr_newest(&self->view, head, DATA(ids), most));

@@ -20,9 +20,10 @@ static int writer_init(Writer *self, PyObject *args, PyObject *Py_UNUSED(keyword
     self->values = PyMem_Calloc(fields, sizeof(PyObject *));
     self->steps.base.columns = self->columns = PyMem_Calloc(fields, sizeof(char *));
     self->scalars = PyMem_Calloc(fields, 16);
+    self->steps.base.heap.values = PyMem_Calloc(ring->view.heap.values, sizeof(sr_value *));
     sr_claimer_open(&self->steps.base.claimer, &ring->view, slot);
     if (ring->view.reservoir) self->steps.base.claimer.random = ring_seed(ring);
-    if (!self->values || !self->columns || !self->scalars ||
+    if (!self->values || !self->columns || !self->scalars || !self->steps.base.heap.values ||
         (ring->has_roles && sr_steps_open(&self->steps, &ring->roles, by_flags) != SR_OK))
         return PyErr_NoMemory(), -1;
     self->ring = (Ring *)Py_NewRef(ring);
@@ -39,6 +40,7 @@ static void writer_dealloc(Writer *self) {
     PyMem_Free(self->values);
     PyMem_Free(self->columns);
     PyMem_Free(self->scalars);
+    PyMem_Free(self->steps.base.heap.values);
     Py_XDECREF(self->ring);
     Py_XDECREF(self->hooks);
     Py_XDECREF(self->templates);

@@ -19,6 +19,7 @@ typedef struct {
     sr_resets resets;
     PyObject **values; /* per field, during a call */
     char **columns, *scalars;
+    sr_value *heap_columns; /* the memory of the columns of fields in the heap, during a call */
     unsigned forks;
     Py_ssize_t written; /* rows of the last call that were dealt with */
     int64_t checked_at; /* when the owner was last seen alive, in hundredths of a second */
@@ -46,6 +47,9 @@ static inline bool succeeded(PyObject *result) {
 /* intake.c: these set `values` and `columns`, or the call's masses, or raise. */
 bool take_fields(Writer *self, PyObject *const *args, npy_intp rows);
 bool take_priority(Writer *self, PyObject *priority, call *work);
+
+/* packing.c: the same for the fields in the heap, once `values` has them as they were given. */
+bool take_heap_fields(Writer *self, npy_intp rows);
 
 /* adding.c */
 bool writer_is_usable(Writer *self);

@@ -20,11 +20,12 @@ static inline bool sr_roles_fit(const sr_ring *ring, const sr_roles *roles) {
     for (size_t f = 0; f < roles->obs_count; f++) {
         const sr_field *next = &fields[roles->next_obs + f];
         if (fields[f].size != next->size || fields[f].outer != next->outer ||
-            next->apart != !!next->outer)
+            next->in_heap != fields[f].in_heap || next->apart != (next->outer || next->in_heap))
             return false;
     }
     return fields[roles->terminated].size == 1 && fields[roles->truncated].size == 1 &&
-           !reward->outer && reward->size % 4 == 0 && reward->size <= 4 * SR_MAX_REWARDS;
+           !reward->outer && !reward->in_heap && reward->size % 4 == 0 &&
+           reward->size <= 4 * SR_MAX_REWARDS;
 }
 
 /* The caller checks the row's stamp afterwards. */

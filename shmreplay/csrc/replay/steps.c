@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "../table/stacks.h"
+#include "../table/values.h"
 
 sr_status sr_steps_open(sr_step_writer *writer, const sr_roles *roles, bool by_flags) {
     const sr_ring *ring = writer->base.claimer.ring;
@@ -50,48 +51,65 @@ static const char *frame_of(const sr_step_writer *writer, size_t leaf, size_t fr
                : writer->stacks[writer->roles.next_obs + leaf] + (frame - ring->stack) * size;
 }
 
-/* Compares a frame of the step with a stored record, or without one with its frame `other`. */
-static bool same_frame(const sr_step_writer *writer, size_t frame, const sr_record *record,
-                       size_t other) {
-    const sr_ring *ring = writer->base.claimer.ring;
-    for (size_t leaf = 0; leaf < writer->roles.obs_count; leaf++) {
-        const sr_field *field = &ring->fields[leaf];
-        if (!field->outer) continue;
-        const char *against =
-            record ? (const char *)record + field->offset : frame_of(writer, leaf, other);
-        if (memcmp(frame_of(writer, leaf, frame), against, field->outer * field->inner))
-            return false;
-    }
-    return true;
+static bool same_values(const sr_value *one, const sr_value *other) {
+    return one->size == other->size &&
+           (one->data == other->data || !memcmp(one->data, other->data, one->size));
 }
 
-static void store_frame(const sr_step_writer *writer, size_t frame) {
+/* Compares a frame of the step with stored record `id`, or without one with its frame `other`. */
+static bool same_frame(const sr_step_writer *writer, size_t frame, const sr_record *record,
+                       int64_t id, size_t other) {
     const sr_ring *ring = writer->base.claimer.ring;
-    for (size_t leaf = 0; leaf < writer->roles.obs_count; leaf++) {
+    bool same = true;
+    for (size_t leaf = 0; leaf < writer->roles.obs_count && same; leaf++) {
         const sr_field *field = &ring->fields[leaf];
-        if (field->outer)
-            memcpy((char *)writer->base.claimer.row + field->offset, frame_of(writer, leaf, frame),
-                   field->outer * field->inner);
+        if (!field->outer) continue;
+        const void *own = frame_of(writer, leaf, frame);
+        const void *against =
+            record ? (const char *)record + field->offset : frame_of(writer, leaf, other);
+        same = !field->in_heap ? !memcmp(own, against, field->outer * field->inner)
+               : record        ? sr_value_equals(ring, field, record, id, own)
+                               : same_values(own, against);
     }
+    return same;
+}
+
+/* Claims a record for one of the step's frames, and stores that in it. */
+static SR_INLINE sr_status open_record(sr_step_writer *writer, unsigned state, size_t frame,
+                                       size_t stack) {
+    const sr_ring *ring = writer->base.claimer.ring;
+    const sr_field *fields = ring->fields;
+    sr_choose_values(&writer->base, writer->index, state);
+    for (size_t leaf = 0; stack && leaf < writer->roles.obs_count; leaf++)
+        if (fields[leaf].outer && fields[leaf].in_heap)
+            writer->base.heap.values[sr_place_in_heap(ring, &fields[leaf])] =
+                (const sr_value *)frame_of(writer, leaf, frame);
+    sr_status status = sr_open_record(&writer->base, state);
+    for (size_t leaf = 0; stack && status == SR_OK && leaf < writer->roles.obs_count; leaf++)
+        if (fields[leaf].outer && !fields[leaf].in_heap)
+            memcpy((char *)writer->base.claimer.row + fields[leaf].offset,
+                   frame_of(writer, leaf, frame), fields[leaf].outer * fields[leaf].inner);
+    return status;
 }
 
 /* Compares the step's obs with the next_obs of step `id`, and lists the latter's frames. */
 static SR_INLINE sr_comparison compare(const sr_step_writer *writer, const sr_record *row,
                                        int64_t id, int64_t *frames, size_t stack) {
     const sr_ring *ring = writer->base.claimer.ring;
-    if (!sr_was_written(ring, row, id)) return SR_OVERWRITTEN;
+    if (!sr_has_frame(ring, row, id)) return SR_OVERWRITTEN;
     SR_PAUSE("add.comparing");
     bool same = true;
     for (size_t leaf = 0; leaf < writer->roles.obs_count && same; leaf++) {
         const sr_field *field = &ring->fields[writer->roles.next_obs + leaf];
-        same = (stack && field->outer) ||
-               sr_same(value_of(writer, leaf), (const char *)row + field->offset, field->size);
+        const void *own = value_of(writer, leaf);
+        same = !field->apart ? sr_same(own, (const char *)row + field->offset, field->size)
+                             : field->outer || sr_value_equals(ring, field, row, id, own);
     }
     for (size_t j = 0; j < stack && same; j++) {
         frames[j] = sr_frame_id(ring, row, id, stack + j);
         const sr_record *record = sr_record_of(ring, frames[j]);
         if (!sr_has_frame(ring, record, frames[j])) return SR_OVERWRITTEN;
-        same = same_frame(writer, j, record, 0);
+        same = same_frame(writer, j, record, frames[j], 0);
         if (!sr_unchanged(record, frames[j])) return SR_OVERWRITTEN;
     }
     return !sr_unchanged(row, id) ? SR_OVERWRITTEN : same ? SR_SAME : SR_DIFFERENT;
@@ -104,18 +122,20 @@ static sr_status place_frames(sr_step_writer *writer, int64_t *frames, bool cont
     size_t stack = ring->stack;
     int64_t margin = ring->capacity / 4 > (int64_t)stack ? ring->capacity / 4 : (int64_t)stack;
     int64_t oldest_safe = sr_head(ring) - ring->capacity + margin;
-    for (size_t j = 0; j < stack && continues; j++) continues = frames[j] >= oldest_safe;
+    for (size_t j = 0; j < stack && continues; j++)
+        continues =
+            frames[j] >= oldest_safe &&
+            !(ring->heap.blocks && sr_blocks_in_danger(ring, sr_record_of(ring, frames[j])));
 
     for (size_t j = continues ? stack : 0; j < 2 * stack - 1; j++) {
-        if (j >= stack && same_frame(writer, j, NULL, j - stack + 1)) {
+        if (j >= stack && same_frame(writer, j, NULL, 0, j - stack + 1)) {
             frames[j] = frames[j - stack + 1];
-        } else if (j && same_frame(writer, j, NULL, j - 1)) { /* padding */
+        } else if (j && same_frame(writer, j, NULL, 0, j - 1)) { /* padding */
             frames[j] = frames[j - 1];
         } else {
-            sr_status status = sr_claim(&writer->base.claimer, SR_FRAME);
+            sr_status status = open_record(writer, SR_FRAME, j, stack);
+            if (status == SR_OK) status = sr_commit(&writer->base.claimer, SR_FRAME, 0);
             if (status != SR_OK) return status;
-            store_frame(writer, j);
-            sr_commit(&writer->base.claimer, SR_FRAME, 0);
             frames[j] = writer->base.claimer.id;
             writer->frame_records++;
         }
@@ -143,7 +163,7 @@ static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int6
     bool linked = found == SR_SAME || (found == SR_DIFFERENT && writer->by_flags);
 
     sr_status status = stack ? place_frames(writer, frames, found == SR_SAME) : SR_OK;
-    if (status == SR_OK) status = sr_claim(claimer, SR_ROW);
+    if (status == SR_OK) status = open_record(writer, SR_ROW, 2 * stack - 1, stack);
     if (status == SR_NOT_KEPT)
         *stream = sr_ends_episode(writer, index) ? SR_STREAM_ENDED(SR_NOWHERE) : SR_NOWHERE;
     if (status != SR_OK) return status;
@@ -157,9 +177,8 @@ static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int6
     if (stack) {
         frames[2 * stack - 1] = id;
         for (size_t j = 0; j < 2 * stack; j++) sr_set_frame_id(ring, row, id, j, frames[j]);
-        store_frame(writer, 2 * stack - 1);
     }
-    sr_commit(claimer, SR_ROW, mass);
+    if ((status = sr_commit(claimer, SR_ROW, mass)) != SR_OK) return status;
 
     if (linked) sr_link(&writer->base, previous, last);
     else if (before >= 0) sr_link(&writer->base, sr_record_of(ring, before), before);

@@ -33,7 +33,11 @@ static bool offer_windows(const sr_ring *ring, const sr_request *request, sr_can
     for (start = place; before < reading->burn_in && sr_backward(ring, &start, true);) before++;
     for (size_t step = 1; step < reading->length; step++)
         if (!sr_forward(ring, &end, true)) return true;
-    for (int64_t most = ring->capacity; most; most--) { /* writers may keep the stream growing */
+    while (place.id < list->head) {
+        /* As writers overwrite a stream's start, its later rows become the first in turn. */
+        size_t position = sr_position(ring, place.id);
+        if (list->walked[position / 8] >> position % 8 & 1) break;
+        list->walked[position / 8] |= (uint8_t)(1 << position % 8);
         if (before++ >= reading->burn_in && sr_passes(&request->filter, place.row) &&
             !offer(ring, request, list, place))
             return false;
@@ -63,21 +67,23 @@ static bool scan(const sr_ring *ring, const sr_request *request, sr_candidates *
 }
 
 bool sr_list_candidates(const sr_ring *ring, const sr_request *request, sr_candidates *list) {
-    int64_t head = sr_head(ring);
+    list->head = sr_head(ring);
     sr_span span = sr_span_from(ring, request->lowest);
     size_t capacity = (size_t)ring->capacity;
     list->count = list->in_flux = 0;
-    for (size_t done = 0, size; done < span.count; done += size) {
+    bool ok = !request->reading->first || (list->walked = calloc(capacity / 8 + 1, 1));
+    for (size_t done = 0, size; ok && done < span.count; done += size) {
         size_t start = sr_in_span(ring, span, done);
         size = STRETCH - start % STRETCH;
         if (size > capacity - start) size = capacity - start;
         if (size > span.count - done) size = span.count - done;
         bool empty = ring->has_census && ring->level_count > 2 &&
                      !sr_mass_in(atomic_load(&sr_census(ring)->levels[2][start / STRETCH]));
-        if (!empty && !scan(ring, request, list, start, start + size)) return false;
+        ok = empty || scan(ring, request, list, start, start + size);
     }
-    list->in_flux |= sr_head(ring) - head > ring->capacity / 8;
-    return true;
+    free(list->walked);
+    list->in_flux |= sr_head(ring) - list->head > ring->capacity / 8;
+    return ok;
 }
 
 bool sr_weigh_candidates(const sr_ring *ring, sr_candidates *list) {

@@ -8,8 +8,10 @@
 typedef struct {
     int64_t *ids;
     size_t count, room;
-    double *sums; /* a binary tree with the root at 1, and the masses from `count` on */
-    bool in_flux; /* writers may have hidden some from the scan */
+    double *sums;    /* a binary tree with the root at 1, and the masses from `count` on */
+    int64_t head;    /* as a scan for windows began */
+    uint8_t *walked; /* during one: a bit for each position that a walk has passed */
+    bool in_flux;    /* writers may have hidden some from the scan */
 } sr_candidates;
 
 /* These two return false if memory has run out. The first leaves priorities out of account. */

@@ -97,15 +97,20 @@ void sr_end(sr_claimer *claimer) {
     claimer->unsummed = 0;
 }
 
-static bool is_unread(const sr_ring *ring, uint64_t stamp) {
+bool sr_is_unread(const sr_ring *ring, uint64_t stamp) {
     return sr_state(stamp) == SR_ROW &&
            (uint8_t)(atomic_load(&ring->control->lossless) & ~(stamp >> 2)) &&
            sr_id(stamp) >= sr_floor(ring);
 }
 
 bool sr_still_blocked(const sr_claimer *claimer) {
+    if (claimer->in_the_way) {
+        uint64_t owner =
+            sr_load(&sr_record_of(claimer->ring, claimer->in_the_way - 1)->stamp, acquire);
+        return sr_id(owner) == claimer->in_the_way - 1 && sr_is_unread(claimer->ring, owner);
+    }
     uint64_t stamp = sr_load(&sr_record_of(claimer->ring, claimer->next)->stamp, acquire);
-    return sr_id(stamp) < claimer->next && is_unread(claimer->ring, stamp);
+    return sr_id(stamp) < claimer->next && sr_is_unread(claimer->ring, stamp);
 }
 
 /* W1. Release stores keep the notes in program order for whoever finds them after our death. */
@@ -161,7 +166,7 @@ sr_status sr_claim(sr_claimer *claimer, unsigned state) {
             claimer->next++;
             continue;
         }
-        if (is_unread(ring, old)) return SR_BLOCKED;
+        if (sr_is_unread(ring, old)) return SR_BLOCKED;
         if (!sr_own(claimer, id, position, old, state)) continue;
         claimer->next++;
         return SR_OK;
@@ -183,7 +188,22 @@ void sr_count_unkept(sr_claimer *claimer) {
     claimer->uncredited++;
 }
 
-void sr_commit(sr_claimer *claimer, unsigned state, float mass) {
+/* For the record's owner, or whoever has proved it dead. Each step can be repeated. */
+static void give_up(const sr_ring *ring, sr_slot *slot, int64_t id) {
+    size_t position = sr_position(ring, id);
+    sr_store(&slot->claimed, 0, release);
+    sr_store(&slot->evicted, sr_load(&slot->evicted_after, relaxed), release);
+    SR_PAUSE("recover.counted");
+    sr_set_leaves(ring, position, id, false, 0);
+    SR_PAUSE("recover.unweighted");
+    sr_store(&sr_record_at(ring, position)->stamp, sr_stamp(id, SR_VOID), release); /* V1 */
+}
+
+__attribute__((noinline)) void sr_abandon(sr_claimer *claimer) {
+    give_up(claimer->ring, claimer->slot, claimer->id);
+}
+
+sr_status sr_commit(sr_claimer *claimer, unsigned state, float mass) {
     const sr_ring *ring = claimer->ring;
     SR_PAUSE("add.copied");
     if (ring->tree_count) {
@@ -192,31 +212,31 @@ void sr_commit(sr_claimer *claimer, unsigned state, float mass) {
         sr_set_leaves(ring, claimer->unsummed - 1, claimer->id, state == SR_ROW, mass);
         SR_PAUSE("add.prioritized");
     }
-    sr_store(&claimer->row->stamp, sr_stamp(claimer->id, state), release); /* W5 */
+    uint64_t busy = sr_stamp(claimer->id, SR_BUSY), done = sr_stamp(claimer->id, state);
+    if (!ring->heap.blocks) sr_store(&claimer->row->stamp, done, release); /* W5 */
+    else if (!sr_swap(&claimer->row->stamp, &busy, done)) return sr_abandon(claimer), SR_SPOILED;
     SR_PAUSE("add.committed");
     count_commit(claimer->slot);
     claimer->uncredited += state == SR_ROW;
     SR_PAUSE("add.counted");
+    return SR_OK;
 }
 
 /* Each step can be repeated, since the process that recovers may be killed too. */
 void sr_recover(const sr_ring *ring, size_t index) {
     sr_slot *slot = &ring->slots[index];
-    int64_t noted = sr_load(&slot->noted, acquire);
+    int64_t noted = sr_load(&slot->noted, acquire), evicting = sr_load(&slot->evicting, acquire);
+    if (evicting > 0 && ring->has_census) {
+        size_t victim = sr_position(ring, evicting - 1);
+        sr_tidy(ring, victim, sr_leaf(ring, evicting - 1, 0));
+        sr_tree_refresh(ring, victim);
+    }
     if (noted <= 0) return;
     int64_t id = noted - 1;
     size_t position = sr_position(ring, id);
-    sr_record *row = sr_record_at(ring, position);
-    if (sr_load(&row->stamp, acquire) == sr_stamp(id, SR_BUSY)) {
-        sr_store(&slot->claimed, 0, release);
-        sr_store(&slot->evicted, sr_load(&slot->evicted_after, relaxed), release);
-        SR_PAUSE("recover.counted");
-        sr_set_leaves(ring, position, id, false, 0);
-        SR_PAUSE("recover.unweighted");
-        sr_store(&row->stamp, sr_stamp(id, SR_VOID), release); /* V1 */
-    } else if (sr_load(&slot->claimed, relaxed) == noted) {
-        count_commit(slot);
-    }
+    uint64_t stamp = sr_load(&sr_record_at(ring, position)->stamp, acquire);
+    if ((stamp & ~SR_SPOILED_BIT) == sr_stamp(id, SR_BUSY)) give_up(ring, slot, id);
+    else if (sr_load(&slot->claimed, relaxed) == noted) count_commit(slot);
     SR_PAUSE("recover.settled");
     sr_tree_refresh(ring, position);
     sr_store(&slot->noted, 0, release);

@@ -11,7 +11,8 @@ typedef enum {
     SR_EMPTY,
     SR_NO_MEMORY,
     SR_NOT_KEPT,
-    SR_IN_FLUX
+    SR_IN_FLUX,
+    SR_SPOILED
 } sr_status;
 
 /* A writer's private state. */
@@ -26,6 +27,7 @@ typedef struct {
     unsigned crowded;   /* reservations for which to go on taking runs */
     size_t unsummed;    /* 1 + a leaf whose ancestors are out of date, or 0 */
     uint64_t random;    /* for a reservoir */
+    int64_t in_the_way; /* 1 + an unread row that has blocks which it needs, or 0 */
     int64_t id;         /* the record that it owns between claim and commit */
     sr_record *row;
 } sr_claimer;
@@ -46,7 +48,12 @@ void sr_end(sr_claimer *claimer);
  * has counted the row, and has no place for it. */
 sr_status sr_claim(sr_claimer *claimer, unsigned state);
 bool sr_still_blocked(const sr_claimer *claimer);
-void sr_commit(sr_claimer *claimer, unsigned state, float mass);
+/* SR_SPOILED: it has lost blocks, and has been abandoned. */
+sr_status sr_commit(sr_claimer *claimer, unsigned state, float mass);
+/* Leaves the claimed record VOID. */
+void sr_abandon(sr_claimer *claimer);
+/* Whether the stamp is that of a row which a lossless cursor has yet to read. */
+bool sr_is_unread(const sr_ring *ring, uint64_t stamp);
 
 /* For other ways of choosing an id. The first follows a new floor, the second is W1 to W3 over the
  * stamp `old`, and the third counts a row as added and evicted at once. */

@@ -45,7 +45,8 @@ void sr_wipe_seat(const sr_ring *ring, unsigned seat) {
     for (size_t position = 0; position < extent; position++) {
         sr_record *row = sr_record_at(ring, position);
         uint64_t stamp = sr_load(&row->stamp, relaxed);
-        while (stamp & bit && !sr_swap(&row->stamp, &stamp, stamp & ~bit)) {}
+        while (sr_state(stamp) == SR_ROW && stamp & bit &&
+               !sr_swap(&row->stamp, &stamp, stamp & ~bit)) {}
     }
     SR_PAUSE("cursor.cleared");
 }
@@ -91,9 +92,14 @@ size_t sr_read_next(const sr_ring *ring, const sr_request *request, sr_marking m
             sr_prefetch_row(request->reading, sr_record_of(ring, ids[used + SR_BLOCK]));
         if (id > SR_MAX_ID || !sr_is_row(ring, row, id)) continue; /* R1 */
         if (marking.shared && sr_load(&row->stamp, relaxed) & marking.bit) continue;
-        if (!read_if_passing(ring, request, row, id, *index)) continue;
-        bool marked = marking.bit && mark_seen(row, id, marking.bit);
-        if (marked || !marking.shared) request->ids[(*index)++] = id;
+        const sr_reading *reading = request->reading;
+        bool whole = read_if_passing(ring, request, row, id, *index);
+        bool marked = whole && marking.bit && mark_seen(row, id, marking.bit);
+        size_t steps = reading->mask ? reading->burn_in + reading->length : 1;
+        if (whole && (marked || !marking.shared)) request->ids[(*index)++] = id;
+        else if (reading->arenas)
+            sr_zero_rows(ring, reading, *index * steps,
+                         (*index + 1) * steps); /* or torn values would be decoded */
     }
     return used;
 }

@@ -17,6 +17,7 @@ void sr_finish_clear(const sr_ring *ring) {
         /* This one first: with none inserted, writers go on and help. */
         zero(ring, &control->inserted, true);
         zero(ring, &control->charged, false);
+        if (ring->heap.blocks) zero(ring, &control->heap_evicted, false);
         if (ring->reservoir) zero(ring, &control->offered, false);
         int64_t head = (word & SR_ID_BITS) + ring->reservoir, floor = atomic_load(&control->floor);
         SR_PAUSE("clear.raising");

@@ -4,7 +4,8 @@
 #include "links.h"
 #include "units.h"
 
-#define FORESIGHT 32 /* steps fetched ahead along a stream */
+#define USUAL_VALUE 2048 /* a guess at the bytes of one in the heap */
+#define FORESIGHT 32     /* steps fetched ahead along a stream */
 
 void sr_measure(const sr_ring *ring, sr_reading *reading) {
     size_t start = ring->stride, stop = SR_RECORD_HEADER;
@@ -15,7 +16,7 @@ void sr_measure(const sr_ring *ring, sr_reading *reading) {
         size_t end = field->apart ? ring->stride : field->offset + field->size;
         if (field->offset < start) start = field->outer ? 0 : field->offset;
         if (end > stop) stop = end;
-        reading->bytes += field->size;
+        reading->bytes += field->in_heap ? USUAL_VALUE : field->size;
     }
     reading->start = start < 128 || start > stop ? 0 : start;
     reading->stop = stop;
@@ -60,12 +61,15 @@ static void copy_plain(const sr_ring *ring, char *const *columns, sr_pick *picks
 static void copy_apart(const sr_ring *ring, const sr_reading *reading, sr_pick *pick) {
     char *const *columns = reading->columns;
     if (reading->lacks_stack) pick->ok = sr_frames_held(ring, pick->row, pick->id);
-    for (size_t f = 0; ring->stack && f < ring->field_count && pick->ok; f++) {
+    for (size_t f = 0; (ring->stack || reading->arenas) && f < ring->field_count && pick->ok; f++) {
         const sr_field *field = &ring->fields[f];
-        if (columns[f] && field->outer)
-            pick->ok = sr_read_stack(ring, field, field->late ? pick->late_row : pick->row,
-                                     field->late ? pick->late_id : pick->id,
-                                     columns[f] + pick->index * field->size);
+        if (!columns[f] || !(field->outer || field->in_heap)) continue;
+        const sr_record *row = field->late ? pick->late_row : pick->row;
+        int64_t id = field->late ? pick->late_id : pick->id;
+        char *out = columns[f] + pick->index * field->size;
+        sr_arena *arena = field->in_heap ? &reading->arenas[f] : NULL;
+        if (field->outer) pick->ok = sr_read_stack(ring, field, row, id, arena, out);
+        else sr_read_value(ring, field, row, id, arena, (sr_value *)out);
     }
     sr_read_units(ring, pick->row, columns, pick->index);
 }
@@ -74,7 +78,7 @@ void sr_gather_rows(const sr_ring *ring, const sr_reading *reading, sr_pick *pic
     /* Small rows go a field at a time, which keeps branches predictable. Large ones go a row at a
      * time, which gives a writer less time to spoil them. */
     size_t together = reading->bytes > 1024 ? 1 : count;
-    bool any_apart = ring->stack || ring->unit_count;
+    bool any_apart = ring->stack || ring->unit_count || reading->arenas;
     SR_PAUSE("read.picked");
     for (sr_pick *group = picks; group < picks + count; group += together) {
         if (together == 1 && !group->ok) continue;
@@ -118,17 +122,21 @@ static size_t copy_run(const sr_ring *ring, const sr_reading *reading, sr_place 
     return done;
 }
 
-static void zero_rows(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop) {
+void sr_zero_rows(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop) {
     for (size_t f = 0; f < ring->field_count; f++) {
         size_t size = ring->fields[f].size;
-        if (reading->columns[f])
-            memset(reading->columns[f] + start * size, 0, (stop - start) * size);
+        char *column = reading->columns[f];
+        if (column && !ring->fields[f].in_heap)
+            memset(column + start * size, 0, (stop - start) * size);
+        else if (column)
+            for (size_t at = start * size; at < stop * size; at += sizeof(sr_value))
+                sr_empty_value((sr_value *)(column + at));
     }
 }
 
 static void pad(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop) {
     if (start == stop) return;
-    zero_rows(ring, reading, start, stop);
+    sr_zero_rows(ring, reading, start, stop);
     memset(reading->mask + start, 0, stop - start);
     for (size_t i = start; reading->step_ids && i < stop; i++) reading->step_ids[i] = -1;
 }
@@ -178,6 +186,6 @@ void sr_read_ids(const sr_ring *ring, const sr_reading *reading, const int64_t *
         }
         sr_gather_rows(ring, reading, picks, size);
         for (size_t i = start; i < start + size; i++)
-            if (!(held[i] = picks[i - start].ok)) zero_rows(ring, reading, i, i + 1);
+            if (!(held[i] = picks[i - start].ok)) sr_zero_rows(ring, reading, i, i + 1);
     }
 }

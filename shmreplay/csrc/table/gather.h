@@ -3,7 +3,7 @@
 #define SR_GATHER_H
 
 #include "bytes.h"
-#include "protocol.h"
+#include "values.h"
 
 #define SR_BLOCK 16 /* the most picks in one call */
 
@@ -24,6 +24,7 @@ sr_gatherer sr_gather_rows, sr_gather_sequences;
 struct sr_reading {
     sr_gatherer *gather;
     char **columns;         /* per field; NULL leaves one out */
+    sr_arena *arenas;       /* per field, if any of the columns' is in the heap */
     size_t start, stop;     /* the bytes of a record that the columns come from */
     size_t bytes;           /* of one row in the columns */
     bool lacks_stack;       /* a stacked field is left out */
@@ -43,6 +44,9 @@ static SR_INLINE void sr_prefetch_row(const sr_reading *reading, const sr_record
 
 /* Prefetches the other rows that reading this one will need. */
 void sr_anticipate(const sr_ring *ring, const sr_reading *reading, const sr_record *row);
+
+/* Makes rows [start, stop) of the columns zeros, or empty. */
+void sr_zero_rows(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop);
 
 /* Reads rows by id, and sets held[i] to whether row i is good. The others are zeros. */
 void sr_read_ids(const sr_ring *ring, const sr_reading *reading, const int64_t *ids, uint8_t *held,

@@ -30,6 +30,14 @@ static bool fields_fit(const sr_ring *ring) {
         return false;
     for (sr_field *field = ring->fields; field < ring->fields + ring->field_count; field++) {
         size_t stored = field->size;
+        if (field->in_heap) {
+            size_t sizes = ring->heap.extent + SR_EXTENT_BYTES;
+            if (field->offset - sizes >= 4 * ring->heap.values || (field->offset - sizes) % 4 ||
+                (field->outer && !ring->stack))
+                return false;
+            field->apart = true;
+            continue;
+        }
         if (field->outer &&
             (__builtin_mul_overflow(field->outer, field->inner, &stored) || stored > ring->stride ||
              !ring->stack || stored * ring->stack != field->size))
@@ -57,9 +65,25 @@ static bool fields_fit(const sr_ring *ring) {
     return true;
 }
 
+static bool heap_fits(sr_ring *ring, sr_regions at) {
+    sr_heap *heap = &ring->heap;
+    if (!heap->blocks) return !heap->values;
+    /* Stopped writers hold half the blocks at most. */
+    heap->chunk = heap->blocks / (2 * ring->slot_count);
+    if (heap->chunk > 32) heap->chunk = 32;
+    return heap->chunk && heap->blocks <= (size_t)1 << 31 && ring->has_census &&
+           heap->values <= 1 << 16 && heap->most <= (size_t)1 << 30 &&
+           heap->most <= heap->blocks * SR_HEAP_BLOCK / 4 &&
+           sr_within(heap->extent, SR_EXTENT_BYTES + 4 * heap->values, SR_RECORD_HEADER,
+                     ring->stride) &&
+           (at.owners | at.heap) % SR_APART == 0 &&
+           sr_within(at.heap, heap->blocks * SR_HEAP_BLOCK, 0, at.records) &&
+           sr_within(at.owners, heap->blocks * sizeof(uint64_t), at.trees, at.heap);
+}
+
 bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
     sr_regions packed;
-    if (!sr_pack_regions(ring, &packed) || !fields_fit(ring) ||
+    if (!sr_pack_regions(ring, &packed) || !heap_fits(ring, at) || !fields_fit(ring) ||
         (at.slots | at.updaters | at.trees | at.records) % SR_APART ||
         !sr_within(at.records, (size_t)ring->capacity * ring->stride, 0, size) ||
         !sr_within(at.trees, packed.records - packed.trees, 0, at.records) ||
@@ -75,6 +99,8 @@ bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
             at.trees += ring->level_size[level] * sizeof(uint64_t);
         }
     ring->rows = base + at.records;
+    ring->heap.owners = (_Atomic uint64_t *)(base + at.owners * !!ring->heap.blocks);
+    ring->heap.bytes = base + at.heap * !!ring->heap.blocks;
     ring->origin = ring->control->origin;
     return true;
 }

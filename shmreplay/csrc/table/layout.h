@@ -22,11 +22,16 @@ _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_LONG_LOCK_FREE == 2 && size
 #define SR_READER_SLOTS 128
 #define SR_LOSSLESS_SEATS 8
 #define SR_UPDATER_SEATS 255
-#define SR_FAR UINT32_MAX            /* a distance in ids that no held row can be at */
+#define SR_HEAP_BLOCK 128  /* bytes */
+#define SR_EXTENT_BYTES 12 /* where a record's blocks begin (8), and how far they reach (4) */
+#define SR_FAR UINT32_MAX  /* a distance in ids that no held row can be at */
 #define SR_FIRST (UINT32_C(1) << 31) /* added to a `back` that leads into the episode before */
 
 typedef struct {
-    alignas(SR_APART) _Atomic int64_t head;      /* the next id to hand out; see SR_CLEARING */
+    alignas(SR_APART) _Atomic int64_t head; /* the next id to hand out; see SR_CLEARING */
+    _Atomic int64_t heap_head;              /* the same for the heap's blocks */
+    _Atomic int64_t
+        heap_evicted; /* rows that have made way for others' blocks since the last clear */
     alignas(SR_APART) _Atomic uint64_t lossless; /* generation << 8 | one bit per seat */
     _Atomic uint32_t largest_mass;               /* float bits */
     _Atomic uint32_t slots_used;                 /* writer slots above this were never taken */
@@ -49,6 +54,7 @@ typedef struct {
     _Atomic int64_t run_start, run_end; /* the ids reserved last */
     _Atomic int64_t joined, broken;     /* steps that did, and did not, continue an open episode */
     _Atomic int64_t floor, cleared; /* the floor as last seen, and count - evicted at that time */
+    _Atomic int64_t evicting; /* 1 + the last record that it removed for the sake of its blocks */
 } sr_slot;
 
 _Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128, "the formats fix these");
@@ -63,12 +69,32 @@ typedef struct {
 #define SR_RECORD_HEADER 20
 
 /* One leaf of the schema. A stacked leaf is `outer` runs of k pieces of `inner` bytes, and its
- * offset is that of the one frame which a record holds. */
+ * offset is that of the one frame which a record holds. For a leaf in the heap, the record has only
+ * a size of 4 bytes, and a column has an sr_value for each row or frame. */
 typedef struct {
     size_t offset, size, outer, inner;
-    bool late;  /* it describes the moment after its row: see sr_pick and stacks.h */
-    bool apart; /* it is stacked or in a unit, and so no plain run of bytes at its offset */
+    bool late; /* it describes the moment after its row: see sr_pick and stacks.h */
+    bool in_heap;
+    bool apart; /* it is stacked, in a unit or in the heap, and so no plain run of bytes at its
+                   offset */
 } sr_field;
+
+/* Bytes of a varying number, on their way into the heap or out of it. */
+typedef struct {
+    char *data;
+    uint32_t size;
+    bool owned;     /* `data` is from malloc */
+    int64_t record; /* the id of the one that it was read from */
+} sr_value;
+
+typedef struct {
+    size_t blocks;         /* 0 if the ring has no heap */
+    size_t most;           /* bytes for one row */
+    size_t extent, values; /* a record's extent is at this offset, and then so many sizes */
+    size_t chunk;          /* how many blocks a writer holds at once */
+    _Atomic uint64_t *owners;
+    char *bytes;
+} sr_heap;
 
 /* Fields [first, stop), rewritten together. A record has their word, and two copies of `size` bytes
  * from `offset` on. The fields' own offsets are those in the first copy. */
@@ -78,7 +104,7 @@ typedef struct {
 
 /* Offsets from the control block. */
 typedef struct {
-    size_t slots, updaters, trees, records;
+    size_t slots, updaters, trees, records, owners, heap;
 } sr_regions;
 
 typedef struct {
@@ -104,6 +130,7 @@ typedef struct {
     sr_slot *slots;                /* slot_count writers, then SR_READER_SLOTS readers */
     _Atomic uint32_t *generations; /* how often each updater's seat has been taken */
     char *rows;
+    sr_heap heap;
     size_t tree_count, level_count, level_size[SR_MAX_LEVELS];
     sr_tree trees[2]; /* the priorities, if any; then the census, if any. Draws use the first */
 } sr_ring;

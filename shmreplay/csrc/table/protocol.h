@@ -34,7 +34,8 @@
  *
  * Clearing raises a floor, below which no id is held (floor.h). A rewritable unit has a protocol of
  * its own within its record (units.h). A row may be removed before it is overwritten (removal.h),
- * and a reservoir chooses its ids another way (reservoir.h).
+ * and a reservoir chooses its ids another way (reservoir.h). Values of varying size lie in a second
+ * ring (heap.h).
  *
  * R2 races with W4 by design, as in every sequence lock. Nothing that R2 read is trusted before R4.
  */
@@ -53,6 +54,7 @@
 
 enum { SR_VOID, SR_ROW, SR_FRAME, SR_BUSY };
 #define SR_SEEN_BITS (UINT64_C(0xff) << 2)
+#define SR_SPOILED_BIT UINT64_C(4) /* in a BUSY stamp, in place of those: see heap.h */
 #define SR_MAX_ID ((INT64_C(1) << 54) - 3)
 #define SR_NOWHERE (SR_MAX_ID + 1) /* an id that no record ever has */
 
@@ -79,22 +81,18 @@ static inline bool sr_is_row(const sr_ring *ring, const sr_record *row, int64_t 
 
 static inline uint64_t sr_seen_bit(unsigned seat) { return UINT64_C(4) << seat; }
 
-/* R1, for the frame that a row or a frame record holds. */
+/* R1, for the frame that a row or a frame record holds; or a removed row's other bytes. */
 static inline bool sr_has_frame(const sr_ring *ring, const sr_record *row, int64_t id) {
     uint64_t stamp = sr_load(&row->stamp, acquire);
     return sr_id(stamp) == id && (sr_state(stamp) == SR_ROW || sr_state(stamp) == SR_FRAME) &&
            id >= sr_floor(ring);
 }
 
-/* R1, for a row that this writer has added: its bytes are there even if it has been removed. */
-static inline bool sr_was_written(const sr_ring *ring, const sr_record *row, int64_t id) {
-    return sr_id(sr_load(&row->stamp, acquire)) == id && id >= sr_floor(ring);
-}
-
-/* R3 and R4. */
+/* R3 and R4. A record that is VOID under the same id may have lost its blocks. */
 static inline bool sr_unchanged(const sr_record *row, int64_t id) {
     atomic_thread_fence(memory_order_acquire);
-    return sr_id(sr_load(&row->stamp, relaxed)) == id;
+    uint64_t stamp = sr_load(&row->stamp, relaxed);
+    return sr_id(stamp) == id && sr_state(stamp) != SR_VOID;
 }
 
 /* How many positions have been handed out at least once. */

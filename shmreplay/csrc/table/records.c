@@ -16,12 +16,17 @@ bool sr_packing_fits(const sr_ring *ring, const sr_packing *packing) {
             !sr_within(piece->in_record, piece->size, 0, packing->record_size))
             return false;
     }
-    return (packing->draws < 0 || sr_within((size_t)packing->draws, 4, 0, packing->record_size)) &&
+    return (!ring->heap.blocks ||
+            sr_within(packing->extent, SR_EXTENT_BYTES + 4 * ring->heap.values, 0,
+                      packing->record_size)) &&
+           (packing->draws < 0 || sr_within((size_t)packing->draws, 4, 0, packing->record_size)) &&
            (packing->seen < 0 || (size_t)packing->seen < packing->record_size);
 }
 
 static bool dump_one(const sr_ring *ring, const sr_packing *packing, size_t position,
-                     sr_entry *entry, char *record) {
+                     sr_chunk *chunk, size_t *lacking) {
+    sr_entry *entry = &chunk->entries[chunk->count];
+    char *record = chunk->records + chunk->count * packing->record_size;
     const sr_record *row = sr_record_at(ring, position);
     uint64_t stamp = sr_load(&row->stamp, acquire); /* R1 */
     if (sr_state(stamp) != SR_ROW && sr_state(stamp) != SR_FRAME) return false;
@@ -41,25 +46,51 @@ static bool dump_one(const sr_ring *ring, const sr_packing *packing, size_t posi
         if (!unit) sr_copy(to, (const char *)row + piece->in_row, piece->size);
         else SR_READ_UNIT(unit, row, base, sr_copy(to, base + piece->in_row, piece->size))
     }
-    return sr_unchanged(row, entry->id);
+    size_t size = sr_bytes_before(ring, row, ring->heap.values);
+    bool fits = size <= chunk->room - chunk->value_bytes;
+    if (size > ring->heap.blocks * SR_HEAP_BLOCK ||
+        (size && fits &&
+         !sr_copy_values(ring, row, entry->id, size, chunk->values + chunk->value_bytes)) ||
+        !sr_unchanged(row, entry->id))
+        return false;
+    if (!fits) *lacking = size;
+    else chunk->count++, chunk->value_bytes += size;
+    return true;
 }
 
 size_t sr_dump(const sr_ring *ring, const sr_packing *packing, size_t start, size_t stop,
-               sr_entry *entries, char *records) {
-    size_t count = 0;
-    for (size_t position = start; position < stop; position++) {
-        char *record = records + count * packing->record_size;
-        int tries = REREADS;
-        while (tries && !dump_one(ring, packing, position, &entries[count], record)) tries--;
-        count += tries > 0;
-    }
-    return count;
+               sr_chunk *chunk, size_t *lacking) {
+    for (*lacking = 0; start < stop && !*lacking; start += !*lacking)
+        for (int tries = REREADS; tries && !dump_one(ring, packing, start, chunk, lacking);)
+            tries--;
+    return start;
 }
 
-void sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_entry *entries,
-                const char *records, size_t count) {
-    for (size_t i = 0; i < count; i++, records += packing->record_size) {
-        sr_entry entry = entries[i];
+static void restore_values(const sr_ring *ring, sr_record *row, int64_t id, const char *values,
+                           size_t size) {
+    const sr_heap *heap = &ring->heap;
+    sr_blocks blocks = {sr_blocks_of(ring, row).first, (uint32_t)sr_blocks_for(size)};
+    memcpy((char *)row + heap->extent, &blocks, sizeof blocks);
+    for (size_t i = 0; i < blocks.span; i++, values += SR_HEAP_BLOCK, size -= SR_HEAP_BLOCK) {
+        size_t block = ((uint64_t)blocks.first + i) % heap->blocks;
+        sr_store(&heap->owners[block], sr_owner_word(id, false), relaxed);
+        memcpy(heap->bytes + block * SR_HEAP_BLOCK, values,
+               size < SR_HEAP_BLOCK ? size : SR_HEAP_BLOCK);
+    }
+}
+
+bool sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_chunk *chunk) {
+    const char *records = chunk->records;
+    size_t at = 0, size = 0;
+    for (size_t i = 0; i < chunk->count; i++, records += packing->record_size, at += size) {
+        sr_entry entry = chunk->entries[i];
+        size = 0;
+        for (size_t v = 0; v < ring->heap.values; v++) {
+            uint32_t one;
+            memcpy(&one, records + packing->extent + SR_EXTENT_BYTES + 4 * v, sizeof one);
+            size += one;
+        }
+        if (size > chunk->room - at) return false;
         if (entry.kind != SR_ROW && entry.kind != SR_FRAME) continue;
         size_t position = sr_position(ring, entry.id);
         sr_record *row = sr_record_at(ring, position);
@@ -67,6 +98,7 @@ void sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_entry *
             const sr_piece *piece = &packing->pieces[p];
             sr_copy((char *)row + piece->in_row, records + piece->in_record, piece->size);
         }
+        if (ring->heap.blocks) restore_values(ring, row, entry.id, chunk->values + at, size);
         row->back = entry.back;
         sr_store(&row->next, ~entry.id, relaxed);
         uint32_t draws = 0;
@@ -79,15 +111,21 @@ void sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_entry *
         sr_store(&row->stamp, sr_stamp(entry.id, entry.kind) | seen << 2, relaxed);
         sr_set_leaves(ring, position, entry.id, entry.kind == SR_ROW, entry.mass);
     }
+    return at == chunk->room;
 }
 
 int64_t sr_finish_restore(const sr_ring *ring) {
-    int64_t held = 0;
+    int64_t held = 0, head = sr_head(ring);
     for (size_t position = 0, extent = sr_extent(ring); position < extent; position++) {
         sr_record *row = sr_record_at(ring, position);
         if (position + 16 < extent) __builtin_prefetch(sr_record_at(ring, position + 16));
         uint64_t stamp = sr_load(&row->stamp, relaxed);
         int64_t id = sr_id(stamp);
+        if (!stamp && ring->has_census) { /* or cursors would keep looking for a row to come */
+            size_t behind = sr_position(ring, head - 1) + (size_t)ring->capacity - position;
+            id = head - 1 - (int64_t)(behind % (size_t)ring->capacity);
+            sr_store(&row->stamp, sr_stamp(id, SR_VOID), relaxed);
+        }
         if (sr_state(stamp) != SR_ROW) continue;
         if (ring->stack && !sr_frames_held(ring, row, id)) { /* others may still need its frame */
             sr_store(&row->stamp, sr_stamp(id, SR_FRAME), relaxed);

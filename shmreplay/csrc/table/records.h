@@ -25,18 +25,27 @@ typedef struct {
      * taken it (1 byte); or -1. */
     int64_t draws, seen;
     uint8_t groups; /* which of those bits to keep */
+    size_t extent;  /* where it has its extent and sizes, if there is a heap */
 } sr_packing;
 
 bool sr_packing_fits(const sr_ring *ring, const sr_packing *packing);
 
-/* Copies out the whole records at positions [start, stop), and returns how many. */
-size_t sr_dump(const sr_ring *ring, const sr_packing *packing, size_t start, size_t stop,
-               sr_entry *entries, char *records);
+/* Some records, and their values end to end. */
+typedef struct {
+    sr_entry *entries;
+    char *records, *values;
+    size_t count, value_bytes, room; /* `room` is for values */
+} sr_chunk;
 
-/* These two are for a ring that no other process can see yet. The second links the rows, sums the
- * priorities, and returns how many rows are held. */
-void sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_entry *entries,
-                const char *records, size_t count);
+/* Appends the whole records at positions [start, stop), and returns the position that it got to. It
+ * stops early at a record whose values do not fit, and sets `lacking` to their size. */
+size_t sr_dump(const sr_ring *ring, const sr_packing *packing, size_t start, size_t stop,
+               sr_chunk *chunk, size_t *lacking);
+
+/* These two are for a ring that no other process can see yet. The first puts each record's values
+ * at the first block of its extent, and is false if they do not add up. The second links the rows,
+ * sums the priorities, and returns how many rows are held. */
+bool sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_chunk *chunk);
 int64_t sr_finish_restore(const sr_ring *ring);
 
 #endif

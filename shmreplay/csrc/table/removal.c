@@ -2,7 +2,7 @@
 
 #include "stacks.h"
 
-static void unweigh(const sr_ring *ring, size_t position, uint64_t leaf) {
+void sr_unweigh(const sr_ring *ring, size_t position, uint64_t leaf) {
     if (!sr_tree_unweigh(ring, position, leaf)) return;
     SR_PAUSE("remove.unweighed");
     sr_tree_refresh(ring, position);
@@ -17,7 +17,7 @@ void sr_remove(const sr_ring *ring, int64_t id) {
     while ((stamp & ~SR_SEEN_BITS) == sr_stamp(id, SR_ROW) && !sr_swap(&row->stamp, &stamp, gone)) {
     } /* D1 */
     SR_PAUSE("remove.voided");
-    unweigh(ring, position, sr_leaf(ring, id, 0)); /* D2 */
+    sr_unweigh(ring, position, sr_leaf(ring, id, 0)); /* D2 */
 }
 
 bool sr_spend_draw(const sr_ring *ring, int64_t id) {
@@ -45,5 +45,5 @@ void sr_tidy(const sr_ring *ring, size_t position, uint64_t leaf) {
         sr_remove(ring, id);
         return;
     } else gone = ring->stack && !sr_frames_held(ring, row, id);
-    if (gone) unweigh(ring, position, leaf);
+    if (gone) sr_unweigh(ring, position, leaf);
 }

@@ -3,7 +3,6 @@
  * Anyone may remove a row, and anyone may finish a removal:
  *   D1 swap the stamp from ROW to VOID, or to FRAME if other rows may need its frame
  *   D2 take the mass off its leaves, and recompute the sums
- * The record's bytes stay as they are, so a copy that is under way is still good.
  *
  * Writers' slots cannot count such rows. Instead the census, a tree in which every row has a mass
  * of 1, gives their number, and uniform draws that do not land in the gaps. After a kill between D1
@@ -30,6 +29,7 @@ static inline uint32_t sr_draws_left(const sr_ring *ring, uint64_t word, int64_t
 /* Counts one draw, and removes the row after its last. False if it had none left. */
 bool sr_spend_draw(const sr_ring *ring, int64_t id);
 void sr_remove(const sr_ring *ring, int64_t id);
+void sr_unweigh(const sr_ring *ring, size_t position, uint64_t leaf); /* D2 */
 /* For a draw that has failed: if the leaf's row is gone for good or has no draws left, sees to it
  * that no other lands there. */
 void sr_tidy(const sr_ring *ring, size_t position, uint64_t leaf);

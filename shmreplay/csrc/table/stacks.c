@@ -35,9 +35,18 @@ static void split_four(const char *restrict from, char *restrict a, char *restri
     }
 }
 
+void sr_join_stack(const sr_field *field, size_t stack, const char *const *frames, char *out) {
+    size_t inner = field->inner, outer = field->outer;
+    if (is_four_grey(field, stack)) join_four(frames, out, outer);
+    else
+        for (size_t j = 0; j < stack; j++)
+            for (size_t o = 0; o < outer; o++)
+                sr_copy(out + (o * stack + j) * inner, frames[j] + o * inner, inner);
+}
+
 bool sr_read_stack(const sr_ring *ring, const sr_field *field, const sr_record *row, int64_t id,
-                   char *out) {
-    size_t stack = ring->stack, inner = field->inner, outer = field->outer;
+                   sr_arena *arena, char *out) {
+    size_t stack = ring->stack;
     const char *frames[SR_MAX_STACK];
     int64_t ids[SR_MAX_STACK];
     for (size_t j = 0; j < stack; j++) {
@@ -45,13 +54,10 @@ bool sr_read_stack(const sr_ring *ring, const sr_field *field, const sr_record *
         const sr_record *record = sr_record_of(ring, ids[j]);
         if (!sr_has_frame(ring, record, ids[j])) return false;
         frames[j] = (const char *)record + field->offset;
+        if (field->in_heap) sr_read_value(ring, field, record, ids[j], arena, (sr_value *)out + j);
     }
     SR_PAUSE("read.frames");
-    if (is_four_grey(field, stack)) join_four(frames, out, outer);
-    else
-        for (size_t j = 0; j < stack; j++)
-            for (size_t o = 0; o < outer; o++)
-                sr_copy(out + (o * stack + j) * inner, frames[j] + o * inner, inner);
+    if (stack && !field->in_heap) sr_join_stack(field, stack, frames, out);
     for (size_t j = 0; j < stack; j++)
         if (!sr_unchanged((const sr_record *)(frames[j] - field->offset), ids[j])) return false;
     return true;

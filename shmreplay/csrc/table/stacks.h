@@ -6,7 +6,7 @@
 #ifndef SR_STACKS_H
 #define SR_STACKS_H
 
-#include "protocol.h"
+#include "values.h"
 
 static inline int64_t sr_frame_id(const sr_ring *ring, const sr_record *row, int64_t id,
                                   size_t frame) {
@@ -21,12 +21,14 @@ static inline void sr_set_frame_id(const sr_ring *ring, sr_record *row, int64_t 
     memcpy((char *)row + ring->distances + 4 * frame, &distance, sizeof distance);
 }
 
-/* The caller checks the row's own stamp before and after these two. */
+/* The caller checks the row's own stamp before and after these two. A field in the heap is read
+ * into the arena, and `out` gets an sr_value for each frame. */
 bool sr_frames_held(const sr_ring *ring, const sr_record *row, int64_t id);
 bool sr_read_stack(const sr_ring *ring, const sr_field *field, const sr_record *row, int64_t id,
-                   char *out);
+                   sr_arena *arena, char *out);
 
-/* Rearranges a stack so that each frame is contiguous. */
+/* These rearrange a stack so that each frame is contiguous, and back. */
+void sr_join_stack(const sr_field *field, size_t stack, const char *const *frames, char *out);
 void sr_split_stack(const sr_field *field, size_t stack, const char *from, char *to);
 
 #endif

@@ -5,13 +5,14 @@
 sr_status sr_write_row(sr_writer *writer, size_t index, int64_t *stream, float mass) {
     sr_claimer *claimer = &writer->claimer;
     int64_t last = *stream;
-    sr_status status = sr_claim(claimer, SR_ROW);
+    sr_choose_values(writer, index, SR_ROW);
+    sr_status status = sr_open_record(writer, SR_ROW);
     if (status == SR_NOT_KEPT) *stream = SR_NOWHERE;
     if (status != SR_OK) return status;
     claimer->row->back =
         last >= 0 ? sr_distance(claimer->id, last) : sr_back_to_nothing(writer, last);
     sr_store_fields(writer, index);
-    sr_commit(claimer, SR_ROW, mass);
+    if ((status = sr_commit(claimer, SR_ROW, mass)) != SR_OK) return status;
     if (last >= 0)
         sr_link(writer, sr_record_at(claimer->ring, sr_near_position(claimer, last)), last);
     writer->links.joined += last >= 0;

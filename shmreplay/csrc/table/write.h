@@ -5,6 +5,7 @@
 #include "bytes.h"
 #include "claim.h"
 #include "counts.h"
+#include "heap.h"
 #include "units.h"
 
 /* A stream is one word: the id of its last row while an episode is open, or one of these. Lower
@@ -17,13 +18,31 @@ typedef struct {
     sr_claimer claimer;
     char *const *columns; /* of the call: one for each field */
     int64_t rows;         /* added so far */
-    sr_links links;       /* made and broken in the current stretch */
+    sr_heap_writer heap;
+    sr_links links; /* made and broken in the current stretch */
 } sr_writer;
 
 /* The `back` of a row that follows no row here. */
 static inline uint32_t sr_back_to_nothing(sr_writer *writer, int64_t stream) {
     if (stream == SR_STREAM_GAP) writer->links.broken++;
     return stream == SR_STREAM_CUT || stream == SR_STREAM_GAP ? SR_FAR : 0;
+}
+
+/* Names the values of the next record: those of row `index` of the columns, or for a FRAME none.
+ * Stacked ones are left to the caller. */
+static inline void sr_choose_values(sr_writer *writer, size_t index, unsigned state) {
+    const sr_ring *ring = writer->claimer.ring;
+    for (size_t f = 0; ring->heap.blocks && f < ring->field_count; f++)
+        if (ring->fields[f].in_heap && !ring->fields[f].outer)
+            writer->heap.values[sr_place_in_heap(ring, &ring->fields[f])] =
+                state == SR_ROW ? (const sr_value *)writer->columns[f] + index : NULL;
+}
+
+/* Claims a record, and stores the values that have been named for it. */
+static inline sr_status sr_open_record(sr_writer *writer, unsigned state) {
+    return writer->claimer.ring->heap.blocks
+               ? sr_claim_with_values(&writer->claimer, &writer->heap, state)
+               : sr_claim(&writer->claimer, state);
 }
 
 /* W4 for the claimed record, from row `index` of the columns. Stacks are left to the caller. */

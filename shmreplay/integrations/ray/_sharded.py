@@ -11,7 +11,7 @@ from typing import Any
 from shmreplay import SharedWeights, VectorWriter
 from shmreplay._api import parts
 from shmreplay._api.remote import Remote, deadline_after
-from shmreplay._base import checks, convert, waiting
+from shmreplay._base import bfloat16, checks, waiting
 from shmreplay._base.files import Path
 from shmreplay.errors import ClosedError, InputError
 from shmreplay.integrations.ray import _checkpoint
@@ -159,7 +159,7 @@ class ShardedBuffer(Remote):
 
     def publish(self, arrays: Any) -> None:
         """Send policy weights to every node, once each. Nodes that join later get the newest."""
-        self._ask("publish", {key: convert.as_array(arrays[key], key) for key in arrays})
+        self._ask("publish", {key: bfloat16.portable(arrays[key], key) for key in arrays})
 
     def weights(self) -> SharedWeights:
         """This node's copy of what was published. Keep it, and `pull` from it."""

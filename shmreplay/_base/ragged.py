@@ -1,0 +1,158 @@
+"""Arrays whose rows differ in length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from shmreplay._base.convert import Leaf, as_array
+from shmreplay.errors import InputError
+
+_Self = TypeVar("_Self", bound="RaggedArray")
+
+
+@dataclass(frozen=True, init=False)
+class Ragged:
+    """Declares a field of any number of elements, along a first axis. `dtype` may carry a shape."""
+
+    dtype: np.dtype[Any]
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        try:
+            object.__setattr__(self, "dtype", np.dtype(object if dtype is None else dtype))
+        except (TypeError, ValueError):
+            raise InputError(f"Ragged: expected a NumPy dtype, got {dtype!r}") from None
+
+
+class RaggedArray:
+    """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    Where a batch has several leading axes, the rows are numbered in C order, and `lengths` and
+    `padded` keep those axes. An integer index gives a row, and any other a RaggedArray.
+    """
+
+    values: Any
+    offsets: Any
+    _lead: tuple[int, ...]
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        values, offsets = np.asarray(values, order="C"), np.asarray(offsets)
+        check_offsets(values, offsets, "RaggedArray")
+        self.values, self.offsets = values, np.ascontiguousarray(offsets, np.int64)
+        self._lead = (len(offsets) - 1,)
+
+    @classmethod
+    def _of(cls: type[_Self], values: Any, offsets: Any, lead: tuple[int, ...]) -> _Self:
+        self = cls.__new__(cls)
+        self.values, self.offsets, self._lead = values, offsets, lead
+        return self
+
+    @property
+    def lengths(self) -> Any:
+        return (self.offsets[1:] - self.offsets[:-1]).reshape(self._lead)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Any]:
+        bounds = self.offsets.tolist()
+        return map(self.values.__getitem__, map(slice, bounds, bounds[1:]))
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, (int, np.integer)):
+            row = range(len(self))[index]
+            return self.values[self.offsets[row] : self.offsets[row + 1]]
+        return self._pick(np.arange(len(self))[index])
+
+    def _pick(self, rows: Any) -> Any:
+        """These rows, with the axes of `rows` in front."""
+        if not rows.shape:
+            return self[int(rows)]
+        flat, bounds = rows.reshape(-1), as_array(self.offsets, "offsets")
+        starts, stops = bounds[flat], bounds[flat + 1]
+        parts = map(self.values.__getitem__, map(slice, starts.tolist(), stops.tolist()))
+        return self._join([self.values[:0], *parts], offsets_of(stops - starts), rows.shape)
+
+    def _join(self, parts: list[Any], offsets: Any, lead: tuple[int, ...]) -> RaggedArray:
+        return self._of(np.concatenate(parts), offsets, lead)
+
+    def padded(self, fill: Any = 0) -> tuple[Any, Any]:
+        """An array whose rows are as long as the longest, and a mask that is false in the fill."""
+        lengths, dtype = self.lengths, self.values.dtype
+        check_fill(fill, dtype)
+        mask = np.arange(lengths.max(initial=0)) < lengths[..., None]
+        array = np.full(mask.shape + self.values.shape[1:], fill, dtype)
+        array[mask] = self.values
+        return array, mask
+
+    def __array__(self, *arguments: Any, **options: Any) -> Any:
+        raise TypeError("a RaggedArray is no array; use its .values, or .padded()")
+
+    def __repr__(self) -> str:
+        shape = ", ".join(map(str, (*self._lead, "?", *self.values.shape[1:])))
+        return f"<RaggedArray {self.values.dtype} ({shape}) of {len(self.values):,} elements>"
+
+
+def check_fill(fill: Any, dtype: np.dtype[Any]) -> None:
+    Leaf(("fill",), dtype).convert(fill)
+
+
+def check_offsets(values: NDArray[Any], offsets: NDArray[Any], name: str) -> None:
+    if not (
+        values.ndim
+        and offsets.ndim == 1
+        and offsets.dtype.kind in "iu"
+        and len(offsets)
+        and (offsets[0], offsets[-1]) == (0, len(values))
+        and (offsets[1:] >= offsets[:-1]).all()
+    ):
+        raise InputError(f"{name}: expected integer offsets that rise from 0 to len(values)")
+
+
+def offsets_of(lengths: Any) -> NDArray[np.int64]:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def from_rows(rows: Sequence[NDArray[Any]], empty: NDArray[Any] | None = None) -> RaggedArray:
+    """`empty` has the dtype and the elements' shape, in case there are no rows."""
+    filled = [row for row in rows if len(row)] or [rows[0] if empty is None else empty]
+    offsets = offsets_of([len(row) for row in rows])
+    return RaggedArray._of(np.concatenate(filled), offsets, (len(rows),))
+
+
+def objects(items: Any) -> NDArray[np.object_]:
+    """One entry for each item, even if those are arrays of one length."""
+    return np.fromiter(items, object, len(items))
+
+
+# These three work on the leading axes of an array and of a RaggedArray alike.
+
+
+def take(column: Any, index: Any) -> Any:
+    if isinstance(column, RaggedArray):
+        return column._pick(np.arange(len(column)).reshape(column._lead)[index])
+    return column[index]
+
+
+def concatenate(*columns: Any) -> Any:
+    if not any(isinstance(column, RaggedArray) for column in columns):
+        return np.concatenate(columns)
+    parts = [c if isinstance(c, RaggedArray) else from_rows(c) for c in columns]
+    lengths = np.concatenate([part.lengths for part in parts])
+    values = [part.values for part in parts if len(part.values)] or [parts[0].values]
+    return RaggedArray._of(np.concatenate(values), offsets_of(lengths.ravel()), lengths.shape)
+
+
+def unflatten(column: Any, lead: tuple[int, ...]) -> Any:
+    """With these axes in place of the first."""
+    if isinstance(column, RaggedArray):
+        assert math.prod(lead) == len(column)
+        return column._of(column.values, column.offsets, lead)
+    return column.reshape(lead + column.shape[1:])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads would spin on the other cores
 
-from . import choosing, files, many_processes, on_ray, one_process, report, tables
+from . import choosing, files, many_processes, on_ray, one_process, report, tables, varying
 from .against import against
 from .timing import Results
 
@@ -16,6 +16,7 @@ GROUPS = [
     *(many_processes.scaling, many_processes.end_to_end, many_processes.parallel_batches),
     *(tables.tables, tables.fields),
     *(choosing.filters, choosing.groups),
+    *(varying.compression, varying.rollouts),
     *(files.checkpoints, on_ray.shards),
 ]
 

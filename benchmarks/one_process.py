@@ -63,7 +63,7 @@ def pixels(results: Results) -> None:
 
 
 def pong(results: Results) -> None:
-    workload = workloads.pong(results.size(20_000))
+    workload = workloads.atari("Pong", results.size(20_000))
     peers = {
         "shmreplay frame_stack": ShmReplay(workload, frame_stack=4),
         "NumPy": PlainNumPy(workload),

@@ -168,7 +168,7 @@ class TorchRL(Peer):
         torch.set_num_threads(1)
         self.tensors = TensorDict(workload.columns(), [len(workload.steps)])
         self.rows = self.tensors.unbind(0)  # making these is left out of its time
-        self.buffer = ReplayBuffer(storage=LazyTensorStorage(workload.capacity), **options)
+        self.buffer = ReplayBuffer(**{"storage": LazyTensorStorage(workload.capacity)} | options)
 
     def add_steps(self, steps) -> None:
         for row in self.rows[: len(steps)]:

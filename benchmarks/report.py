@@ -44,6 +44,13 @@ TARGETS = [
     ("filtered sample", "mixture of two", "plain", 1 / 2),
     ("one row in 100,000", "where", "flatnonzero", 1),
     ("Atari rollouts", "group", "Queue", 5),
+    ("Pong compressed sample", "compressed", "uncompressed", 1 / 8),
+    ("Pong compressed sample", "compressed", "TorchRL", 3),
+    ("Pong compressed sample", "compressed", "TorchRL with LZ4", 3),
+    ("MsPacman compressed sample", "compressed", "uncompressed", 1 / 8),
+    ("MsPacman compressed sample", "compressed", "TorchRL with LZ4", 3),
+    ("64 rollouts, add", US, "bare copy", 1 / 3),
+    ("64 rollouts, sample", US, "bare copy", 1 / 3),
 ]
 
 

@@ -59,11 +59,11 @@ def nested(capacity: int) -> Workload:
     return Workload(space, action_space, capacity, 256, _episode(observations, action_space))
 
 
-def pong(capacity: int) -> Workload:
+def atari(game: str, capacity: int) -> Workload:
     """One real game, played at random."""
     from demos.atari_demo import make_env
 
-    env = make_env()
+    env = make_env(game)
     env.action_space.seed(0)
     obs, steps = env.reset(seed=0)[0], []
     while not steps or not (steps[-1][4] or steps[-1][5]):

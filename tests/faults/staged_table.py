@@ -227,6 +227,18 @@ def stage_counter(n, killed):
         return reached
 
 
+def stage_save_during_a_clear(n, killed):
+    with sr.Table(8, {"code": np.int64}, limiter=sr.RateLimiter(1, min_size=2)) as table:
+        table.writer().add_batch({"code": range(8)})
+        reached = (victim := Victim(lambda arm: (arm(), table.clear()), n)).stopped
+        with tempfile.TemporaryDirectory() as directory:
+            table.save(f"{directory}/file")
+            victim.end(signal.SIGKILL if killed else signal.SIGCONT)
+            with sr.Table.load(f"{directory}/file") as loaded:
+                assert len(loaded) == loaded._ring.counters()["inserted"] == 0
+        return reached
+
+
 def stage_save(n, killed):
     def save(arm):
         arm()
@@ -253,4 +265,4 @@ CLEAR = [
     functools.partial(stage, options=options)
     for stage in (stage_clearer, stage_writer_beside_clear)
     for options in KINDS
-] + [stage_limiter, stage_counter, stage_save]
+] + [stage_limiter, stage_counter, stage_save, stage_save_during_a_clear]

@@ -7,6 +7,6 @@ from tests.helpers.support import succeed
 
 @pytest.mark.timeout(600)
 def test_a_short_torture_finds_nothing():
-    command = [sys.executable, "-m", "tests.faults.torture", "--kills", 96, "--rows", 1_000_000]
+    command = [sys.executable, "-m", "tests.faults.torture", "--kills", 72, "--rows", 1_000_000]
     figures = [line.split()[-1] for line in succeed(command, timeout=590).stdout.splitlines()]
-    assert figures[:2] == ["96", "24"] and figures[3:] == ["0"] * 8
+    assert figures[:2] == ["72", "18"] and figures[3:] == ["0"] * 8

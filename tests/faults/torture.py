@@ -42,6 +42,9 @@ RINGS = [
     ({"capacity": 16}, None),
     ({"capacity": 50_021}, "lossless"),
     ({"capacity": 50_021, "alpha": 0.6, "frame_stack": 4}, None),
+    ({"capacity": 500, "compress": ["obs", "action"], "heap_bytes": 8192}, "lossless"),
+    ({"capacity": 500, "compress": ["obs"], "heap_bytes": 8192}, None),
+    ({"capacity": 90, "alpha": 1, "frame_stack": 4, "compress": ["obs"], "heap_bytes": 8192}, None),
 ]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import shmreplay as sr
 from tests.helpers import rows, tokens
-from tests.helpers.envs import Speller, check_spelling
+from tests.helpers.envs import check_spelling
 from tests.helpers.support import assert_same, contents, need
 from tests.replay.test_varying import spelled
 
@@ -119,6 +119,5 @@ def test_minigrid_through_minari(tmp_path, monkeypatch):
     with sr.offline.load_minari("grid/ours-v0") as again:
         assert contents(again)["obs"]["mission"].tolist() == missions
         assert_same(contents(again)["obs"]["image"], held["obs"]["image"])
-    with sr.ReplayBuffer.from_env(Speller(), 9, heap_bytes=4096) as ragged:
-        with pytest.raises(sr.errors.InputError, match="no ragged arrays"):
-            sr.offline.export_minari(ragged, "grid/ragged-v0")
+    with spelled() as ragged, pytest.raises(sr.errors.InputError, match="no ragged arrays"):
+        sr.offline.export_minari(ragged, "grid/ragged-v0")

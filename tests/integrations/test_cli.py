@@ -8,7 +8,7 @@ import pytest
 
 import shmreplay as sr
 from shmreplay.cli import main
-from tests.helpers import rows
+from tests.helpers import rows, tokens
 from tests.helpers.support import assert_same, contents, is_running, program, succeed, until
 
 
@@ -107,3 +107,15 @@ def test_the_module_runs():
     assert (
         succeed([sys.executable, "-m", "shmreplay", "--version"]).stdout.strip() == sr.__version__
     )
+
+
+def test_inspect_and_top_show_the_heap(varying, shmreplay, tmp_path):
+    name = tokens.fill(varying(999, heap_bytes=8192, directory=tmp_path), 200).name
+    assert "of 8.0 KiB heap" in (screen := shmreplay("top", name, "--interval", 0, "--count", 1))
+    assert "limited by heap" in screen
+    facts = {
+        line.split()[0]: line.split()[1:]
+        for line in shmreplay("inspect", name).splitlines()
+        if line
+    }
+    assert (facts["limited_by"], facts["tokens"]) == (["heap"], ["int32", "(None,)"])

@@ -37,10 +37,18 @@ def test_the_main_demo_fails_if_it_falls_short():
     assert (done.returncode, "Not solved" in done.stdout) == (1, True)
 
 
-def test_atari():
+@pytest.mark.parametrize(("options", "most"), [([], 7400), (["--compress"], 700)])
+def test_atari(options, most):
     need("ale_py"), need("cv2")
-    printed = succeed(demo("atari", "--steps", 1500)).stdout
-    assert int(printed.split("MiB: ")[1].split()[0].replace(",", "")) <= 7400
+    printed = succeed(demo("atari", "--steps", 1500, *options)).stdout
+    assert int(printed.split("MiB: ")[1].split()[0].replace(",", "")) <= most
+
+
+@pytest.mark.timeout(600)
+def test_grpo_goes_on_after_a_generator_is_killed():
+    need("transformers")
+    printed = succeed(demo("grpo", "--updates", 32, "--gain", 0.1), timeout=590).stdout
+    assert "has been killed" in printed and "The reward rose" in printed
 
 
 def test_recurrent():

@@ -13,6 +13,7 @@ from tests.project.installs import install_and_run
 MODULES = ["", ".errors", ".offline", ".segments", ".cli"]
 MODULES += [f".integrations.{name}" for name in ("gymnasium", "torch", "sb3", "ray")]
 EXTRAS = {"torch", "stable_baselines3", "ray", "pyarrow", "minari", "tqdm", "ale_py", "pandas"}
+EXTRAS |= {"lz4.block", "pettingzoo"}
 
 
 @pytest.mark.timeout(900)
@@ -37,6 +38,7 @@ def test_importing_loads_no_extra():
         ("import shmreplay.integrations.torch", "torch"),
         ("import shmreplay.integrations.sb3", "sb3"),
         ("import shmreplay.integrations.ray", "ray"),
+        ("sr.Table(1, {'a': int}, compress=['a'], heap_bytes=4096)", "compress"),
         ("sr.Recorder(sys.argv[1])", "parquet"),
         ("sr.offline.load_minari('a-v0')", "minari"),
         ("sr.ReplayBuffer(1, rows.OBS, rows.ACTION).save(sys.argv[1], progress=True)", "progress"),

@@ -1,5 +1,6 @@
 import collections
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -78,3 +79,10 @@ def test_refusals(table):
     for options in ({"epochs": 0}, {"epochs": 1, "beta": 1}):
         with pytest.raises(sr.errors.InputError, match="epochs"):
             table(alpha=1).batches(4, **options)
+
+
+def test_two_threads_share_the_epochs(table):
+    batches = boards.fill(table(), 20).batches(3, epochs=200)
+    with ThreadPoolExecutor(2) as threads:
+        parts = threads.map(codes_in, [iter(batches.__next__, None)] * 2)
+        assert collections.Counter(itertools.chain(*parts)) == dict.fromkeys(range(20), 200)

@@ -205,3 +205,11 @@ def test_a_sampler_with_no_eligible_row_lets_the_writers_pass_the_limiter(table)
     with pytest.raises(EmptyError, match="pass where.*lets no writer add"):
         table.sample(64, where={"code": -1}, timeout=60)
     table.close(), thread.join()
+
+
+def test_a_draw_that_can_never_succeed_does_not_wait_for_the_limiter(table):
+    limited = boards.fill(table(4, limiter=sr.RateLimiter(), max_times_sampled=2), 4)
+    with pytest.raises(sr.errors.EmptyError, match="can ever"):
+        limited.sample(1, where={"code": (5, 5)})
+    with pytest.raises(sr.errors.InputError, match="exceeds the 8 draws"):
+        limited.sample(9)

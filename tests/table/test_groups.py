@@ -165,3 +165,10 @@ def test_refusals(table):
     for options in ({"group": "9"}, {"lossless": True}):
         with pytest.raises(NoSlotError):
             table.cursor(**options)
+
+
+def test_rows_that_a_closing_member_kept_count_as_missed(table):
+    table = boards.fill(table(), 3)
+    with table.cursor(group="a") as cursor, pytest.raises(TimeoutError):
+        cursor.take(5, 0)
+    assert table.cursor(group="a").missed == 3

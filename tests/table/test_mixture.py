@@ -116,3 +116,29 @@ def test_sources_whose_fields_differ_are_refused_by_path(make):
     ):
         with pytest.raises(InputError, match="sources|shares"):
             sr.Mixture(*arguments)
+
+
+def test_weights_under_a_filter_leave_the_shares_alone(table):
+    sources = [boards.fill(table(alpha=1), 40), boards.fill(table(), 40)]
+    sources[0].update_priorities(range(40), np.where(np.arange(40) < 10, 1, 100))
+    batch = sr.Mixture(sources, [1, 1]).sample(100, beta=1, where={"code": (0, 10)})
+    assert batch["weights"] == pytest.approx(np.ones(100))
+
+
+def test_a_writer_of_two_limited_sources_does_not_deadlock_their_mixture(table, children):
+    """The learner owes the first source samples, and waits for the second to have enough rows."""
+    sources = [table(500, limiter=sr.RateLimiter(1, min_size=n, tolerance=4)) for n in (1, 40)]
+
+    def write():
+        writers = [source.writer() for source in sources]
+        for code in range(10**6):
+            for writer in writers:
+                writer.add(boards.row(code))
+
+    children.start(write)
+    assert len(boards.check(sr.Mixture(sources, [1, 1]).sample(4, timeout=60))) == 4
+
+
+def test_a_source_that_is_listed_twice_cannot_give_distinct_rows(table):
+    with pytest.raises(InputError, match="listed twice"):
+        sr.Mixture([boards.fill(table(), 9)] * 2, [1, 1]).sample(4, replace=False)

@@ -20,6 +20,8 @@ CREATING = {
     "rewritable": {"rewritable": ["extras.task"]},
     "reservoir": {"eviction": "reservoir"},
     "max_times_sampled": {"max_times_sampled": 1000},
+    "compress": {"compress": ["obs"], "heap_bytes": 1 << 20},
+    "Ragged": {"extras": {"task": np.int8, "marks": sr.Ragged(np.int64)}, "heap_bytes": 1 << 20},
 }
 DRAWING = {
     "length": {"length": LENGTH},
@@ -43,6 +45,10 @@ def merged(table, names):
     return {key: value for name in names for key, value in table.get(name, {}).items()}
 
 
+def marks_of(codes):
+    return [[code] * (code % 3) for code in codes.ravel().tolist()]
+
+
 def fill(buffer, rounds):
     """As rows.fill_unevenly does, with goals and tasks."""
     added = []
@@ -56,7 +62,10 @@ def fill(buffer, rounds):
                     "achieved_goal": reached,
                     "desired_goal": 0 * reached,
                 }
-            writer.add_transitions(**step, extras={"task": step["action"] % 2}, stream=number)
+            extras = {"task": step["action"] % 2, "marks": marks_of(step["action"])}
+            writer.add_transitions(
+                **step, extras={k: extras[k] for k in buffer.extras}, stream=number
+            )
             added += step["action"].tolist()
     return added
 
@@ -64,7 +73,11 @@ def fill(buffer, rounds):
 def prepare(names, closing, tmp_path):
     """The buffer, and the codes that the model says it holds."""
     buffer = sr.ReplayBuffer(
-        CAPACITY, OBS, rows.ACTION, extras={"task": np.int8}, seed=0, **merged(CREATING, names)
+        CAPACITY,
+        OBS,
+        rows.ACTION,
+        seed=0,
+        **{"extras": {"task": np.int8}} | merged(CREATING, names),
     )
     closing.enter_context(buffer)
     if "clear" in names:
@@ -90,6 +103,8 @@ def check(batch, source, names):
     """Returns the drawn rows' codes."""
     drawn = batch["action"].reshape(len(batch["ids"]), -1)[:, 0]
     assert (source.get(batch["ids"])["action"] == drawn).all()
+    if "marks" in batch["extras"]:
+        assert [marks.tolist() for marks in batch["extras"]["marks"]] == marks_of(batch["action"])
     if "step_ids" in names:
         steps = source.get(batch["step_ids"])
         assert (

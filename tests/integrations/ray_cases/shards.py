@@ -13,8 +13,8 @@ from ray.cluster_utils import Cluster
 import shmreplay as sr
 from shmreplay.integrations.ray import ShardedBuffer
 from shmreplay.integrations.ray._actors import on_node
-from tests.helpers import boards, rows
-from tests.helpers.support import ROOT, assert_frequencies, assert_same, until
+from tests.helpers import boards, rows, tokens
+from tests.helpers.support import ROOT, assert_frequencies, assert_same, need, until
 
 NODE = {"num_cpus": 1, "object_store_memory": 100 << 20, "include_dashboard": False}
 
@@ -105,6 +105,23 @@ def test_priorities_weights_updates_and_checkpoints(nodes, tmp_path):
     assert len(list(tmp_path.iterdir())) == 3
     with ShardedBuffer.load(tmp_path, seed=0) as loaded:
         assert_frequencies(loaded.sample(50_000)["action"], codes, (codes % 3) ** 0.7)
+
+
+def test_values_of_varying_size_and_bfloat16(nodes, tmp_path):
+    def fill(table, start):
+        table.writer().add_batch(tokens.batch(range(start, start + 20)))
+
+    with ShardedBuffer(50, tokens.FIELDS, heap_bytes=65536, compress=["image"], seed=0) as table:
+        there(nodes[0], fill, table, 0), there(nodes[1], fill, table, 20)
+        assert set(tokens.check(batch := table.sample(2000))) == set(range(40))
+        assert_same(tokens.check(table.get(batch["ids"].reshape(50, 40))), batch["code"])
+        tokens.check(table.sample_sequences(9, 4, burn_in=2))
+        table.publish({"w": np.full(100_000, 1.5, need("ml_dtypes").bfloat16)})
+        with table.weights() as weights:
+            assert weights._segment.header.size < 700_000 and weights.pull()["w"][0] == 1.5
+        table.save(tmp_path)
+    with ShardedBuffer.load(tmp_path, seed=0) as loaded:
+        assert set(tokens.check(loaded.sample(2000))) == set(range(40))
 
 
 def test_filters_and_windows_are_fair_across_shards(nodes):

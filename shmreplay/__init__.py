@@ -15,7 +15,8 @@ from shmreplay._replay.vector import VectorWriter
 from shmreplay._replay.writer import Writer
 from shmreplay._rollout.collect import collect
 from shmreplay._rollout.factories import WorkerInfo
-from shmreplay._rollout.pool import EpisodeReport, RolloutPool
+from shmreplay._rollout.pool import RolloutPool
+from shmreplay._rollout.reports import EpisodeReport
 from shmreplay._rollout.weights import SharedWeights
 from shmreplay._table.limiter import RateLimiter
 from shmreplay._table.reading.cursor import Cursor

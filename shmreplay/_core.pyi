@@ -47,6 +47,18 @@ def deal(
     Returns the index and the places of each source that gets any; and each row's source and tag.
     """
 
+def clone(otherwise: Callable[[Any], Any], value: Any, /) -> Any:
+    """A copy of a plain array of numbers; an immutable scalar itself; or `otherwise(value)`."""
+
+def tally(
+    totals: _Array, lanes: _Ids, ids: _Ids, rewards: Any, terminated: Any, truncated: Any, /
+) -> bytes | None:
+    """Add a vector env's step to each lane's length and return, apart from rows with the id -1.
+
+    Returns the totals of the episodes that end, and zeroes those. None if the last three arguments
+    need converting first.
+    """
+
 def exit_after_parent(pid: int, seconds: int, /) -> None:
     """End this process that long after its parent has died, with or without the GIL."""
 
@@ -133,6 +145,8 @@ class Ring:
     def count_sampled(self, rows: int, slot: int, /) -> None: ...
     def slot(self, index: int, /) -> tuple[int, int, int]:
         """Its pid, what it waits for, and its rows."""
+    def in_the_way(self, index: int, /) -> int:
+        """The unread row whose blocks a slot's writer needs, or -1."""
     def label(self, index: int, pid: int, waiting: int, /) -> None: ...
     def recover(self, index: int, /) -> None: ...
     def resum(self) -> None:
@@ -258,6 +272,8 @@ class Writer:
     def _use_streams(self, streams: _Ids, /) -> None: ...
     def _add_rows(self, *arguments: Any) -> Any:
         """The values, priority, the number of rows, and one lane or each row's. Gives the ids."""
+    def _leave_no_gaps(self, exact: bool, /) -> None:
+        """While True, it takes only the ids that it uses, and none that it took before."""
     def _check(self) -> None: ...
     def _blocked(self) -> bool: ...
     def _finish(self) -> bool: ...

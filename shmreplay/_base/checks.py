@@ -47,10 +47,10 @@ def path(name: str, value: Any) -> str:
     return os.path.expanduser(os.fsdecode(value))
 
 
-def paths(name: str, value: Any) -> tuple[str, ...]:
-    """A list of fields' paths."""
+def paths(name: str, value: Any, like: str = "paths, such as ['action']") -> tuple[str, ...]:
+    """A list of fields' paths, or of other names."""
     listed = isinstance(value, Iterable) and not isinstance(value, str)
     items = tuple(value) if listed else ()
     if not listed or not all(isinstance(item, str) for item in items):
-        raise InputError(f"{name}: expected a list of paths, such as ['action'], got {value!r}")
+        raise InputError(f"{name}: expected a list of {like}, got {value!r}")
     return items

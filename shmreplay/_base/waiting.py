@@ -30,8 +30,13 @@ def check_cancelled() -> None:
         raise Cancelled
 
 
-def wait(ready: Callable[[], bool], why: Callable[[], str], timeout: float | None) -> None:
-    """Return once `ready()` is true. It may raise to end the wait."""
+def wait(
+    ready: Callable[[], bool],
+    why: Callable[[], str],
+    timeout: float | None,
+    bell: threading.Event | None = None,
+) -> None:
+    """Return once `ready()` is true. It may raise to end the wait. `bell` cuts a nap short."""
     start = time.monotonic()
     while not ready():
         waited = time.monotonic() - start
@@ -39,4 +44,8 @@ def wait(ready: Callable[[], bool], why: Callable[[], str], timeout: float | Non
         if timeout is not None and waited >= timeout:
             raise WaitTimeoutError(f"timed out after {timeout:g} s waiting for {why()}")
         nap = min(max(waited / 8, _SHORTEST_NAP), _LONGEST_NAP)
-        time.sleep(nap if timeout is None else min(nap, timeout - waited))
+        nap = nap if timeout is None else min(nap, timeout - waited)
+        if not bell:
+            time.sleep(nap)
+        elif bell.wait(nap):
+            bell.clear()

@@ -18,15 +18,55 @@ STATE_THE_MODE = "State how the env resets: autoreset_mode='NextStep', 'SameStep
 
 def is_vector(env: Any) -> bool:
     """Simulators such as Isaac Lab are vector envs without deriving from VectorEnv."""
-    return hasattr(env, "num_envs") and hasattr(env, "single_observation_space")
+    return hasattr(env, "num_envs") and (
+        hasattr(env, "single_observation_space") or _is_supersuits(env)
+    )
+
+
+def _is_supersuits(env: Any) -> bool:
+    """Its vector envs have the spaces of one sub-environment for their own."""
+    return hasattr(env, "num_envs") and comes_from(env, "supersuit")
+
+
+def has_agents(env: Any) -> bool:
+    """Whether it is PettingZoo's, whose spaces are methods that take an agent."""
+    return callable(getattr(env, "observation_space", None))
 
 
 def spaces_of(env: Any) -> tuple[Any, Any]:
-    """The observation and action spaces of an env, or of one sub-environment of a vector env."""
+    """The observation and action spaces of an env, one sub-environment, or any one agent."""
+    if has_agents(env):
+        return _spaces_of_agents(env)
+    if _is_supersuits(env):
+        return env.observation_space, env.action_space
     for prefix in ("single_", ""):
         if hasattr(env, f"{prefix}observation_space"):
             return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
-    raise InputError(f"env: expected a Gymnasium Env or VectorEnv, got {env!r}")
+    raise InputError(f"env: expected a Gymnasium Env or VectorEnv, or a ParallelEnv; got {env!r}")
+
+
+def _spaces_of_agents(env: Any) -> tuple[Any, Any]:
+    if hasattr(env, "agent_iter"):
+        raise InputError(
+            "env: its agents take turns. Make it with parallel_env(), or convert it with "
+            "pettingzoo.utils.aec_to_parallel; or add each agent's steps yourself, with stream="
+        )
+    if not (agents := getattr(env, "possible_agents", None) or getattr(env, "agents", None)):
+        raise InputError("env: it lists no possible_agents. Reset it first, so that it has agents")
+    for agent in agents:
+        require_alike(env, agents[0], agent)
+    return env.observation_space(agents[0]), env.action_space(agents[0])
+
+
+def require_alike(env: Any, one: Any, other: Any) -> None:
+    for kind, pad in (("observation", "pad_observations_v0"), ("action", "pad_action_space_v0")):
+        first, second = map(getattr(env, f"{kind}_space"), (one, other))
+        if first != second:
+            raise InputError(
+                f"env: the {kind} spaces of {one!r} and {other!r} differ: {first} and {second}. "
+                f"Pad them with supersuit.{pad}(env), or give each kind of agent a buffer of "
+                "its own"
+            )
 
 
 def unwrapped(env: Any) -> Any:
@@ -64,6 +104,8 @@ def parse_mode(mode: Any) -> AutoresetMode | None:
 
 
 def own_mode(envs: Any) -> AutoresetMode | None:
+    if _is_supersuits(envs):
+        return AutoresetMode.SAME_STEP
     return parse_mode(getattr(unwrapped(envs), "autoreset_mode", None))
 
 

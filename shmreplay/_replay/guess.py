@@ -31,6 +31,7 @@ class Guess:
         self._kept_back: tuple[Columns, Any, NDArray[np.int64]] | None = None
         self._always_rewarded = True  # if not, a real step can pass for a reset
         self._refuted = self.settled = False
+        self.late: Any = None  # the lanes and the ids of the rows that were kept back
 
     def add(
         self, add: Add, columns: Columns, priority: Any, lanes: NDArray[np.int64]
@@ -70,7 +71,7 @@ class Guess:
     def settle(self, add: Add, sure: bool = False) -> None:
         """Store what was kept back, and say so if the guess could not be checked."""
         if self._kept_back:
-            add(*self._kept_back)
+            self.late = self._kept_back[2], add(*self._kept_back)
             self._kept_back, self.settled = None, True
             if not sure:
                 warn_of_guess()

@@ -217,6 +217,12 @@ class VectorWriter(BaseWriter):
         left_out: NDArray[np.bool_] = passed | (words == _core.STREAM_START)
         return left_out
 
+    def _may_only_reset(self, lanes: Ids) -> NDArray[np.bool_]:
+        """Whether the row that each is given next may be left out as a reset."""
+        words = self._streams[lanes]
+        due: NDArray[np.bool_] = (words <= _core.STREAM_RESETTING) & ~self._only_reset(lanes)
+        return due & bool(self._skips_resets)
+
     def _chosen(self, mask: Any) -> Ids:
         self._check()
         if mask is None:

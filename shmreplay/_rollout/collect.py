@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shmreplay._base import checks
+from shmreplay._replay import env_facts
 from shmreplay._replay.episode import Episode
 from shmreplay._rollout.stepping import Stepper, act
 from shmreplay.errors import InputError
@@ -32,6 +33,8 @@ def collect(
         raise InputError("collect takes either steps or episodes")
     if hasattr(env, "num_envs"):
         raise InputError("env: collect takes one Env; for a VectorEnv use buffer.vector_writer")
+    if env_facts.has_agents(env):
+        raise InputError("env: collect takes one Env; for a ParallelEnv use ParallelWriteToBuffer")
     if not isinstance(resume, (Episode, type(None))):
         raise InputError(f"resume: expected the last Episode, got a {type(resume).__name__}")
     if resume is not None and seed is not None:

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
-
 from shmreplay._replay import env_facts
+from shmreplay._rollout.vector_stepping import SideBySide
 from shmreplay.errors import InputError
 
 
@@ -45,7 +42,7 @@ def required_parameters(make_env: Callable[..., Any]) -> list[inspect.Parameter]
     return required
 
 
-def make_envs(make_env: Callable[..., Any], info: WorkerInfo, reward_shape: tuple[int, ...]) -> Any:
+def make_envs(make_env: Callable[..., Any], info: WorkerInfo) -> Any:
     """The factory's env, or a vector env of `info.num_envs` of them, each with its own seed."""
     required = required_parameters(make_env)
 
@@ -56,15 +53,20 @@ def make_envs(make_env: Callable[..., Any], info: WorkerInfo, reward_shape: tupl
             *(value for p, value in values.items() if p.kind is not p.KEYWORD_ONLY),
             **{p.name: value for p, value in values.items() if p.kind is p.KEYWORD_ONLY},
         )
-        if info.num_envs > 1 and env_facts.is_vector(env):
-            raise InputError("envs_per_worker needs a factory of single envs, got a VectorEnv")
+        if info.num_envs > 1 and (env_facts.is_vector(env) or env_facts.has_agents(env)):
+            raise InputError(
+                "envs_per_worker needs a factory of single envs, not of a VectorEnv or a "
+                "ParallelEnv, whose policy gets several rows already. Use more workers"
+            )
+        if hasattr(env, "step_async") and hasattr(env, "env_method"):
+            raise InputError(
+                "make_env: this is a VecEnv of Stable-Baselines3, whose step hides truncations. "
+                "Return a Gymnasium env; from SuperSuit, ask for base_class='gymnasium'"
+            )
         return env
 
     if info.num_envs > 1:
-        makers = [functools.partial(make, number) for number in range(info.num_envs)]
-        envs = SyncVectorEnv(makers, autoreset_mode=AutoresetMode.SAME_STEP)
-        envs._rewards = np.zeros((info.num_envs, *reward_shape))  # it has no option for vectors
-        return envs
+        return SideBySide([make(number) for number in range(info.num_envs)])
     env = make(0)
     if env_facts.comes_from(env, "envpool") and all(p.name == "index" for p in required):
         return _reseeded(env, info.seed)

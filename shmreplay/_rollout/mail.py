@@ -5,81 +5,113 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
-import select
+import pickle
 import socket
 import struct
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import multiprocess.reduction
+from gymnasium.vector.utils import CloudpickleWrapper
 
 from shmreplay._base.files import storage_errors
+from shmreplay._rollout.desk import Desk
 
 STARTED, FAILURE = b"s", b"f"
-EPISODE = b"e"  # its data is float64: the length, then each element of the return
+READY = b"r"  # its data is pickled: how many envs or agents there are, and why it cannot do a run
+EPISODES = b"e"  # float64, for each: the length, then each element of the return
+DETAILED = b"d"  # one episode, pickled: the arguments of an EpisodeReport after the first
 MOST_REPORTS = 1_000_000
+_BACKLOG_BYTES = 1 << 16
 _FRAME = struct.Struct("<cQ")  # kind, size
 
 
-class Outbox:
-    """The worker's end. What the socket cannot take waits here, and the oldest is dropped first."""
+def pack(value: Any) -> bytes:
+    """Functions and classes from a script or notebook go by value, globals included."""
+    return pickle.dumps(CloudpickleWrapper(value))
 
-    def __init__(self, connection: socket.socket) -> None:
+
+def unpack(data: bytes) -> Any:
+    return pickle.loads(data).fn
+
+
+class _End:
+    def __init__(self, desk: Desk, connection: socket.socket) -> None:
         connection.setblocking(False)
-        self._connection, self._lock = connection, threading.Lock()
+        self.desk, self.connection, self._lock = desk, connection, threading.Lock()
+
+    def ring(self) -> None:
+        """Wake the other end."""
+        with contextlib.suppress(OSError):  # it has been rung often enough, or is gone
+            self.connection.send(b".", socket.MSG_NOSIGNAL)
+
+    def answer(self) -> bool:
+        """Take the wake-ups that have come. False if the other end has hung up."""
+        try:
+            return bool(self.connection.recv(4096))
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+
+
+class Outbox(_End):
+    """The worker's end. What the pipe cannot take waits here, and the oldest is dropped first."""
+
+    def __init__(self, desk: Desk, connection: socket.socket) -> None:
+        super().__init__(desk, connection)
         self._waiting: collections.deque[bytes] = collections.deque(maxlen=MOST_REPORTS)
         self._unsent = b""
 
     def send(self, kind: bytes, data: bytes = b"") -> None:
-        self._waiting.append(_FRAME.pack(kind, len(data)) + data)
-        if not self._unsent:  # or else the socket was full, and `wait` goes on
-            self._push()
+        message = _FRAME.pack(kind, len(data)) + data
+        with self._lock:
+            if self._unsent:
+                self._waiting.append(message)
+            elif (size := self.desk.write(message)) < len(message):
+                self._unsent = message[size:]
+        if kind != EPISODES and kind != DETAILED:
+            self.ring()
 
-    def _push(self) -> None:
-        with self._lock, contextlib.suppress(OSError):  # it is full, or the parent is gone
-            while self._unsent or self._waiting:
-                if not self._unsent:
-                    count = min(len(self._waiting), 4096)
-                    self._unsent = b"".join([self._waiting.popleft() for _ in range(count)])
-                self._unsent = self._unsent[self._connection.send(self._unsent) :]
-
-    def wait(self, seconds: float) -> bool:
-        """Send what there is room for. True if the parent says to stop, or has closed its end."""
-        poller = select.poll()
-        poller.register(self._connection, select.POLLIN | (select.POLLOUT if self._unsent else 0))
-        events = poller.poll(1000 * seconds)
-        self._push()
-        return any(event & ~select.POLLOUT for _, event in events)
-
-    def flush(self) -> None:
-        """Wait until everything is sent, or the parent is gone."""
-        self._connection.setblocking(True)
-        self._push()
+    def push(self) -> bool:
+        """Send what there is room for. True if nothing is left."""
+        with self._lock:
+            while self._unsent and (size := self.desk.write(self._unsent)):
+                count = min(len(self._waiting), 4096) * (size == len(self._unsent))
+                following = [self._waiting.popleft() for _ in range(count)]
+                self._unsent = b"".join([self._unsent[size:], *following])
+            if self._unsent:
+                self.ring()
+            return not self._unsent
 
 
-class Inbox:
+class Inbox(_End):
     """The pool's end."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setblocking(False)
-        self.connection, self._data = connection, bytearray()
-        self.started = False  # whether the worker has got as far as our own code
+    def __init__(self, desk: Desk, connection: socket.socket) -> None:
+        super().__init__(desk, connection)
+        self._data = bytearray()
 
-    def receive(self) -> Iterator[tuple[bytes, bytes]]:
-        """The kind and the data of each message that has arrived whole."""
-        with contextlib.suppress(OSError):
-            self._data += self.connection.recv(1 << 20)
-        data, start = self._data, 0
-        while len(data) - start >= _FRAME.size:
-            kind, size = _FRAME.unpack_from(data, start)
-            if (stop := start + _FRAME.size + size) > len(data):
-                break
-            self.started = True
-            yield kind, bytes(data[stop - size : stop])
-            start = stop
-        del data[:start]
+    def receive(self, take: Callable[[bytes, bytes], None]) -> None:
+        """Hand over the kind and the data of each message that has arrived whole."""
+        with self._lock:
+            data, start = self._data, 0
+            data += (arrived := self.desk.read())
+            if len(arrived) > _BACKLOG_BYTES:  # more may be waiting for room
+                self.ring()
+            try:
+                while len(data) - start >= _FRAME.size:
+                    kind, size = _FRAME.unpack_from(data, start)
+                    if (stop := start + _FRAME.size + size) > len(data):
+                        break
+                    start = stop
+                    take(kind, bytes(data[stop - size : stop]))
+            finally:
+                del data[:start]
+
+    def close(self) -> None:
+        with self._lock:  # so that no other thread rings a descriptor that has been reused
+            self.connection.close()
 
     def ask_to_stop(self) -> None:
         with contextlib.suppress(OSError):

@@ -1,47 +1,34 @@
-"""RolloutPool: worker processes that step envs into a buffer, and the thread that minds them."""
+"""RolloutPool: worker processes that step envs into a buffer."""
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import os
 import secrets
-import signal
-import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-import multiprocess
-import multiprocess.connection
-import multiprocess.resource_tracker
 import multiprocess.util
 import numpy as np
 from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
 
 from shmreplay._api.buffer import ReplayBuffer
-from shmreplay._base import checks
+from shmreplay._base import checks, waiting
 from shmreplay._base.files import Path
 from shmreplay._base.handle import Handle
+from shmreplay._base.warning import warn
 from shmreplay._formats.recorder import Recorder
 from shmreplay._replay import env_facts
-from shmreplay._rollout import mail, worker
+from shmreplay._rollout import mail
+from shmreplay._rollout.crew import Crew, Life
+from shmreplay._rollout.desk import BUSY, DONE, FREE, PAUSED
 from shmreplay._rollout.factories import WorkerInfo, required_parameters
-from shmreplay.errors import InputError, WorkerError
-
-_THREAD_SETTINGS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMEXPR_NUM", "VECLIB_MAXIMUM")
-_GUARD_HINT = (
-    ". It failed while importing the main script, which must start the pool only under "
-    '`if __name__ == "__main__":`'
-)
-_starting = threading.Lock()
-
-
-class EpisodeReport(NamedTuple):
-    worker: int
-    total_reward: Any  # a float, or an array of the buffer's reward_shape
-    length: int
+from shmreplay._rollout.loops import Job
+from shmreplay._rollout.reports import EpisodeReport, Reports
+from shmreplay.errors import ClosedError, InputError, WaitTimeoutError
 
 
 class RolloutPool(Handle):
@@ -68,6 +55,8 @@ class RolloutPool(Handle):
         blas_threads: int | None = 1,
         record: Recorder | Path | None = None,
         autoreset_mode: AutoresetMode | str | None = None,
+        paused: bool = False,
+        info_keys: Sequence[str] = (),
     ) -> None:
         if not isinstance(buffer, ReplayBuffer):
             raise InputError(
@@ -76,77 +65,143 @@ class RolloutPool(Handle):
         for name, factory in (("make_env", make_env), ("make_policy", make_policy)):
             if not callable(factory):
                 raise InputError(f"{name}: expected a function that makes one, got {factory!r}")
-        self._store, self._reward_shape = buffer._store, buffer.reward_shape
+        self._store, self._reports = buffer._store, Reports(buffer.reward_shape)
         count = checks.integer("workers", workers, 1, self._store.layout.slots)
         envs_per_worker = checks.integer("envs_per_worker", envs_per_worker, 1, 2**16)
-        self._max_restarts = checks.integer("max_restarts", max_restarts, 0)
-        self._threads = (
-            None if blas_threads is None else checks.integer("blas_threads", blas_threads)
-        )
-        self._seed = secrets.randbits(32) if seed is None else checks.integer("seed", seed, 0)
-        # A pool that goes on from earlier rows must not make them again.
-        self._seed += buffer.added * 0x632BE5AB
+        max_restarts = checks.integer("max_restarts", max_restarts, 0)
+        threads = None if blas_threads is None else checks.integer("blas_threads", blas_threads)
+        order = PAUSED if checks.flag("paused", paused) else FREE
+        keys = checks.paths("info_keys", info_keys, "keys, such as ['is_success']")
+        seed = secrets.randbits(32) if seed is None else checks.integer("seed", seed, 0)
+        seed += (
+            buffer.added * 0x632BE5AB
+        )  # a pool that goes on from earlier rows must not repeat them
         required_parameters(make_env)
         if (mode := env_facts.parse_mode(autoreset_mode)) and envs_per_worker > 1:
             raise InputError("autoreset_mode: with envs_per_worker the pool resets each env itself")
         if record is not None:
             record = record if isinstance(record, Recorder) else Recorder(record)
             record._bind(self._store.schema)
-        job = worker.Job(buffer, make_env, make_policy, envs_per_worker, record, mode)
+        job = Job(buffer, make_env, make_policy, envs_per_worker, record, mode, keys)
         try:
-            payload = worker.pack(job)
+            payload = mail.pack(job)
         except Exception as error:
             raise InputError(f"the factories cannot be sent to a worker: {error}") from error
 
-        self._payload = mail.Parcel(payload)
-        self._lives = [0] * count
-        self._running: dict[int, tuple[Any, mail.Inbox]] = {}  # by index, with the process
-        self._reports: collections.deque[EpisodeReport] = collections.deque(
-            maxlen=mail.MOST_REPORTS
-        )
-        self._failure: BaseException | None = None
-        self._failure_seen, self._pid = False, os.getpid()
-        self._stopping, self._finished = threading.Event(), threading.Event()
-        try:
-            for index in range(count):
-                self._start(index)
-        except BaseException:
-            self._stopping.set()
-            self._mind()
-            raise
-        threading.Thread(target=self._mind, name="shmreplay-pool", daemon=True).start()
+        self._failure_seen, self._pid, self._runs = False, os.getpid(), 0
+        self._commanding = threading.Lock()
+        self._crew = Crew(payload, count, seed, threads, max_restarts, self._reports, order)
         self._at_exit = multiprocess.util.Finalize(None, self._halt, exitpriority=10)
         self._store.watchers.append(self.check)
 
     @property
     def pids(self) -> list[int]:
         """The workers' process ids, by index."""
-        return [process.pid for _, (process, _) in sorted(self._running.copy().items())]
+        return [life.process.pid for _, life in sorted(self._crew.running.copy().items())]
 
     @property
     def restarts(self) -> int:
-        return sum(self._lives)
+        return sum(self._crew.restarts)
 
     def episodes(self) -> list[EpisodeReport]:
         """The episodes that have ended since the last call. Raises if a worker has failed."""
+        if os.getpid() == self._pid:
+            self._crew.receive()
         self.check()
-        reports = []
-        with contextlib.suppress(IndexError):  # another thread has taken the rest
-            for _ in range(len(self._reports)):
-                reports.append(self._reports.popleft())
-        return reports
+        return self._reports.take()
 
     def check(self) -> None:
         """Raise a worker's exception. So does any wait on the buffer handle that the pool got."""
-        if self._failure:
+        if self._crew.failure:
             self._failure_seen = True
-            raise self._failure.with_traceback(None)
+            raise self._crew.failure.with_traceback(None)
+
+    def pause(self, timeout: float | None = None) -> None:
+        """Wait until no worker adds a row. One that waits inside an add counts as paused.
+
+        After a timeout each worker still pauses, as soon as its step is over.
+        """
+        with self._command(timeout) as wait:
+            self._pause(wait)
+
+    def resume(self) -> None:
+        """Let the workers step freely."""
+        with self._command(None):
+            self._crew.order(FREE)
+
+    def run(self, steps: int, timeout: float | None = None) -> NDArray[np.int64]:
+        """Pause, step each env `steps` times, and pause again. Returns the ids, as (envs, steps).
+
+        An id is -1 where a step only reset, and for the rest of a killed worker's run.
+        """
+        steps, layout, crew = checks.integer("steps", steps), self._store.layout, self._crew
+        if layout.limiter and layout.limiter.samples_per_insert:
+            raise InputError("run is refused with samples_per_insert, which would hold it up")
+        layout.require_order("run")
+        with self._command(timeout) as wait:
+            wait(lambda: [n for n in range(len(crew.restarts)) if n not in crew.lanes], "start")
+            for refusal in filter(None, (refusal for _, refusal in crew.lanes.values())):
+                raise InputError(f"run is refused, because {refusal}")
+            if (rows := steps * sum(lanes for lanes, _ in crew.lanes.values())) > layout.capacity:
+                raise InputError(f"run: its {rows:,} rows exceed the capacity, {layout.capacity:,}")
+            self._pause(wait)
+            self._runs = run = self._runs + 1
+            try:
+                lives = crew.order(run, steps)
+                wait(lambda: _whose(lives, DONE, lambda done: done != run), "finish the run")
+            finally:
+                crew.order(PAUSED)
+        ids = np.concatenate(
+            [lives[n].inbox.desk.ids_of(run, crew.lanes[n][0], steps) for n in sorted(lives)]
+        )
+        if gone := np.count_nonzero(~self._store.ring.holds(ids[ids >= 0])):
+            warn(
+                f"{gone:,} rows of this run are gone already, so `get` masks them. Leave more room "
+                "for its frames, its values in the heap, or other writers"
+            )
+        return ids
+
+    def _pause(self, wait: _Wait) -> None:
+        lives = self._crew.order(PAUSED)
+        wait(lambda: _whose(lives, BUSY, bool), "pause")
+
+    @contextlib.contextmanager
+    def _command(self, timeout: float | None) -> Iterator[_Wait]:
+        """Yields a function that waits until a list of workers is empty, within one timeout."""
+        timeout, start = checks.seconds(timeout), time.monotonic()
+
+        def wait(lagging: Callable[[], list[int]], what: str) -> None:
+            def ready() -> bool:
+                none_left = not lagging()
+                self.check()
+                if self._crew.stopping.is_set():
+                    raise ClosedError("this pool has been stopped")
+                return none_left
+
+            left = None if timeout is None else max(0, start + timeout - time.monotonic())
+            try:
+                waiting.wait(ready, str, left, self._crew.bell)
+            except WaitTimeoutError:
+                self.check()
+                raise WaitTimeoutError(
+                    f"timed out after {timeout:g} s waiting for workers {lagging()} to {what}"
+                ) from None
+
+        if os.getpid() != self._pid:
+            raise ClosedError("this pool belongs to the parent process")
+        if not self._commanding.acquire(blocking=False):
+            raise InputError("another thread is in this pool's pause or run")
+        try:
+            wait(list, "")
+            yield wait
+        finally:
+            self._commanding.release()
 
     def stop(self) -> None:
         """End the workers, once they have flushed their recordings. Raises an unseen failure."""
         self._at_exit()
         if os.getpid() == self._pid:
-            self._finished.wait()  # another thread may be the one that is stopping them
+            self._crew.finished.wait()  # another thread may be the one that is stopping them
         if not self._failure_seen:
             self.check()
 
@@ -158,103 +213,16 @@ class RolloutPool(Handle):
         self.stop()
 
     def __repr__(self) -> str:
-        return f"<RolloutPool workers={len(self._running)} restarts={self.restarts}>"
+        return f"<RolloutPool workers={len(self._crew.running)} restarts={self.restarts}>"
 
     def _halt(self) -> None:
-        self._stopping.set()
+        self._crew.stopping.set()
         self._store.watchers.remove(self.check)
-        self._finished.wait()
-
-    def _start(self, index: int) -> None:
-        context = multiprocess.get_context("spawn")
-        ours, theirs = socket.socketpair()
-        # Sub-environment i gets its worker's seed + i, so workers' seeds are far apart.
-        serial = self._lives[index] * len(self._lives) + index
-        seed = (self._seed * 0x9E3779B1 + serial * 65537) % (2**31 - 2**16)
-        arguments = self._payload, index, seed, theirs, os.getpid()
-        process = context.Process(target=worker.main, args=arguments, name=f"rollout-{index}")
-        with theirs, _worker_environment(self._threads):
-            process.start()
-            self._running[index] = process, mail.Inbox(ours)
-
-    def _mind(self) -> None:
-        deadline = None
-        try:
-            while self._running:
-                if self._stopping.is_set() and deadline is None:
-                    deadline = time.monotonic() + worker.KILL_AFTER_SECONDS
-                    for _, inbox in self._running.values():
-                        inbox.ask_to_stop()
-                connections = [inbox.connection for _, inbox in self._running.values()]
-                multiprocess.connection.wait(connections, 0.05)
-                for index, (process, inbox) in list(self._running.items()):
-                    if deadline and time.monotonic() > deadline:
-                        process.kill()
-                    alive = process.is_alive()  # first, so that its last words are read
-                    self._receive(index, inbox)
-                    if not alive:
-                        self._replace(index)
-                time.sleep(0.005)  # let reports gather, and the learner have the GIL
-        finally:
-            self._payload.close()
-            self._finished.set()
-
-    def _receive(self, index: int, inbox: mail.Inbox) -> None:
-        for kind, data in inbox.receive():
-            if kind == mail.EPISODE:
-                length, *parts = memoryview(data).cast("d")
-                total = np.reshape(parts, self._reward_shape) if self._reward_shape else parts[0]
-                self._reports.append(EpisodeReport(index, total, int(length)))
-            elif kind == mail.FAILURE:
-                self._fail(_rebuild(index, *worker.unpack(data)))
-
-    def _replace(self, index: int) -> None:
-        process, inbox = self._running[index]
-        inbox.connection.close()
-        unguarded = not inbox.started and process.exitcode > 0
-        if not self._stopping.is_set() and self.restarts >= self._max_restarts:
-            self._fail(
-                WorkerError(
-                    f"worker {index} died with exit code {process.exitcode}, and the pool has used "
-                    f"its max_restarts={self._max_restarts}" + _GUARD_HINT * unguarded
-                )
-            )
-        if not self._stopping.is_set():
-            try:
-                self._lives[index] += 1
-                return self._start(index)
-            except Exception as error:
-                self._fail(error)
-        del self._running[index]
-
-    def _fail(self, error: BaseException) -> None:
-        self._failure = self._failure or error
-        self._stopping.set()
+        self._crew.finished.wait()
 
 
-def _rebuild(index: int, text: str, pickled: bytes) -> BaseException:
-    """The worker's own exception, caused by its traceback; or the traceback alone."""
-    remote = WorkerError(f"worker {index} failed:\n\n{text}")
-    with contextlib.suppress(Exception):
-        if isinstance(error := worker.unpack(pickled), Exception):
-            error.__cause__ = remote
-            return error
-    return remote
+_Wait = Callable[[Callable[[], list[int]], str], None]
 
 
-@contextlib.contextmanager
-def _worker_environment(threads: int | None) -> Iterator[None]:
-    """BLAS reads its thread count while it loads, and Ctrl-C must not hit a half-started child."""
-    names = [f"{prefix}_THREADS" for prefix in _THREAD_SETTINGS] if threads else []
-    multiprocess.resource_tracker.ensure_running()  # starting it later would unblock SIGINT
-    with _starting:
-        before = {name: os.environ[name] for name in names if name in os.environ}
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        try:
-            os.environ.update(dict.fromkeys(names, str(threads)))
-            yield
-        finally:
-            for name in names:
-                os.environ.pop(name, None)
-            os.environ.update(before)
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+def _whose(lives: dict[int, Life], word: int, lags: Callable[[int], bool]) -> list[int]:
+    return [n for n, life in lives.items() if not life.over and lags(life.inbox.desk.load(word))]

@@ -147,9 +147,12 @@ class Store:
     def has_wrapped(self) -> bool:
         return self.ring.counters()["head"] - self.first_id() > self.layout.capacity
 
-    def is_full_early(self) -> bool:
-        """Whether it may never hold more rows than now, because of its frames or its heap."""
-        if self.layout.in_heap and self.ring.counters()["heap_evicted"]:
+    def is_full_early(self, heap_evicted: int = 0) -> bool:
+        """Whether it may never hold more rows than now, because of its frames or its heap.
+
+        The first so many rows that the heap has evicted do not count.
+        """
+        if self.layout.in_heap and self.ring.counters()["heap_evicted"] > heap_evicted:
             return True
         return bool(self.layout.stack) and self.has_wrapped()
 

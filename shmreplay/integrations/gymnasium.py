@@ -11,7 +11,9 @@ from typing import Any
 import gymnasium as gym
 
 from shmreplay import ReplayBuffer, VectorWriter, Writer
-from shmreplay._rollout.stepping import Stepper, VectorStepper, needs_extras, require_spaces
+from shmreplay._rollout.infos import InfoExtras
+from shmreplay._rollout.stepping import Stepper, require_spaces
+from shmreplay._rollout.vector_stepping import VectorStepper
 from shmreplay.errors import InputError
 
 __all__ = ["VectorWriteToBuffer", "WriteToBuffer"]
@@ -24,12 +26,18 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
     _ended = False  # whether the last step that was stored ended its episode
 
     def __init__(self, env: gym.Env[Any, Any], buffer: ReplayBuffer, **options: Any) -> None:
-        if hasattr(env, "single_observation_space"):
+        if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "single_observation_space"):
             raise InputError("env: use VectorWriteToBuffer for a vector env")
+        if callable(getattr(env, "observation_space", None)):
+            raise InputError("env: use shmreplay.integrations.pettingzoo.ParallelWriteToBuffer")
         super().__init__(env)
         require_spaces(buffer, env)
         self._stepper = Stepper(env, options.pop("autoreset_mode", None))
-        self._buffer, self._options, self._extras = buffer, options, list(buffer.extras)
+        self._buffer, self._options, self._extras = (
+            buffer,
+            options,
+            InfoExtras(buffer, buffer.extras),
+        )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._writer = self._writer or self._buffer.writer(**self._options)
@@ -42,10 +50,8 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
             raise gym.error.ResetNeeded("call reset() before step()")
         result, step = self._stepper.step(action)
         if step:
-            info = result[4].get("final_info") or result[4]  # the rest is the reset's
-            extras = {name: info[name] for name in self._extras if name in info}
             self._ended = False
-            self._writer.add_transition(*step, extras=extras)
+            self._writer.add_transition(*step, extras=self._extras.for_step(None, result[4]))
             self._ended = self._stepper.ended
         return result
 
@@ -67,18 +73,14 @@ class VectorWriteToBuffer(gym.vector.VectorWrapper):
                 "buffer.vector_writer for other vector envs"
             )
         require_spaces(buffer, env)
-        if needs_extras(buffer):
-            raise InputError(
-                "buffer: a vector env's infos mix those of steps and resets, so they cannot supply "
-                "extras. Wrap each sub-environment in WriteToBuffer instead"
-            )
         super().__init__(env)
         self._buffer, self._options = buffer, options
+        self._extras = InfoExtras(buffer, buffer.extras)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         if not self._writer:
             writer = self._buffer.vector_writer(self.env, **self._options)
-            self._stepper, self._writer = VectorStepper(self.env, writer), writer
+            self._stepper, self._writer = VectorStepper(self.env, writer, self._extras), writer
         return self._stepper.reset(seed=seed, options=options)
 
     def step(self, actions: Any) -> Any:
@@ -90,3 +92,9 @@ class VectorWriteToBuffer(gym.vector.VectorWrapper):
         if self._writer:
             self._writer.close()
         self.env.close(**kwargs)
+
+    def __enter__(self) -> VectorWriteToBuffer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

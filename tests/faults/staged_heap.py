@@ -118,6 +118,23 @@ def stage_lossless(n, killed):
         return reached
 
 
+def stage_clear(n, killed):
+    """A row with nothing in the heap overlaps a clear, and later rows lap the heap."""
+
+    def add(arm):
+        writer = table.writer()
+        arm()
+        writer.add({"blob": b""})
+
+    with sr.Table(99, {"blob": bytes}, heap_bytes=1024) as table:
+        reached = (victim := Victim(add, n)).stopped
+        table.clear()
+        victim.end(signal.SIGCONT)
+        table.writer().add_batch({"blob": [b"x"] * 20})
+        assert len(table) == len(contents(table)["blob"]), "len is wrong"
+        return reached and not killed
+
+
 def stage_frames(n, killed):
     def add(arm):
         writer = buffer.writer()
@@ -135,6 +152,8 @@ def stage_frames(n, killed):
         return reached
 
 
-HEAP = [functools.partial(stage_writer, others=others) for others in (0, 9)]
-HEAP += [functools.partial(stage_writer, others=25, alpha=1)]
-HEAP += [stage_two_writers, stage_reader, stage_save, stage_lossless, stage_frames]
+HEAP = [
+    functools.partial(stage_writer, others=0),
+    functools.partial(stage_writer, others=10, alpha=1),
+]
+HEAP += [stage_two_writers, stage_reader, stage_save, stage_lossless, stage_clear, stage_frames]

@@ -11,9 +11,9 @@ from tests.helpers.support import ROOT, need, program, succeed
 from tests.project.installs import install_and_run
 
 MODULES = ["", ".errors", ".offline", ".segments", ".cli"]
-MODULES += [f".integrations.{name}" for name in ("gymnasium", "torch", "sb3", "ray")]
+MODULES += [f".integrations.{name}" for name in ("gymnasium", "pettingzoo", "torch", "sb3", "ray")]
 EXTRAS = {"torch", "stable_baselines3", "ray", "pyarrow", "minari", "tqdm", "ale_py", "pandas"}
-EXTRAS |= {"lz4.block", "pettingzoo"}
+EXTRAS |= {"lz4.block", "pettingzoo.utils"}
 
 
 @pytest.mark.timeout(900)
@@ -39,6 +39,7 @@ def test_importing_loads_no_extra():
         ("import shmreplay.integrations.sb3", "sb3"),
         ("import shmreplay.integrations.ray", "ray"),
         ("sr.Table(1, {'a': int}, compress=['a'], heap_bytes=4096)", "compress"),
+        ("import shmreplay.integrations.pettingzoo", "pettingzoo"),
         ("sr.Recorder(sys.argv[1])", "parquet"),
         ("sr.offline.load_minari('a-v0')", "minari"),
         ("sr.ReplayBuffer(1, rows.OBS, rows.ACTION).save(sys.argv[1], progress=True)", "progress"),

@@ -152,3 +152,13 @@ def test_a_slow_stream_stores_its_frames_again_before_the_heap_takes_them(make):
 def test_what_returns_read_in_place_is_not_compressed(make, path):
     with pytest.raises(sr.errors.InputError, match="read them in place"):
         make(compress=[path], **HEAP)
+
+
+def test_a_still_camera_beside_a_moving_one_counts_in_full(make):
+    box = spaces.Box(0, 255, (8, 1000), np.uint8)
+    options = {"frame_stack": 8, "compress": ["obs.still"], "heap_bytes": 8192}
+    buffer = make(99, spaces.Dict(still=box, moving=box), **options)
+    noise = np.random.default_rng(0).integers(256, size=(9, 1000), dtype=np.uint8)
+    obs, next_obs = ({"still": noise[[0] * 8], "moving": noise[t : t + 8]} for t in (0, 1))
+    with pytest.raises(sr.errors.InputError, match="a quarter of heap_bytes"):
+        buffer.writer().add_transition(obs, 0, 0, next_obs, False, False)

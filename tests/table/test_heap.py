@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import shmreplay as sr
 from tests.helpers import tokens
-from tests.helpers.support import assert_frequencies, assert_same, contents, until, waiting
+from tests.helpers.support import FORK, assert_frequencies, assert_same, contents, until, waiting
 
 EVERYTHING = ["tokens", "boxes", "note", "image"]
 
@@ -253,3 +253,43 @@ def test_batches_do_not_leak(varying, compress):
         return sys.getallocatedblocks()
 
     assert -work() + work() < 150
+
+
+def test_writers_whose_rows_together_exceed_the_heap_all_get_through(children):
+    with sr.Table(99, {"blob": bytes}, heap_bytes=128 << 20) as table:
+        barrier = FORK.Barrier(8)
+
+        def write(number):
+            writer, blob = table.writer(), bytes([number]) * (30 << 20)
+            barrier.wait()
+            writer.add({"blob": blob})
+
+        children.join(*(children.start(write, number) for number in range(8)))
+        assert table.added == 8 and len(set(table.newest(1)["blob"][0])) == 1
+
+
+def test_a_draw_does_not_wait_for_writers_whom_its_own_cursor_keeps_out_of_the_heap(
+    varying, children
+):
+    table = varying(1000, heap_bytes=2048, limiter=sr.RateLimiter(min_size=500))
+    with table.cursor(lossless=True) as one, table.cursor(lossless=True) as other:
+        one.read(), other.read()
+        children.start(tokens.fill, table, 999)
+        with pytest.raises(sr.errors.EmptyError, match="a lossless cursor that this thread reads"):
+            table.sample(1, timeout=60)
+
+
+def test_newest_counts_afresh_where_empty_rows_outlast_newer_ones():
+    with sr.Table(9000, {"blob": bytes}, heap_bytes=1000 * 128, seed=0) as table:
+        writer = table.writer()
+        for blobs in ([b""] * 3000 + [b"x"] * 900, [bytes(30_000)] * 4):
+            writer.add_batch({"blob": blobs})
+            drawn = table.sample(30_000, newest=1000, fields=[])["ids"]
+            assert_same(np.unique(drawn), table.newest(1000)["ids"])
+
+
+def test_wait_for_waits_again_once_draws_have_emptied_a_full_heap(varying):
+    table = tokens.fill(varying(heap_bytes=2048, max_times_sampled=1), 50)
+    table.sample(len(table))
+    with pytest.raises(TimeoutError):
+        table.wait_for(1, timeout=0)

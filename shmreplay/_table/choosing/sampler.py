@@ -274,9 +274,10 @@ class Sampler:
     def wait_for(self, size: int, timeout: float | None) -> None:
         """Wait until `size` rows are held, or as many as there is room for."""
         store, ring = self.store, self._ring
+        earlier = ring.counters()["heap_evicted"] * self._spends  # draws may have made room since
 
         def reached() -> bool:
-            if ring.held() >= size or store.is_full_early():
+            if ring.held() >= size or store.is_full_early(earlier):
                 return True
             loan.offer(size - ring.held(), self._slot.index if self._slot else -1)
             return False

@@ -184,16 +184,13 @@ class Cursor(Handle):
         with self._lock:
             oldest = self._ring.counters()["head"] - self._store.layout.capacity
             first = self._sweep.first()
-            return (
-                first is not None
-                and (first < oldest or self._fills_heap())
-                and not self._closed
-                and seats.is_only_holder(self._hold)
-                and any(slot["waiting_for"] == "cursor" for slot in slots_in_use(self._store))
+            if first is None or self._closed or not seats.is_only_holder(self._hold):
+                return False
+            slots = [s["slot"] for s in slots_in_use(self._store) if s["waiting_for"] == "cursor"]
+            in_the_heap = np.array(list(map(self._ring.in_the_way, slots)), np.int64)
+            return bool(
+                slots and (first < oldest or len(self._ring.unseen(self._seat, in_the_heap)))
             )
-
-    def _fills_heap(self) -> bool:
-        return bool(self._store.layout.in_heap) and len(seats.lossless_seats(self._store)) == 1
 
     @property
     def missed(self) -> int:

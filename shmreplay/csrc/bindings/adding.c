@@ -2,12 +2,11 @@
 #include "writer.h"
 
 #include <time.h>
-#include <unistd.h>
 
 #include "../table/random.h"
 
 #define STRETCH 1024     /* rows between two looks at Ctrl-C */
-#define MOST_SPOILS 4000 /* of one row, each followed by a nap of up to a millisecond */
+#define MOST_SPOILS 4000 /* of one row */
 
 bool writer_is_usable(Writer *self) {
     if (self->ring && self->forks != fork_count)
@@ -100,9 +99,12 @@ static bool owner_lives(Writer *self) {
 static void back_off(Writer *self, unsigned spoils) {
     uint64_t seed =
         self->steps.base.claimer.slot - self->ring->view.slots + ((uint64_t)spoils << 32);
-    useconds_t nap = (useconds_t)sr_below(&seed, spoils < 10 ? 1u << spoils : 1024);
+    /* In microseconds, up to the time of many copies of the row. */
+    size_t most = 1024 + self->steps.base.heap.bytes / 32;
+    if (spoils < 30 && most >> spoils) most = (size_t)1 << spoils;
+    struct timespec nap = {0, 1000 * (long)sr_below(&seed, most < 999999 ? most : 999999)};
     Py_BEGIN_ALLOW_THREADS
-    usleep(nap);
+    nanosleep(&nap, NULL);
     Py_END_ALLOW_THREADS
 }
 
@@ -123,7 +125,11 @@ static bool write_rows(Writer *self, call *work) {
         if (work->done == work->rows) return true;
         spoils = status != SR_SPOILED ? 0 : work->done == before ? spoils + 1 : 1;
         if (spoils > 2) back_off(self, spoils);
-        if (status == SR_CORRUPT || spoils == MOST_SPOILS)
+        if (spoils == MOST_SPOILS)
+            return PyErr_Format(FormatError,
+                                "other writers keep taking this row's place in the heap: "
+                                "it is too small for them all, or it is damaged");
+        if (status == SR_CORRUPT)
             return PyErr_Format(FormatError, "the segment is damaged: no row can be claimed");
         if (status == SR_BLOCKED ? !succeeded(HOOK(self, wait_for_cursors, "(O)", self))
                                  : PyErr_CheckSignals())

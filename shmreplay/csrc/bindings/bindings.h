@@ -130,6 +130,10 @@ extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_met
     episode_methods[], checkpoint_methods[];
 #define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
 
+/* rollout.c */
+PyObject *clone_value(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *tally(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
 /* mixing.c */
 PyObject *weigh(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *deal(PyObject *module, PyObject *args);

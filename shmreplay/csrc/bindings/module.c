@@ -27,6 +27,8 @@ static PyObject *regions(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyMethodDef functions[] = {METHOD("regions", regions, METH_VARARGS),
                                   METHOD("weigh", weigh, METH_FASTCALL),
                                   METHOD("deal", deal, METH_VARARGS),
+                                  METHOD("clone", clone_value, METH_FASTCALL),
+                                  METHOD("tally", tally, METH_FASTCALL),
                                   METHOD("exit_after_parent", exit_after_parent, METH_VARARGS),
                                   {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "shmreplay._core", .m_size = -1,

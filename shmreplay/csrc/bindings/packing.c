@@ -33,10 +33,12 @@ static bool take_packed(PyObject *packed, size_t count, sr_value *values) {
     return true;
 }
 
-/* A frame that is the very bytes of the one before it, or of its twin in obs, is stored once. */
+/* A frame that is the very bytes of the one before it, or of its twin in obs, is stored once.
+ * That is sure only if no other field is stacked. */
 static size_t bytes_in_row(const Writer *self, size_t row) {
     const sr_ring *view = &self->ring->view;
-    size_t total = 0;
+    size_t total = 0, stacks = 0;
+    for (size_t f = 0; f < self->ring->roles.obs_count; f++) stacks += view->fields[f].outer > 0;
     for (size_t f = 0; f < view->field_count; f++) {
         const sr_field *field = &view->fields[f];
         size_t parts = field->size / sizeof(sr_value), twin = f - self->ring->roles.next_obs;
@@ -48,7 +50,7 @@ static size_t bytes_in_row(const Writer *self, size_t row) {
         for (size_t j = 0; j < parts; j++) {
             bool shared = (j && values[j].data == values[j - 1].data) ||
                           (before && j + 1 < parts && values[j].data == before[j + 1].data);
-            total += shared && !(before && j + 1 == parts) ? 0 : values[j].size;
+            total += stacks == 1 && shared && !(before && j + 1 == parts) ? 0 : values[j].size;
         }
     }
     return total;

@@ -29,6 +29,11 @@ static PyObject *ring_slot(Ring *self, PyObject *index) {
                 : NULL;
 }
 
+static PyObject *ring_in_the_way(Ring *self, PyObject *index) {
+    sr_slot *slot = slot_at(self, PyLong_AsSsize_t(index));
+    return slot ? PyLong_FromLongLong((atomic_load(&slot->in_the_way) & SR_ID_BITS) - 1) : NULL;
+}
+
 static PyObject *ring_writer_pids(Ring *self, PyObject *Py_UNUSED(none)) {
     if (!ring_is_open(self)) return NULL;
     size_t used = atomic_load(&self->view.control->slots_used);
@@ -115,6 +120,7 @@ static PyObject *ring_new_holder(Ring *self, PyObject *seat) {
 
 PyMethodDef slot_methods[] = {RING_METHOD(count_sampled, METH_FASTCALL),
                               RING_METHOD(slot, METH_O),
+                              RING_METHOD(in_the_way, METH_O),
                               RING_METHOD(writer_pids, METH_NOARGS),
                               RING_METHOD(label, METH_VARARGS),
                               RING_METHOD(recover, METH_O),

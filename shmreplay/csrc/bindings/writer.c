@@ -68,6 +68,13 @@ static PyObject *use_streams(Writer *self, PyObject *streams) {
     Py_RETURN_NONE;
 }
 
+static PyObject *leave_no_gaps(Writer *self, PyObject *exact) {
+    sr_claimer *claimer = &self->steps.base.claimer;
+    if (!writer_is_usable(self)) return NULL;
+    if ((claimer->exact = exact == Py_True)) claimer->next = claimer->end;
+    Py_RETURN_NONE;
+}
+
 static PyObject *check(Writer *self, PyObject *Py_UNUSED(none)) {
     return writer_is_usable(self) ? Py_NewRef(Py_None) : NULL;
 }
@@ -84,10 +91,13 @@ static PyObject *finish(Writer *self, PyObject *Py_UNUSED(none)) {
     return PyBool_FromLong(!self->busy);
 }
 
-static PyMethodDef methods[] = {
-    METHOD("_add_rows", add_rows, METH_FASTCALL), METHOD("_use_streams", use_streams, METH_O),
-    METHOD("_check", check, METH_NOARGS),         METHOD("_blocked", blocked, METH_NOARGS),
-    METHOD("_finish", finish, METH_NOARGS),       {0}};
+static PyMethodDef methods[] = {METHOD("_add_rows", add_rows, METH_FASTCALL),
+                                METHOD("_use_streams", use_streams, METH_O),
+                                METHOD("_check", check, METH_NOARGS),
+                                METHOD("_blocked", blocked, METH_NOARGS),
+                                METHOD("_finish", finish, METH_NOARGS),
+                                METHOD("_leave_no_gaps", leave_no_gaps, METH_O),
+                                {0}};
 #define MEMBER(name, type, member, flags) {name, type, offsetof(Writer, member), flags, NULL}
 static PyMemberDef members[] = {MEMBER("_streams", T_OBJECT_EX, streams, READONLY),
                                 MEMBER("_closing", T_BOOL, closing, READONLY),

@@ -58,7 +58,7 @@ static void reserve(sr_claimer *claimer) {
     int64_t count = clamp((int64_t)claimer->wanted, clamp(ring->capacity / 16, LONGEST_RUN));
     if (claimer->crowded)
         claimer->crowded -= seen == claimer->end && claimer->crowded > 16 ? 16 : 1;
-    if (claimer->crowded && sr_live_span(ring).count == (size_t)ring->capacity) {
+    if (claimer->crowded && !claimer->exact && sr_live_span(ring).count == (size_t)ring->capacity) {
         int64_t run = clamp(ring->capacity / 256, clamp(RUN_BYTES / ring->stride, LONGEST_RUN));
         if (run > count) count = run;
     }
@@ -104,10 +104,10 @@ bool sr_is_unread(const sr_ring *ring, uint64_t stamp) {
 }
 
 bool sr_still_blocked(const sr_claimer *claimer) {
-    if (claimer->in_the_way) {
-        uint64_t owner =
-            sr_load(&sr_record_of(claimer->ring, claimer->in_the_way - 1)->stamp, acquire);
-        return sr_id(owner) == claimer->in_the_way - 1 && sr_is_unread(claimer->ring, owner);
+    int64_t in_the_way = sr_load(&claimer->slot->in_the_way, relaxed);
+    if (in_the_way > 0) {
+        uint64_t owner = sr_load(&sr_record_of(claimer->ring, in_the_way - 1)->stamp, acquire);
+        return sr_id(owner) == in_the_way - 1 && sr_is_unread(claimer->ring, owner);
     }
     uint64_t stamp = sr_load(&sr_record_of(claimer->ring, claimer->next)->stamp, acquire);
     return sr_id(stamp) < claimer->next && sr_is_unread(claimer->ring, stamp);
@@ -216,6 +216,8 @@ sr_status sr_commit(sr_claimer *claimer, unsigned state, float mass) {
     if (!ring->heap.blocks) sr_store(&claimer->row->stamp, done, release); /* W5 */
     else if (!sr_swap(&claimer->row->stamp, &busy, done)) return sr_abandon(claimer), SR_SPOILED;
     SR_PAUSE("add.committed");
+    if (ring->heap.blocks && claimer->id < sr_floor(ring)) /* a clear has passed over its leaf */
+        sr_unweigh(ring, claimer->unsummed - 1, sr_leaf(ring, claimer->id, 0));
     count_commit(claimer->slot);
     claimer->uncredited += state == SR_ROW;
     SR_PAUSE("add.counted");

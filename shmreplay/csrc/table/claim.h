@@ -25,9 +25,9 @@ typedef struct {
     int64_t uncredited; /* rows above that floor of which the limiter has not heard */
     size_t wanted;      /* rows left in this call */
     unsigned crowded;   /* reservations for which to go on taking runs */
+    bool exact;         /* it takes no runs, so that it leaves no gaps between ids */
     size_t unsummed;    /* 1 + a leaf whose ancestors are out of date, or 0 */
     uint64_t random;    /* for a reservoir */
-    int64_t in_the_way; /* 1 + an unread row that has blocks which it needs, or 0 */
     int64_t id;         /* the record that it owns between claim and commit */
     sr_record *row;
 } sr_claimer;

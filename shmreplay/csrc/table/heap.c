@@ -36,7 +36,10 @@ static sr_status evict(sr_claimer *claimer, uint64_t word) {
             if (sr_swap(at, &stamp, stamp | SR_SPOILED_BIT)) break;
             continue;
         }
-        if (sr_is_unread(ring, stamp)) return claimer->in_the_way = owner + 1, SR_BLOCKED;
+        if (sr_is_unread(ring, stamp)) {
+            sr_store(&claimer->slot->in_the_way, owner + 1, relaxed);
+            return SR_BLOCKED;
+        }
         sr_store(&claimer->slot->evicting, owner + 1, release);
         if (!sr_swap(at, &stamp, sr_stamp(owner, SR_VOID))) continue; /* D1 */
         SR_PAUSE("heap.voided");
@@ -135,10 +138,10 @@ __attribute__((noinline)) sr_status sr_claim_with_values(sr_claimer *claimer,
     size_t total = 0;
     for (size_t v = 0; v < ring->heap.values; v++)
         total += writer->values[v] ? writer->values[v]->size : 0;
-    size_t count = sr_blocks_for(total);
+    size_t count = sr_blocks_for(writer->bytes = total);
     if ((size_t)(writer->end - writer->next) != count || is_stale(ring, writer->next))
         reserve(ring, writer, count);
-    claimer->in_the_way = 0;
+    sr_store(&claimer->slot->in_the_way, 0, relaxed);
     bool holds_back = (uint8_t)sr_load(&ring->control->lossless, relaxed);
     sr_status status = holds_back ? clear_the_way(claimer, writer) : SR_OK;
     if (status != SR_OK || (status = sr_claim(claimer, state)) != SR_OK) return status;

@@ -29,6 +29,7 @@ typedef struct {
 /* A writer's private state. */
 typedef struct {
     const sr_value **values; /* of the next record, by their place in it; NULL for none */
+    size_t bytes;            /* of the last record that it tried */
     int64_t next, end;       /* blocks reserved and not yet used */
 } sr_heap_writer;
 

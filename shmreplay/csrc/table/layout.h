@@ -54,7 +54,8 @@ typedef struct {
     _Atomic int64_t run_start, run_end; /* the ids reserved last */
     _Atomic int64_t joined, broken;     /* steps that did, and did not, continue an open episode */
     _Atomic int64_t floor, cleared; /* the floor as last seen, and count - evicted at that time */
-    _Atomic int64_t evicting; /* 1 + the last record that it removed for the sake of its blocks */
+    _Atomic int64_t evicting;   /* 1 + the last record that it removed for the sake of its blocks */
+    _Atomic int64_t in_the_way; /* 1 + an unread row that has blocks which it needs, or 0 */
 } sr_slot;
 
 _Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128, "the formats fix these");

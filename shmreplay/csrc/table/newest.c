@@ -28,6 +28,13 @@ static int64_t nth_row(const sr_ring *ring, int64_t id, int64_t n, int64_t step,
     return id;
 }
 
+/* Whether the row is held, which shows that the newer ones are, unless it has nothing in the heap.
+ */
+static bool outlasts_no_newer_row(const sr_ring *ring, int64_t id) {
+    const sr_record *row = sr_record_of(ring, id);
+    return sr_is_row(ring, row, id) && (!ring->heap.blocks || sr_blocks_of(ring, row).span);
+}
+
 void sr_move_horizon(const sr_ring *ring, sr_horizon *horizon, int64_t count) {
     sr_totals now = sr_counts(ring);
     int64_t head = sr_head(ring), lowest = horizon->lowest,
@@ -38,8 +45,7 @@ void sr_move_horizon(const sr_ring *ring, sr_horizon *horizon, int64_t count) {
         lowest = head - count; /* no gaps */
     else if (lowest && !more && now.evicted == horizon->evicted) return;
     else if (lowest && count > FEW_ROWS && moved < count && !ring->max_draws &&
-             head - lowest <= ring->capacity &&
-             sr_is_row(ring, sr_record_of(ring, lowest), lowest)) {
+             head - lowest <= ring->capacity && outlasts_no_newer_row(ring, lowest)) {
         *horizon =
             (sr_horizon){nth_row(ring, lowest, more, 1, head - 1), now.added, now.evicted, moved};
         return;

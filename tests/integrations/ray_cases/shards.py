@@ -113,7 +113,8 @@ def test_values_of_varying_size_and_bfloat16(nodes, tmp_path):
 
     with ShardedBuffer(50, tokens.FIELDS, heap_bytes=65536, compress=["image"], seed=0) as table:
         there(nodes[0], fill, table, 0), there(nodes[1], fill, table, 20)
-        assert set(tokens.check(batch := table.sample(2000))) == set(range(40))
+        batch = table.sample(2000)
+        assert set(tokens.check(batch)) == set(range(40))
         assert_same(tokens.check(table.get(batch["ids"].reshape(50, 40))), batch["code"])
         tokens.check(table.sample_sequences(9, 4, burn_in=2))
         table.publish({"w": np.full(100_000, 1.5, need("ml_dtypes").bfloat16)})

@@ -1,0 +1,85 @@
+"""The file that a pool shares with one worker: orders, messages, and the ids of a run.
+
+The pool writes an order: PAUSED, FREE, or the number of a run. The worker looks at it before each
+step, and while it waits inside an add. It sets BUSY and then checks the order again, and the pool
+sets the order and then checks BUSY. So once the pool has ordered a pause and seen BUSY clear, the
+worker adds no row. A socket beside the file carries nothing but wake-ups, and the request to stop.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from typing import Any
+
+import multiprocess.reduction
+import numpy as np
+
+from shmreplay import _core
+from shmreplay._base.convert import Ids
+from shmreplay._base.files import storage_errors
+from shmreplay._shm.descriptors import Descriptor
+
+PAUSED, FREE, STOPPING = 0, -1, -2
+
+# The offsets of words. The pool writes the first three. BEGUN and DONE are numbers of runs, and
+# SENT and RECEIVED count the bytes that have gone through the pipe.
+ORDER, STEPS, RECEIVED, BUSY, BEGUN, DONE, SENT = 0, 8, 128, 256, 264, 272, 280
+_PIPE, _PIPE_BYTES = 512, 1 << 18
+_IDS = _PIPE + _PIPE_BYTES
+
+
+class Desk:
+    def __init__(self, fd: int) -> None:
+        self._file = Descriptor(fd)
+        mapping = _core.Mapping(fd, _IDS, True)
+        self.load, self.store, self._memory = mapping.load, mapping.store, memoryview(mapping)
+        #: For a look at the order that costs next to nothing.
+        self.orders = self._memory[ORDER : ORDER + 8].cast("q")
+
+    @classmethod
+    def create(cls) -> Desk:
+        with storage_errors("write a worker's temporary file"), tempfile.TemporaryFile() as file:
+            file.write(bytes(_IDS))
+            file.flush()
+            return cls(os.dup(file.fileno()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive, (multiprocess.reduction.DupFd(self._file.fd),)
+
+    def write(self, data: bytes) -> int:
+        """Put as many of the bytes into the pipe as there is room for in one piece."""
+        sent = self.load(SENT)
+        at = sent % _PIPE_BYTES
+        size = min(len(data), _PIPE_BYTES - at, _PIPE_BYTES - sent + self.load(RECEIVED))
+        self._memory[_PIPE + at : _PIPE + at + size] = data[:size]
+        self.store(SENT, sent + size)
+        return size
+
+    def read(self) -> bytes:
+        received, sent, pipe = self.load(RECEIVED), self.load(SENT), self._memory[_PIPE:]
+        at = received % _PIPE_BYTES
+        end = at + sent - received
+        data = bytes(pipe[at:end]) + pipe[: max(0, end - _PIPE_BYTES)]
+        self.store(RECEIVED, sent)
+        return data
+
+    def begin_run(self, run: int, lanes: int) -> Ids:
+        """The array for its ids, which outlasts the worker."""
+        shape = lanes, self.load(STEPS)
+        with storage_errors("write a run's ids"), open(self._file.fd, "r+b", closefd=False) as file:
+            file.seek(_IDS)
+            file.write(np.full(shape, -1, np.int64).data)
+        mapping: Any = _core.Mapping(self._file.fd, _IDS + 8 * lanes * shape[1], True)
+        self.store(BEGUN, run)
+        return np.frombuffer(mapping, np.int64, offset=_IDS).reshape(shape)
+
+    def ids_of(self, run: int, lanes: int, steps: int) -> Ids:
+        ids = np.full((lanes, steps), -1, np.int64)
+        if self.load(BEGUN) == run:
+            os.preadv(self._file.fd, [ids.data.cast("B")], _IDS)
+        return ids
+
+
+def _receive(handle: Any) -> Desk:
+    return Desk(handle.detach())

@@ -1,0 +1,218 @@
+"""A worker's loop for each kind of env. Each step's own cost must stay small beside CartPole's."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from shmreplay import _core
+from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._base.convert import Ids, as_array
+from shmreplay._formats.recorder import Recorder
+from shmreplay._replay import env_facts
+from shmreplay._replay.vector import VectorWriter
+from shmreplay._rollout import infos, mail
+from shmreplay._rollout.agents import AgentStepper
+from shmreplay._rollout.factories import WorkerInfo
+from shmreplay._rollout.gate import Gate
+from shmreplay._rollout.stepping import Stepper, act, clone, has_ended
+from shmreplay._rollout.vector_stepping import SideBySide, VectorStepper
+from shmreplay.errors import InputError
+
+_PAIR = struct.Struct("dd")
+
+
+@dataclass
+class Job:
+    buffer: ReplayBuffer
+    make_env: Callable[..., Any]
+    make_policy: Callable[[WorkerInfo], Callable[[Any], Any]]
+    envs_per_worker: int
+    recorder: Recorder | None
+    autoreset_mode: AutoresetMode | None
+    info_keys: tuple[str, ...]
+
+
+def _summand(reward: Any) -> Any:
+    if isinstance(reward, (float, int, np.generic)):
+        return float(reward)
+    return as_array(reward, "reward").astype(float).ravel()
+
+
+class Loops:
+    def __init__(self, job: Job, gate: Gate, policy: Callable[[Any], Any], seed: int) -> None:
+        self._job, self._gate, self._policy, self._seed = job, gate, policy, seed
+        self._extras, self._send = infos.InfoExtras(job.buffer, job.info_keys), gate.outbox.send
+        self._reset_policy = getattr(policy, "reset", lambda *mask: None)
+
+    def _report(self, total: Any, length: float, info: dict[str, Any], agent: Any = None) -> None:
+        if info or agent is not None:
+            self._send(mail.DETAILED, mail.pack((np.ravel(total).tolist(), length, info, agent)))
+        elif type(total) is float:
+            self._send(mail.EPISODES, _PAIR.pack(length, total))
+        else:
+            self._send(mail.EPISODES, np.append(float(length), total).tobytes())
+
+    def one_env(self, env: Any) -> None:
+        job, policy, orders, from_info = (
+            self._job,
+            self._policy,
+            self._gate.orders,
+            self._extras or None,
+        )
+        stepper, length, (has_extras, needed) = (
+            Stepper(env, job.autoreset_mode),
+            0,
+            self._extras.others,
+        )
+        total: Any = 0.0
+        stepper.reset(seed=self._seed)
+        with job.buffer.writer(record=job.recorder) as writer:
+            add, advance, extras = writer.add_transition, stepper.step, None
+            for order, steps, ids in self._gate.turns(writer, 1):
+                for t in steps:
+                    if orders[0] != order:
+                        break
+                    if not length:
+                        self._reset_policy()
+                    step: Any  # never None, since the env is reset after each episode
+                    if has_extras:
+                        action, extras = act(policy, stepper.obs, True, needed)
+                        result, step = advance(action)
+                        id = add(
+                            *step,
+                            extras=from_info.for_step(extras, result[4]) if from_info else extras,
+                        )
+                    else:
+                        result, step = advance(policy(clone(stepper.obs)))
+                        id = add(*step)
+                    if ids is not None:
+                        ids[0, t] = id
+                    total += step[2] if type(step[2]) is float else _summand(step[2])
+                    length += 1
+                    if stepper.ended:
+                        self._report(
+                            total,
+                            length,
+                            infos.of_step(result[4], job.info_keys) if job.info_keys else {},
+                        )
+                        stepper.reset()
+                        total, length = 0.0, 0
+
+    def vector_env(self, envs: Any) -> None:
+        job, policy, orders, count = self._job, self._policy, self._gate.orders, envs.num_envs
+        recurrent, partial = hasattr(policy, "reset"), env_facts.rows_per_step(envs) < count
+        reason = (
+            "this env returns other sub-environments at each step. Make its batch_size num_envs"
+        )
+        if recurrent and partial:
+            raise InputError(f"a policy with reset() keeps state for each row, but {reason}")
+        totals = np.zeros((count, 1 + math.prod(job.buffer.reward_shape)))
+        options: Any = {"record": job.recorder, "autoreset_mode": job.autoreset_mode}
+        with job.buffer.vector_writer(envs, **options) as writer:
+            stepper = VectorStepper(envs, writer, self._extras, bool(job.info_keys))
+            stepper.reset(seed=None if env_facts.comes_from(envs, "envpool") else self._seed)
+            by_hand = writer._mode is AutoresetMode.DISABLED and not isinstance(envs, SideBySide)
+            has_extras, needed = self._extras.others
+            lossy = job.buffer.eviction == "reservoir"  # -1 is then also the id of a step not kept
+            starting, unsure = np.ones(count, bool), writer._guess is not None
+            for order, steps, ids in self._gate.turns(writer, count, reason * partial):
+                for t in steps:
+                    if orders[0] != order:
+                        break
+                    if recurrent and starting.any():
+                        self._reset_policy(starting)
+                    if has_extras:
+                        result, added = stepper.step(*act(policy, stepper.obs, True, needed))
+                    else:
+                        result, added = stepper.step(policy(clone(stepper.obs)))
+                    if ids is not None:
+                        ids[:, t] = added
+                    if unsure:
+                        unsure = _settle(writer, ids, t)
+                    stepped = np.where(writer._only_reset(stepper.lanes), -1, 0) if lossy else added
+                    finished = _core.tally(
+                        totals, stepper.lanes, stepped, result[1], result[2], result[3]
+                    )
+                    if finished is None:
+                        rewards = np.ascontiguousarray(as_array(result[1], "reward"), float)
+                        ended = has_ended(result[2], result[3], len(added))
+                        finished = _core.tally(
+                            totals, stepper.lanes, stepped, rewards, ended, ended
+                        )
+                    if finished and not job.info_keys:
+                        self._send(mail.EPISODES, finished)
+                    if recurrent or (finished and (by_hand or job.info_keys)):
+                        ended = has_ended(result[2], result[3], len(added))
+                        starting = _starting(writer, stepped, ended)
+                        if finished and job.info_keys:
+                            self._report_rows(finished, result[4], np.flatnonzero(ended))
+                        if finished and by_hand:
+                            stepper.reset(options={"reset_mask": ended})
+
+    def _report_rows(self, finished: bytes, step_infos: Any, rows: Ids) -> None:
+        for row, totals in zip(rows, np.frombuffer(finished).reshape(len(rows), -1), strict=True):
+            self._report(totals[1:], totals[0], infos.of_row(step_infos, row, self._job.info_keys))
+
+    def agents(self, env: Any) -> None:
+        job, orders = self._job, self._gate.orders
+        if job.autoreset_mode:
+            raise InputError("autoreset_mode is refused with a ParallelEnv, which the pool resets")
+        rows = {agent: row for row, agent in enumerate(getattr(env, "possible_agents", ()))}
+        refusal = (
+            "" if rows else "its ids have a row for each of possible_agents, and there are none"
+        )
+        totals: dict[Any, tuple[Any, int]] = {}
+        with job.buffer.writer(record=job.recorder) as writer:
+            stepper, starting = AgentStepper(env, writer, self._extras), True
+            stepper.reset(seed=self._seed)
+            job.buffer._schema.require_spaces_of(env)
+            for order, steps, ids in self._gate.turns(writer, len(rows), refusal):
+                for t in steps:
+                    if orders[0] != order:
+                        break
+                    if starting:
+                        self._reset_policy()
+                    actions, extras = act(self._policy, stepper.obs, *self._extras.others)
+                    if isinstance(actions, dict) and (idle := stepper.obs.keys() - actions.keys()):
+                        raise InputError(f"policy: it gave no action for {[*idle]}")
+                    result, taken = stepper.step(actions, extras)
+                    for agent, id, reward, ended in taken:
+                        total, length = totals.pop(agent, (0.0, 0))
+                        totals[agent] = total + _summand(reward), length + 1
+                        if ids is not None:
+                            if agent not in rows:
+                                raise InputError(f"run: {agent!r} is none of possible_agents")
+                            ids[rows[agent], t] = id
+                        if ended:
+                            info = infos.of_step(result[4].get(agent, {}), job.info_keys)
+                            self._report(*totals.pop(agent), info, agent)
+                    if starting := not stepper.obs:
+                        stepper.reset()
+
+
+def _starting(writer: VectorWriter, ids: Ids, ended: Any) -> Any:
+    """The rows whose next step is an episode's first."""
+    reset = (ids == -1) & ~ended
+    # After an end in ale-py, the next row may be a reset or a step of the next life.
+    return reset if writer._mode is AutoresetMode.NEXT_STEP and not writer._ale else reset | ended
+
+
+def _settle(writer: VectorWriter, ids: Ids | None, t: int) -> bool:
+    """Give a run the ids of the rows that a writer keeps back while it guesses the autoreset mode.
+
+    Returns whether it is still guessing.
+    """
+    guess = writer._guess
+    if guess and ids is not None and not guess.late and t + 1 == ids.shape[1]:
+        writer._settle_guess()
+        t += 1
+    if guess and guess.late and ids is not None and t:
+        ids[guess.late[0], t - 1] = guess.late[1]
+    return bool(guess and not guess.settled)

@@ -5,7 +5,17 @@ from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads would spin on the other cores
 
-from . import choosing, files, many_processes, on_ray, one_process, report, tables, varying
+from . import (
+    choosing,
+    files,
+    many_processes,
+    on_ray,
+    one_process,
+    report,
+    rollouts,
+    tables,
+    varying,
+)
 from .against import against
 from .timing import Results
 
@@ -16,7 +26,7 @@ GROUPS = [
     *(many_processes.scaling, many_processes.end_to_end, many_processes.parallel_batches),
     *(tables.tables, tables.fields),
     *(choosing.filters, choosing.groups),
-    *(varying.compression, varying.rollouts),
+    *(varying.compression, varying.tokens, rollouts.stepping),
     *(files.checkpoints, on_ray.shards),
 ]
 

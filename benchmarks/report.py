@@ -49,6 +49,10 @@ TARGETS = [
     ("Pong compressed sample", "compressed", "TorchRL with LZ4", 3),
     ("MsPacman compressed sample", "compressed", "uncompressed", 1 / 8),
     ("MsPacman compressed sample", "compressed", "TorchRL with LZ4", 3),
+    ("stepping one CartPole", "pool", "bare loop", 1 / 1.15),
+    ("stepping 16 CartPoles", "pool", "bare loop", 1 / 1.15),
+    ("stepping a native vector env", "pool", "bare loop", 1 / 1.15),
+    ("stepping Pong", "pool", "bare loop", 1 / 1.05),
     ("64 rollouts, add", US, "bare copy", 1 / 3),
     ("64 rollouts, sample", US, "bare copy", 1 / 3),
 ]

@@ -54,7 +54,7 @@ def compression(results: Results) -> None:
         results.race(f"{game} compressed sample", {n: peer.sample for n, peer in peers.items()})
 
 
-def rollouts(results: Results) -> None:
+def tokens(results: Results) -> None:
     """Batches of 64 rollouts of 50 to 4,000 tokens, each with its log-probability."""
     random, heap_bytes = np.random.default_rng(0), results.size(512 << 20)
     offsets = np.append(0, random.integers(50, 4001, 64).cumsum())

@@ -101,7 +101,7 @@ class _Samplers:
             return result[1] if isinstance(result, tuple) else result
 
     def _run(self, number: int, parts: list[queue.SimpleQueue[_Job | None]]) -> None:
-        waiting.cancellation.set(self._stopping)
+        waiting.cancellation.event = self._stopping
         while True:
             try:
                 job = parts[number - 1].get() if number else self._begin(parts)

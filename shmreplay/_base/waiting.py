@@ -6,7 +6,6 @@ system call. The nap grows with the time waited, so a long wait uses next to no 
 
 from __future__ import annotations
 
-import contextvars
 import threading
 import time
 from collections.abc import Callable
@@ -15,10 +14,15 @@ from shmreplay.errors import WaitTimeoutError
 
 _SHORTEST_NAP, _LONGEST_NAP = 50e-6, 0.02
 
-#: Set by a thread that another may want to stop: its waits then raise Cancelled.
-cancellation: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar(
-    "cancellation", default=None
-)
+
+class _Cancellation(threading.local):
+    """No ContextVar, because NumPy's calls are slower in a thread that has set one."""
+
+    #: Set by a thread that another may want to stop: its waits then raise Cancelled.
+    event: threading.Event | None = None
+
+
+cancellation = _Cancellation()
 
 
 class Cancelled(BaseException):
@@ -26,7 +30,7 @@ class Cancelled(BaseException):
 
 
 def check_cancelled() -> None:
-    if (cancelled := cancellation.get()) and cancelled.is_set():
+    if (cancelled := cancellation.event) and cancelled.is_set():
         raise Cancelled
 
 
@@ -36,14 +40,15 @@ def wait(
     timeout: float | None,
     bell: threading.Event | None = None,
 ) -> None:
-    """Return once `ready()` is true. It may raise to end the wait. `bell` cuts a nap short."""
+    """Return once `ready()` is true. It may raise to end the wait. With a `bell` that is
+    rung when that may be, it takes long naps."""
     start = time.monotonic()
     while not ready():
         waited = time.monotonic() - start
         check_cancelled()
         if timeout is not None and waited >= timeout:
             raise WaitTimeoutError(f"timed out after {timeout:g} s waiting for {why()}")
-        nap = min(max(waited / 8, _SHORTEST_NAP), _LONGEST_NAP)
+        nap = _LONGEST_NAP if bell else min(max(waited / 8, _SHORTEST_NAP), _LONGEST_NAP)
         nap = nap if timeout is None else min(nap, timeout - waited)
         if not bell:
             time.sleep(nap)

@@ -59,7 +59,7 @@ class AgentStepper:
         self._observe(next_obs)
         for agent, before in obs.items():
             ended = agent in self._flagged
-            if ended and agent in flagged_before:  # it is dead, and still listed
+            if agent in flagged_before:  # it stayed listed, so it is still dead, or only comes back
                 continue
             if agent not in actions:
                 self._writer.end_episode(agent)
@@ -92,4 +92,4 @@ class AgentStepper:
             warn(
                 "the env gives an agent that terminates no observation, so next_obs repeats its obs"
             )
-        return obs
+        return clone(obs)

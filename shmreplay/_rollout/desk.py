@@ -33,9 +33,10 @@ class Desk:
     def __init__(self, fd: int) -> None:
         self._file = Descriptor(fd)
         mapping = _core.Mapping(fd, _IDS, True)
-        self.load, self.store, self._memory = mapping.load, mapping.store, memoryview(mapping)
+        self.load, self.store, self._pipe = mapping.load, mapping.store, memoryview(mapping)[_PIPE:]
+        self._sent = self._room = 0  # the worker's count, and what it can write without a look
         #: For a look at the order that costs next to nothing.
-        self.orders = self._memory[ORDER : ORDER + 8].cast("q")
+        self.orders = memoryview(mapping)[ORDER : ORDER + 8].cast("q")
 
     @classmethod
     def create(cls) -> Desk:
@@ -49,15 +50,18 @@ class Desk:
 
     def write(self, data: bytes) -> int:
         """Put as many of the bytes into the pipe as there is room for in one piece."""
-        sent = self.load(SENT)
+        sent, size = self._sent, len(data)
         at = sent % _PIPE_BYTES
-        size = min(len(data), _PIPE_BYTES - at, _PIPE_BYTES - sent + self.load(RECEIVED))
-        self._memory[_PIPE + at : _PIPE + at + size] = data[:size]
+        if size > self._room:
+            self._room = min(_PIPE_BYTES - at, _PIPE_BYTES - sent + self.load(RECEIVED))
+            size = len(data := data[: self._room])
+        self._pipe[at : at + size] = data
+        self._sent, self._room = sent + size, self._room - size
         self.store(SENT, sent + size)
         return size
 
     def read(self) -> bytes:
-        received, sent, pipe = self.load(RECEIVED), self.load(SENT), self._memory[_PIPE:]
+        received, sent, pipe = self.load(RECEIVED), self.load(SENT), self._pipe
         at = received % _PIPE_BYTES
         end = at + sent - received
         data = bytes(pipe[at:end]) + pipe[: max(0, end - _PIPE_BYTES)]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
+import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from shmreplay._base import waiting
@@ -18,7 +18,7 @@ class Turn(NamedTuple):
     """Step for as long as the order stands and there are steps left."""
 
     order: int
-    steps: Iterable[int]
+    steps: int
     ids: Ids | None  # to fill in, for a run
 
 
@@ -40,10 +40,10 @@ class Gate:
             self._order = order = self._rest()
             writer._leave_no_gaps(order != FREE)  # so that a run may fill the whole ring
             if order == FREE:
-                yield Turn(order, itertools.repeat(0), None)
+                yield Turn(order, sys.maxsize, None)
                 continue
             ids = self._desk.begin_run(order, lanes)
-            yield Turn(order, range(ids.shape[1]), ids)
+            yield Turn(order, ids.shape[1], ids)
             waiting.wait(self.outbox.push, str, None, self.bell)
             self._desk.store(DONE, order)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from shmreplay._rollout import infos, mail
 from shmreplay._rollout.agents import AgentStepper
 from shmreplay._rollout.factories import WorkerInfo
 from shmreplay._rollout.gate import Gate
-from shmreplay._rollout.stepping import Stepper, act, clone, has_ended
+from shmreplay._rollout.stepping import Stepper, act, clone, clone_slowly, has_ended
 from shmreplay._rollout.vector_stepping import SideBySide, VectorStepper
 from shmreplay.errors import InputError
 
@@ -42,7 +43,8 @@ class Job:
 def _summand(reward: Any) -> Any:
     if isinstance(reward, (float, int, np.generic)):
         return float(reward)
-    return as_array(reward, "reward").astype(float).ravel()
+    vector = as_array(reward, "reward").astype(float).ravel()
+    return vector.item() if vector.size == 1 else vector
 
 
 class Loops:
@@ -51,56 +53,55 @@ class Loops:
         self._extras, self._send = infos.InfoExtras(job.buffer, job.info_keys), gate.outbox.send
         self._reset_policy = getattr(policy, "reset", lambda *mask: None)
 
-    def _report(self, total: Any, length: float, info: dict[str, Any], agent: Any = None) -> None:
+    def _report(self, total: Any, length: float, info: Any, agent: Any = None) -> None:
         if info or agent is not None:
-            self._send(mail.DETAILED, mail.pack((np.ravel(total).tolist(), length, info, agent)))
+            self._send(
+                mail.DETAILED, mail.pack((np.ravel(total).tolist(), length, info or {}, agent))
+            )
         elif type(total) is float:
             self._send(mail.EPISODES, _PAIR.pack(length, total))
         else:
             self._send(mail.EPISODES, np.append(float(length), total).tobytes())
 
     def one_env(self, env: Any) -> None:
-        job, policy, orders, from_info = (
-            self._job,
-            self._policy,
-            self._gate.orders,
-            self._extras or None,
-        )
-        stepper, length, (has_extras, needed) = (
-            Stepper(env, job.autoreset_mode),
-            0,
-            self._extras.others,
-        )
+        job, policy, orders, extras = self._job, self._policy, self._gate.orders, self._extras
+        stepper, length, words = Stepper(env, job.autoreset_mode), 0, np.asarray(orders)
+        plain = not (job.buffer.extras or job.buffer.reward_shape or job.recorder)
         total: Any = 0.0
+        step: Any  # never None, since the env is reset after each episode
         stepper.reset(seed=self._seed)
         with job.buffer.writer(record=job.recorder) as writer:
-            add, advance, extras = writer.add_transition, stepper.step, None
+            quiet_steps = functools.partial(
+                _core.quiet_steps, policy, env.step, writer, clone_slowly, words
+            )
             for order, steps, ids in self._gate.turns(writer, 1):
-                for t in steps:
-                    if orders[0] != order:
-                        break
+                t = 0
+                while t < steps and orders[0] == order:
                     if not length:
                         self._reset_policy()
-                    step: Any  # never None, since the env is reset after each episode
-                    if has_extras:
-                        action, extras = act(policy, stepper.obs, True, needed)
-                        result, step = advance(action)
-                        id = add(
-                            *step,
-                            extras=from_info.for_step(extras, result[4]) if from_info else extras,
+                    if plain:
+                        count, total, stepper.obs, last = quiet_steps(
+                            order,
+                            stepper.obs,
+                            total,
+                            steps - t,
+                            None if ids is None else ids[0, t:],
                         )
+                        t, length = t + count, length + count
+                        if not last:
+                            break
+                        (result, step), values = stepper.digest(*last), None
                     else:
-                        result, step = advance(policy(clone(stepper.obs)))
-                        id = add(*step)
+                        action, values = act(policy, stepper.obs, *extras.others)
+                        result, step = stepper.step(action)
+                        values = extras.for_step(values, result[4]) if extras else values
+                    id = writer.add_transition(*step, extras=values)
                     if ids is not None:
                         ids[0, t] = id
-                    total += step[2] if type(step[2]) is float else _summand(step[2])
-                    length += 1
+                    t, length, total = t + 1, length + 1, total + _summand(step[2])
                     if stepper.ended:
                         self._report(
-                            total,
-                            length,
-                            infos.of_step(result[4], job.info_keys) if job.info_keys else {},
+                            total, length, job.info_keys and infos.of_step(result[4], job.info_keys)
                         )
                         stepper.reset()
                         total, length = 0.0, 0
@@ -123,7 +124,7 @@ class Loops:
             lossy = job.buffer.eviction == "reservoir"  # -1 is then also the id of a step not kept
             starting, unsure = np.ones(count, bool), writer._guess is not None
             for order, steps, ids in self._gate.turns(writer, count, reason * partial):
-                for t in steps:
+                for t in range(steps):
                     if orders[0] != order:
                         break
                     if recurrent and starting.any():
@@ -174,7 +175,7 @@ class Loops:
             stepper.reset(seed=self._seed)
             job.buffer._schema.require_spaces_of(env)
             for order, steps, ids in self._gate.turns(writer, len(rows), refusal):
-                for t in steps:
+                for t in range(steps):
                     if orders[0] != order:
                         break
                     if starting:

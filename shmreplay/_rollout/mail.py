@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
+import operator
 import os
 import pickle
 import socket
@@ -65,11 +67,13 @@ class Outbox(_End):
 
     def send(self, kind: bytes, data: bytes = b"") -> None:
         message = _FRAME.pack(kind, len(data)) + data
-        with self._lock:
-            if self._unsent:
-                self._waiting.append(message)
-            elif (size := self.desk.write(message)) < len(message):
-                self._unsent = message[size:]
+        if self._unsent:
+            with self._lock:
+                if self._unsent:
+                    return self._waiting.append(message)
+        # With nothing unsent, `push` writes nothing, so this needs no lock.
+        if (size := self.desk.write(message)) < len(message):
+            self._unsent = message[size:]
         if kind != EPISODES and kind != DETAILED:
             self.ring()
 
@@ -93,21 +97,27 @@ class Inbox(_End):
         self._data = bytearray()
 
     def receive(self, take: Callable[[bytes, bytes], None]) -> None:
-        """Hand over the kind and the data of each message that has arrived whole."""
+        """Hand over the kind and the data of each message that has arrived whole.
+
+        A run of EPISODES becomes one.
+        """
         with self._lock:
             data, start = self._data, 0
             data += (arrived := self.desk.read())
             if len(arrived) > _BACKLOG_BYTES:  # more may be waiting for room
                 self.ring()
-            try:
-                while len(data) - start >= _FRAME.size:
-                    kind, size = _FRAME.unpack_from(data, start)
-                    if (stop := start + _FRAME.size + size) > len(data):
-                        break
-                    start = stop
-                    take(kind, bytes(data[stop - size : stop]))
-            finally:
-                del data[:start]
+            messages = []
+            while len(data) - start >= _FRAME.size:
+                kind, size = _FRAME.unpack_from(data, start)
+                if (stop := start + _FRAME.size + size) > len(data):
+                    break
+                messages.append((kind, data[stop - size : stop]))
+                start = stop
+            del data[:start]
+            for kind, run in itertools.groupby(messages, operator.itemgetter(0)):
+                parts = [part for _, part in run]
+                for part in [b"".join(parts)] if kind == EPISODES else parts:
+                    take(kind, bytes(part))
 
     def close(self) -> None:
         with self._lock:  # so that no other thread rings a descriptor that has been reused

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 import math
 from collections.abc import Hashable, Mapping
 from types import MappingProxyType
@@ -32,28 +33,33 @@ class EpisodeReport(_Figures):
 
 
 class Reports:
-    """The latest so many. They are made into EpisodeReports only if somebody asks."""
+    """The latest so many."""
 
     def __init__(self, reward_shape: tuple[int, ...]) -> None:
-        self._shape, self._width = reward_shape, 1 + math.prod(reward_shape)
-        self._due: collections.deque[tuple[Any, ...]] = collections.deque(maxlen=mail.MOST_REPORTS)
+        self._shape = reward_shape
+        self._due: collections.deque[EpisodeReport] = collections.deque(maxlen=mail.MOST_REPORTS)
 
     def add(self, worker: int, kind: bytes, data: bytes) -> None:
+        details = None
         if kind == mail.DETAILED:
             total, length, info, agent = mail.unpack(data)
-            self._due.append((worker, [length, *total], {"info": info, "agent": agent}))
-            return
-        numbers = memoryview(data).cast("d").tolist()
-        for at in range(0, len(numbers), self._width):
-            self._due.append((worker, numbers[at : at + self._width], None))
+            data, details = np.append(length, total).tobytes(), {"info": info, "agent": agent}
+        numbers = np.frombuffer(data).reshape(-1, 1 + math.prod(self._shape))
+        totals = numbers[:, 1:].reshape(-1, *self._shape)
+        reports = zip(
+            itertools.repeat(worker),
+            totals.copy() if self._shape else totals.tolist(),
+            numbers[:, 0].astype(int).tolist(),
+            strict=False,
+        )
+        for report in map(tuple.__new__, itertools.repeat(EpisodeReport), reports):
+            if details:
+                vars(report).update(details)
+            self._due.append(report)
 
     def take(self) -> list[EpisodeReport]:
-        reports, shape = [], self._shape
+        reports = []
         with contextlib.suppress(IndexError):  # another thread has taken the rest
             for _ in range(len(self._due)):
-                worker, numbers, details = self._due.popleft()
-                total = np.reshape(numbers[1:], shape) if shape else numbers[1]
-                reports.append(report := EpisodeReport(worker, total, int(numbers[0])))
-                if details:
-                    vars(report).update(details)
+                reports.append(self._due.popleft())
         return reports

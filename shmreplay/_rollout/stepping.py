@@ -26,9 +26,7 @@ _BOOLS = bool, np.bool_
 _FLAGS = [Leaf((name,), np.dtype(bool)) for name in ("terminated", "truncated")]
 
 
-def _clone_slowly(value: Any) -> Any:
-    if type(value) is np.ndarray and not value.dtype.hasobject:
-        return value.copy()
+def clone_slowly(value: Any) -> Any:
     if hasattr(value, "clone"):
         return value.clone()
     if type(value) is dict:
@@ -39,7 +37,7 @@ def _clone_slowly(value: Any) -> Any:
 
 
 #: A copy of the same type, so that a tensor stays a tensor on its device.
-clone = functools.partial(_core.clone, _clone_slowly)
+clone = functools.partial(_core.clone, clone_slowly)
 
 
 def act(
@@ -90,12 +88,16 @@ class Stepper:
 
     def step(self, action: Any) -> tuple[Any, tuple[Any, ...] | None]:
         """The env's own result, and the six values of the step, or None if it only reset."""
-        obs, action = self.obs, clone(action)
-        next_obs, reward, terminated, truncated, info = result = self._env.step(clone(action))
+        action = clone(action)
+        return self.digest(action, self._env.step(clone(action)))
+
+    def digest(self, action: Any, result: Any) -> tuple[Any, tuple[Any, ...] | None]:
+        """The same, for a step that the caller has taken from `obs`."""
+        obs, reset_due = self.obs, self._reset_due
+        next_obs, reward, terminated, truncated, info = result
         self.obs = next_obs = clone(next_obs)
         if terminated is False is truncated and not self.ended:
             return result, (obs, action, reward, next_obs, False, False)
-        reset_due = self._reset_due
         self.ended = self._reset_due = bool(has_ended(terminated, truncated))
         if reset_due and self._mode is not AutoresetMode.DISABLED:
             if not self._mode and not self._warned:
@@ -106,7 +108,7 @@ class Stepper:
                 )
             return result, None
         if self.ended and self._mode in (None, AutoresetMode.SAME_STEP):
-            if env_facts.final_key(info):
+            if info and env_facts.final_key(info):
                 next_obs, self._reset_due = final_in(info, next_obs), False
             elif self._mode:
                 raise InputError(

@@ -109,7 +109,10 @@ class VectorStepper:
         """The env's own result, and each row's id, or -1 where it only reset."""
         writer, obs, actions = self._writer, self.obs, clone(actions)
         next_obs, rewards, terminated, truncated, infos = result = self._step(clone(actions))
-        self.obs = self._envs.obs if self._side_by_side else clone(next_obs)
+        if self._side_by_side:
+            self.obs = self._envs.obs
+        else:
+            self.obs = next_obs = clone(next_obs)
         if writer._partial:
             asked, self.lanes = self.lanes, writer._lanes_in(infos)
             obs, actions, extras = self._match(asked, (obs, actions, extras or {}))

@@ -37,7 +37,7 @@ def main(
     _core.exit_after_parent(parent_pid, _STUCK_SECONDS)
     gate = Gate(outbox := mail.Outbox(desk, connection))
     outbox.send(mail.STARTED)
-    waiting.cancellation.set(gate.stopping)
+    waiting.cancellation.event = gate.stopping
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     terminated: list[
         bool

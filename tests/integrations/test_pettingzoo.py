@@ -7,7 +7,7 @@ from shmreplay.integrations.gymnasium import VectorWriteToBuffer, WriteToBuffer
 from tests.helpers.support import assert_same, contents, need
 
 pettingzoo, supersuit = need("pettingzoo"), need("supersuit")
-spread, adversary = need("mpe2.simple_spread_v3"), need("mpe2.simple_adversary_v3")
+spread, adversary = need("mpe2.simple_spread_v4"), need("mpe2.simple_adversary_v3")
 from shmreplay.integrations.pettingzoo import ParallelWriteToBuffer  # noqa: E402
 
 #: For each agent, the spans of the clock in which it acts.

@@ -57,6 +57,16 @@ def test_recurrent():
     assert json.loads(printed.splitlines()[-1])["solved"]
 
 
+def test_ppo():
+    need("torch")
+    assert succeed(demo("ppo", "--stop-reward", 150)).stdout.endswith("\nSolved\n")
+
+
+def test_multi_agent():
+    need("torch"), need("mpe2")
+    assert "It beats" in succeed(demo("multi_agent", "--updates", 2500, "--gain", 2)).stdout
+
+
 def test_hindsight():
     need("torch")
     results = json.loads(

@@ -9,7 +9,11 @@ from tests.helpers.support import ROOT, need, succeed
 from tests.integrations.test_ray import OFFNET
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-NEEDS = {"integrations": ["stable_baselines3", "jax"], "offline": ["pyarrow"], "ray": ["ray"]}
+NEEDS = {
+    "integrations": ["stable_baselines3", "jax", "mpe2"],
+    "offline": ["pyarrow"],
+    "ray": ["ray"],
+}
 
 
 def examples(page):

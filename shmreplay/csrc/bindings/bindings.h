@@ -132,6 +132,7 @@ extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_met
 
 /* rollout.c */
 PyObject *clone_value(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *quiet_steps(PyObject *module, PyObject *args);
 PyObject *tally(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* mixing.c */

@@ -28,6 +28,7 @@ static PyMethodDef functions[] = {METHOD("regions", regions, METH_VARARGS),
                                   METHOD("weigh", weigh, METH_FASTCALL),
                                   METHOD("deal", deal, METH_VARARGS),
                                   METHOD("clone", clone_value, METH_FASTCALL),
+                                  METHOD("quiet_steps", quiet_steps, METH_VARARGS),
                                   METHOD("tally", tally, METH_FASTCALL),
                                   METHOD("exit_after_parent", exit_after_parent, METH_VARARGS),
                                   {0}};

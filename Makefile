@@ -7,7 +7,7 @@ WARNINGS := -std=gnu11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Wer
 HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
 
-.PHONY: demo test dev lint cross sanitize fuzz torture two-nodes soak bench matrix clean
+.PHONY: demo test dev lint cross sanitize fuzz torture two-nodes soak bench compare matrix clean
 
 demo: $(VENV)/.base
 	$(BIN)/python demos/replay_buffer_demo.py $(ARGS)
@@ -44,6 +44,9 @@ soak: $(VENV)/.test
 
 bench: dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+compare: $(VENV)/.base  # the main calls beside a commit, such as ARGS=HEAD~3
+	$(BIN)/python -m benchmarks.against $(ARGS)
 
 matrix: dev
 	$(BIN)/python -m tests.project.installs $(ARGS)

@@ -23,7 +23,8 @@ GROUPS = [
     *(one_process.vector, many_processes.queue, one_process.vector_env, one_process.nested),
     *(one_process.priorities, one_process.sequences, one_process.episodes, one_process.capacities),
     *(one_process.pixels, one_process.pong, one_process.first_lap),
-    *(many_processes.scaling, many_processes.end_to_end, many_processes.parallel_batches),
+    *(one_process.small_pages, one_process.recording, one_process.cursors),
+    *(many_processes.scaling, many_processes.parallel_batches),
     *(tables.tables, tables.fields),
     *(choosing.filters, choosing.groups),
     *(varying.compression, varying.tokens, rollouts.stepping),
@@ -54,4 +55,4 @@ for group in GROUPS:
 if args.against:
     against(results, args.against)
 report.write(results, args.output)
-print(report.tables(results).partition("## Micro")[0], f"The rest is in {args.output}", sep="")
+print(report.verdicts(results), f"The rest is in {args.output}", sep="\n")

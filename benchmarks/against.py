@@ -1,5 +1,9 @@
-"""The checkout beside another commit. Each is built afresh, and they take turns on one core."""
+"""The checkout, as it is installed, beside another commit. They take turns on one core.
 
+`python -m benchmarks.against COMMIT` is the quick form. A commit's build is kept in build/commits.
+"""
+
+import argparse
 import contextlib
 import os
 import shutil
@@ -12,7 +16,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from . import workloads
+from . import report, workloads
 from .peers import ShmReplay
 from .timing import Results, seconds
 
@@ -21,43 +25,49 @@ CALLS = ["add", "prioritized add", "add_step", "sample", "sample(1)", "3-step sa
 CALLS += ["prioritized sample + update", "pixel add", "pixel sample"]
 
 
+def _built(commit: str) -> Path:
+    """A directory from which that commit's shmreplay and these benchmarks can be imported."""
+    run = partial(subprocess.run, check=True, stdout=subprocess.PIPE, text=True)
+    name = run(["git", "rev-parse", f"{commit}^{{commit}}"], cwd=ROOT).stdout.strip()
+    if not (site := ROOT / "build/commits" / f"{name}-{sys.implementation.cache_tag}").exists():
+        with tempfile.TemporaryDirectory() as source:
+            run(["git", "clone", "--quiet", ROOT, source])
+            run(["git", "checkout", "--quiet", name], cwd=source)
+            run(
+                [
+                    sys.executable,
+                    "-m",
+                    "pip",
+                    "install",
+                    "-q",
+                    "--no-deps",
+                    "--target",
+                    site,
+                    source,
+                ]
+            )
+    shutil.copytree(ROOT / "benchmarks", site / "benchmarks", dirs_exist_ok=True)
+    return site
+
+
 def against(results: Results, commit: str) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        builds = {"checkout": Path(name, "checkout"), commit: Path(name, "other")}
-        shutil.copytree(
-            ROOT, builds["checkout"], ignore=shutil.ignore_patterns(".*", "*.so", "build")
-        )
-        subprocess.run(["git", "clone", "--quiet", ROOT, builds[commit]], check=True)
-        subprocess.run(["git", "checkout", "--quiet", commit], cwd=builds[commit], check=True)
-        for source in builds.values():
-            install = [
-                "pip",
-                "install",
-                "--quiet",
-                "--no-deps",
-                "--target",
-                f"{source}-site",
-                source,
-            ]
-            subprocess.run([sys.executable, "-m", *install], check=True)
-            shutil.copytree(ROOT / "benchmarks", f"{source}-site/benchmarks")
-        samples = {call: {label: [] for label in builds} for call in CALLS}
-        for _ in results.repeats(5):  # new processes, since each has its own luck with memory
-            with contextlib.ExitStack() as running:
-                timers = {
-                    label: running.enter_context(_start(f"{source}-site"))
-                    for label, source in builds.items()
-                }
-                for call in CALLS:
-                    for label, timer in list(timers.items()) * 15:
-                        print(call, file=timer.stdin, flush=True)
-                        samples[call][label].append(float(timer.stdout.readline()))
+    builds = {"checkout": ROOT, commit: _built(commit)}
+    samples = {call: {label: [] for label in builds} for call in CALLS}
+    for _ in results.repeats(5):  # new processes, since each has its own luck with memory
+        with contextlib.ExitStack() as running:
+            timers = {label: running.enter_context(_start(site)) for label, site in builds.items()}
+            for timer in timers.values():
+                timer.stdout.readline()  # once it has filled its buffers
+            for call in CALLS:
+                for label, timer in list(timers.items()) * 15:
+                    print(call, file=timer.stdin, flush=True)
+                    samples[call][label].append(float(timer.stdout.readline()))
     for call, times in samples.items():
         results.record(f"{call}, by commit", times)
 
 
-def _start(directory: str) -> subprocess.Popen:
-    command = [sys.executable, "-m", "benchmarks.against"]
+def _start(directory: Path) -> subprocess.Popen:
+    command = [sys.executable, "-m", "benchmarks.against", "--serve"]
     return subprocess.Popen(
         command, cwd=directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     )
@@ -72,8 +82,8 @@ def _serve() -> None:
     env = gym.Env()
     env.observation_space, env.action_space = vector.observation_space, vector.action_space
     lanes = ShmReplay(vector).filled()
-    writer = lanes.buffer.vector_writer(gym.vector.SyncVectorEnv([lambda: env] * 64))
-    steps = workloads.vector_steps(64)
+    writer = lanes.buffer.vector_writer(gym.vector.SyncVectorEnv([lambda: env] * 50))
+    steps = workloads.vector_steps(50)
     calls = [
         (partial(plain.add_steps, vector.steps), len(vector.steps)),
         (partial(weighted.add_steps, vector.steps), len(vector.steps)),
@@ -86,6 +96,7 @@ def _serve() -> None:
         (partial(stacked.add_steps, pixels.steps), len(pixels.steps)),
         (stacked.sample, 1),
     ]
+    print(flush=True)
     for line in sys.stdin:
         run, operations = calls[CALLS.index(line.strip())]
         count = max(1, int(0.01 / seconds(run)))
@@ -93,4 +104,11 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    _serve()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("commit", nargs="?", default="HEAD")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    if (args := parser.parse_args()).serve:
+        _serve()
+    else:
+        against(measured := Results(0.6), args.commit)
+        print(report.verdicts(measured))

@@ -5,10 +5,6 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import gymnasium as gym
-
-import shmreplay as sr
-
 from . import workloads
 from .peers import BareCopy, Cpprb, PlainNumPy, ShmReplay
 from .timing import Results, seconds
@@ -83,55 +79,24 @@ def scaling(results: Results) -> None:
 
 
 def queue(results: Results) -> None:
-    """Steps go through a multiprocess.Queue to a learner that stores them in its own arrays."""
-    import multiprocess
-
+    """Steps go through the standard library's Queue to a learner that stores them in arrays."""
     workload = workloads.vector(results.size(1_000_000))
-    store, context = PlainNumPy(workload).filled(), multiprocess.get_context("fork")
+    store = PlainNumPy(workload).filled()
 
     def produce(channel) -> None:
         for step in workload.steps * 3:
             channel.put(step)
 
     def transfer() -> None:
-        channel = context.Queue(1000)
-        worker = context.Process(target=produce, args=(channel,))
+        channel = FORK.Queue(1000)
+        worker = FORK.Process(target=produce, args=(channel,))
         worker.start()
         for _ in range(3 * len(workload.steps)):
             store.add(*channel.get())
         worker.join()
 
     times = [seconds(transfer) / (3 * len(workload.steps)) * 1e6 for _ in results.repeats(5)]
-    results.record("vector add", {"multiprocess.Queue": times})
-
-
-def end_to_end(results: Results) -> None:
-    """CartPole steps in one worker, while a learner samples flat out in every case."""
-    with sr.ReplayBuffer.from_env(gym.make("CartPole-v1"), results.size(1_000_000)) as buffer:
-
-        def stepping(store: bool):
-            env, writer = gym.make("CartPole-v1"), buffer.writer()
-
-            def episode() -> int:
-                obs, steps, ended = env.reset()[0], 0, False
-                while not ended:
-                    action = steps & 1
-                    next_obs, reward, terminated, truncated, _ = env.step(action)
-                    if store:
-                        writer.add_transition(obs, action, reward, next_obs, terminated, truncated)
-                    obs, steps, ended = next_obs, steps + 1, terminated or truncated
-                return steps
-
-            return episode
-
-        stepping(True)()
-        learner = [lambda: lambda: buffer.sample(256) and 1]
-        teams = {
-            "shmreplay": ([partial(stepping, True)], learner),
-            "storing nothing": ([partial(stepping, False)], learner),
-            "storing nothing, no learner": ([partial(stepping, False)], []),
-        }
-        _race(results, "CartPole step", teams)
+    results.record("vector add", {"multiprocessing.Queue": times})
 
 
 def parallel_batches(results: Results) -> None:

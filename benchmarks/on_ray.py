@@ -81,8 +81,10 @@ def _measure(results: Results) -> None:
         results.record(
             "Ray add", dict(zip(adds, map(list, zip(*rounds, strict=True)), strict=True))
         )
+        members = sharded._members()
         draws = {
             "all shards": partial(sharded.sample, 256),
+            "an empty call to each": lambda: ray.get([m.actor.names.remote() for m in members]),
             "own shard": partial(sharded.local().sample, 256),
             "RLlib": lambda: ray.get(store.sample.remote(256, sample_episodes=True, n_step=1)),
         }

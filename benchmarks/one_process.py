@@ -1,5 +1,7 @@
 """What one call costs, with nobody else at work."""
 
+import ctypes
+import tempfile
 import time
 from functools import partial
 
@@ -9,7 +11,7 @@ import numpy as np
 import shmreplay as sr
 
 from . import workloads
-from .peers import BareCopy, Cpprb, PlainNumPy, ShmReplay, StableBaselines, TorchRL
+from .peers import BareCopy, Cpprb, NumPyRecords, PlainNumPy, ShmReplay, StableBaselines, TorchRL
 from .timing import Results, seconds
 
 
@@ -21,10 +23,14 @@ def _adds_and_samples(results: Results, name: str, workload, peers: dict, **read
     results.race(f"{name} sample", {key: peer.sample for key, peer in (peers | readers).items()})
 
 
+def _numpy(workload) -> dict:
+    return {"NumPy, columns": PlainNumPy(workload), "NumPy, records": NumPyRecords(workload)}
+
+
 def _everyone(workload) -> dict:
     return {
         "shmreplay": ShmReplay(workload),
-        "NumPy": PlainNumPy(workload),
+        **_numpy(workload),
         "cpprb": Cpprb(workload, "ReplayBuffer"),
         "cpprb multi-process": Cpprb(workload, "MPReplayBuffer"),
         "Stable-Baselines3": StableBaselines(workload),
@@ -40,7 +46,9 @@ def vector(results: Results) -> None:
     three_steps = partial(buffer.sample, 256, n_step=3, gamma=0.99)
     results.race("n-step sample", {"3 steps": three_steps, "1 step": partial(buffer.sample, 256)})
 
-    compared = {name: peers[name] for name in ("shmreplay", "NumPy", "cpprb multi-process")}
+    compared = {
+        name: peers[name] for name in ("shmreplay", "NumPy, columns", "cpprb multi-process")
+    }
     for name, peer in compared.items():
         one_step = partial(peer.add_steps, workload.steps[:1])
         results.record("vector add, p99", {name: _p99(results, one_step)})
@@ -56,7 +64,7 @@ def pixels(results: Results) -> None:
     workload = workloads.pixels(results.size(20_000))
     peers = _everyone(workload) | {"shmreplay frame_stack": ShmReplay(workload, frame_stack=4)}
     _adds_and_samples(results, "pixel", workload, peers, **{"bare copy": BareCopy(workload)})
-    plain = sum(getattr(peers["NumPy"], key).nbytes for key in workloads.KEYS)
+    plain = sum(getattr(peers["NumPy, columns"], key).nbytes for key in workloads.KEYS)
     results.notes["NumPy bytes over frame_stack bytes"] = (
         plain / peers["shmreplay frame_stack"].buffer.nbytes
     )
@@ -66,7 +74,7 @@ def pong(results: Results) -> None:
     workload = workloads.atari("Pong", results.size(20_000))
     peers = {
         "shmreplay frame_stack": ShmReplay(workload, frame_stack=4),
-        "NumPy": PlainNumPy(workload),
+        **_numpy(workload),
     }
     _adds_and_samples(results, "Pong", workload, peers)
     buffer = peers["shmreplay frame_stack"].buffer
@@ -96,8 +104,8 @@ def vector_env(results: Results) -> None:
     env = gym.Env()
     env.observation_space, env.action_space = workload.observation_space, workload.action_space
     ours = ShmReplay(workload).filled()
-    writer = ours.buffer.vector_writer(gym.vector.SyncVectorEnv([lambda: env] * 64))
-    steps = workloads.vector_steps(64)
+    writer = ours.buffer.vector_writer(gym.vector.SyncVectorEnv([lambda: env] * 50))
+    steps = workloads.vector_steps(50)
     batches = [dict(zip(workloads.KEYS, step, strict=True)) for step in steps]
 
     def add_steps() -> None:
@@ -113,7 +121,7 @@ def vector_env(results: Results) -> None:
         "cpprb multi-process": Cpprb(workload, "MPReplayBuffer"),
     }
     others = {name: partial(add_batches, peer.filled()) for name, peer in peers.items()}
-    results.race("add_step, 64 envs", {"shmreplay": add_steps} | others, len(steps))
+    results.race("add_step, 50 envs", {"shmreplay": add_steps} | others, len(steps))
 
 
 def nested(results: Results) -> None:
@@ -159,12 +167,68 @@ def sequences(results: Results) -> None:
     results.race("64 sequences of 80", draws | {"bare copy": BareCopy(workload, 80).sample})
 
 
+def _race_numpy(results: Results, row: str, workload) -> None:
+    peers = {"shmreplay": ShmReplay(workload)} | _numpy(workload)
+    results.race(row, {name: peer.filled().sample for name, peer in peers.items()})
+
+
 def capacities(results: Results) -> None:
-    for capacity in (10_000, 100_000, 1_000_000, 10_000_000):
-        workload = workloads.vector(results.size(capacity))
-        peers = {"shmreplay": ShmReplay(workload), "NumPy": PlainNumPy(workload)}
-        samples = {name: peer.filled().sample for name, peer in peers.items()}
-        results.race(f"vector sample, {capacity:,} rows", samples)
+    for capacity in (10_000, 100_000, 10_000_000):
+        _race_numpy(
+            results, f"vector sample, {capacity:,} rows", workloads.vector(results.size(capacity))
+        )
+    for inputs, outputs in ((4, 1), (17, 6), (376, 17)):
+        workload = workloads.vector(
+            results.size(min(1_000_000, 10**8 // inputs)), 1000, inputs, outputs
+        )
+        _race_numpy(results, f"vector sample, {inputs} observations", workload)
+
+
+def small_pages(results: Results) -> None:
+    """As where the kernel gives no huge pages, to us or to NumPy."""
+    disable = partial(ctypes.CDLL(None).prctl, 41)  # PR_SET_THP_DISABLE
+    disable(1, 0, 0, 0)
+    try:
+        _race_numpy(
+            results, "vector sample, no huge pages", workloads.vector(results.size(1_000_000))
+        )
+    finally:
+        disable(0, 0, 0, 0)
+
+
+def recording(results: Results) -> None:
+    """Each turn opens a writer, and includes writing its file."""
+    workload = workloads.vector(results.size(1_000_000))
+    peer, steps = ShmReplay(workload).filled(), workload.steps * (results.size(100_000) // 1000)
+
+    def add(**options) -> None:
+        with peer.buffer.writer(**options) as peer.writer:
+            peer.add_steps(steps)
+
+    with tempfile.TemporaryDirectory() as directory:
+        results.race(
+            "recorded add", {"record=": partial(add, record=directory), "plain": add}, len(steps)
+        )
+
+
+def cursors(results: Results) -> None:
+    followed, sampled = (
+        ShmReplay(workloads.vector(results.size(1_000_000))).filled() for _ in range(2)
+    )
+
+    def add_and(peer, read) -> None:
+        add = peer.writer.add_transition
+        for step in peer.workload.steps:
+            add(*step)
+            read(1)
+
+    with followed.buffer.cursor() as cursor:
+        cursor.read()
+        reads = {
+            "cursor": partial(add_and, followed, cursor.read),
+            "sample(1)": partial(add_and, sampled, sampled.buffer.sample),
+        }
+        results.race("an add and a one-row read", reads, 1000)
 
 
 def episodes(results: Results) -> None:

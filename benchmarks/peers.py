@@ -74,13 +74,42 @@ class PlainNumPy(Peer):
     def add_batch(self, columns) -> None:
         rows = len(columns["reward"])
         start = self.at if self.at + rows <= self.capacity else self.capacity - rows
-        for key, column in columns.items():
-            getattr(self, key)[start : start + rows] = column
+        place = slice(start, start + rows)
+        self.obs[place] = columns["obs"]
+        self.action[place] = columns["action"]
+        self.reward[place] = columns["reward"]
+        self.next_obs[place] = columns["next_obs"]
+        self.terminated[place] = columns["terminated"]
+        self.truncated[place] = columns["truncated"]
         self.at = (start + rows) % self.capacity
 
     def sample(self):
         rows = self.random.integers(self.capacity, size=self.workload.batch)
-        return {key: getattr(self, key)[rows] for key in KEYS}
+        return {key: getattr(self, key).take(rows, 0) for key in KEYS}
+
+
+class NumPyRecords(Peer):
+    """One private record array, whose rows take fewer cache misses. A batch's fields are views."""
+
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        fields = [(key, c.dtype, c.shape[1:]) for key, c in workload.columns().items()]
+        self.records, self.at = np.zeros(workload.capacity, fields), 0
+        self.random = np.random.default_rng(0)
+
+    def add_steps(self, steps) -> None:
+        for step in steps:
+            self.records[self.at] = step
+            self.at = (self.at + 1) % len(self.records)
+
+    def filled(self):
+        for key, column in self.workload.columns().items():
+            self.records[key] = np.resize(column, self.records[key].shape)
+        return self
+
+    def sample(self):
+        rows = self.records.take(self.random.integers(len(self.records), size=self.workload.batch))
+        return {key: rows[key] for key in KEYS}
 
 
 class BareCopy:

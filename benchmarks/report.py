@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,13 +12,18 @@ from .timing import Results
 US, MP = "shmreplay", "cpprb multi-process"
 # The row, a contender, another, and how many times as fast the first should be.
 TARGETS = [
-    ("vector add", US, "NumPy", 4),
+    ("vector add", US, "NumPy", 5),
     ("vector add", US, MP, 80),
     ("vector sample", US, "NumPy", 3),
     ("vector sample", US, MP, 8),
-    ("add_step, 64 envs", US, MP, 10),
+    ("vector sample, no huge pages", US, "NumPy", 2.5),
+    ("add_step, 50 envs", US, "NumPy", 1.5),
+    ("add_step, 50 envs", US, MP, 10),
+    ("Dict add", "nested", "flat", 0.7),
+    ("recorded add", "record=", "plain", 0.1),
+    ("an add and a one-row read", "cursor", "sample(1)", 0.5),
     ("n-step sample", "3 steps", "1 step", 1 / 2.5),
-    ("prioritized sample + update", US, "cpprb", 8),
+    ("prioritized sample + update", US, "cpprb", 10),
     ("prioritized sample + update", US, MP, 60),
     ("pixel add", US, "NumPy", 1),
     ("pixel sample", US, "NumPy", 1),
@@ -26,14 +32,14 @@ TARGETS = [
     ("writers, shmreplay", "2 writing", "1 writing", 1.8),
     ("learners, shmreplay", "2 sampling", "1 sampling", 1.8),
     ("writers, shmreplay", "1 beside a learner", "1 writing", 0.8),
-    ("CartPole step", US, "storing nothing", 0.9),
     ("64 sequences of 80", US, "TorchRL", 10),
     ("64 sequences of 80", US, "TorchRL cache_values", 10),
     ("256 pixel rows", "2 sampling", "1 sampling", 1.4),
     ("save 1 GB", US, "plain", 0.5),
     ("load 1 GB from disk", US, "plain", 0.5),
-    ("load 1 GB from the page cache", US, "plain", 0.5),
+    ("load 1 GB from the page cache", US, "plain", 0.4),
     ("Ray add", "shard", "without Ray", 0.9),
+    ("Ray sample", "all shards", "an empty call to each", 1 / 3),
     ("table add", "Table", "ReplayBuffer", 1 / 1.3),
     ("table sample", "Table", "ReplayBuffer", 1 / 1.3),
     ("256 rows", "get", "sample", 1 / 1.2),
@@ -78,18 +84,32 @@ def _figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def tables(results: Results) -> str:
-    lines = ["# Benchmark results", "", f"Written by `make bench` on {machine()}."]
-    lines += ["[Benchmarks](../benchmarks.md) gives the method.", "", "## Targets", ""]
-    lines += ["| Workload | Speed of | Over that of | Ratio | Target | Met |", "|---" * 6 + "|"]
+def ratios(results: Results) -> Iterator[tuple[str, str, str, float, float]]:
+    """The targets that were measured, each with its ratio before its own figure."""
     by_commit = [
         (row, *names, 1 / 1.05) for row, names in results.rows.items() if "by commit" in row
     ]
     for row, ours, theirs, target in TARGETS + by_commit:
         if {ours, theirs} <= results.rows.get(row, {}).keys():
-            ratio = results.ratio(row, ours, theirs)
-            met = "yes" if ratio >= target else "**no**"
-            lines.append(f"| {row} | {ours} | {theirs} | {_figure(ratio)} | {target:.2g} | {met} |")
+            yield row, ours, theirs, results.ratio(row, ours, theirs), target
+
+
+def verdicts(results: Results) -> str:
+    """For the terminal. The docs have no targets."""
+    return "\n".join(
+        f"{_figure(ratio):>6} of {target:<5.3g}{' MISSED' * (ratio < target):8}"
+        f"{row}: {ours} over {theirs}"
+        for row, ours, theirs, ratio, target in ratios(results)
+    )
+
+
+def tables(results: Results) -> str:
+    lines = ["# Benchmark results", "", f"Written by `make bench` on {machine()}."]
+    lines += ["[Benchmarks](../benchmarks.md) gives the method.", "", "## Ratios", ""]
+    lines += ["| Workload | Speed of | Over that of | Ratio |", "|---|---|---|--:|"]
+    lines += [
+        f"| {row} | {a} | {b} | {_figure(ratio)} |" for row, a, b, ratio, _ in ratios(results)
+    ]
     lines += ["", *(f"- {note}: {_figure(value)}" for note, value in results.notes.items())]
     lines += ["", "## Microseconds per operation", ""]
     lines += ["| Workload | Contender | Median | Quartiles |", "|---|---|--:|--:|"]

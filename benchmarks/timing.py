@@ -31,6 +31,17 @@ class Results:
         shown = ", ".join(f"{name} {self.rows[row][name]['median']:.3g}" for name in samples)
         print(f"{row}: {shown}", flush=True)
 
+    def keep_best(self, row: str, name: str) -> None:
+        """Of the contenders called "NAME, some way", only the fastest stays, as NAME."""
+        times = self.rows[row]
+        if ways := [way for way in times if way.startswith(f"{name}, ")]:
+            fastest = min(ways, key=lambda way: times[way]["median"])
+            self.rows[row] = {
+                name if key == fastest else key: time
+                for key, time in times.items()
+                if key == fastest or key not in ways
+            }
+
     def ratio(self, row: str, ours: str, theirs: str) -> float:
         """The median over the repeats, each of which timed the two side by side."""
         pairs = zip(*(self.rows[row][name]["samples"] for name in (ours, theirs)), strict=True)
@@ -46,6 +57,7 @@ class Results:
             for name, run in contenders.items():
                 samples[name].append(seconds(run, calls[name]) / calls[name] / per_call * 1e6)
         self.record(row, samples)
+        self.keep_best(row, "NumPy")
 
 
 def seconds(run: Callable[[], object], calls: int = 1) -> float:

@@ -30,9 +30,9 @@ def _episode(observations, action_space: spaces.Space) -> list[tuple]:
     ]
 
 
-def vector(capacity: int, steps: int = 1000) -> Workload:
-    observation_space = spaces.Box(-np.inf, np.inf, (17,), np.float32, seed=0)
-    action_space = spaces.Box(-1, 1, (6,), np.float32)
+def vector(capacity: int, steps: int = 1000, inputs: int = 11, outputs: int = 3) -> Workload:
+    observation_space = spaces.Box(-np.inf, np.inf, (inputs,), np.float32, seed=0)
+    action_space = spaces.Box(-1, 1, (outputs,), np.float32)
     observations = [observation_space.sample() for _ in range(steps + 1)]
     return Workload(
         observation_space, action_space, capacity, 256, _episode(observations, action_space)
@@ -47,14 +47,15 @@ def pixels(capacity: int, steps: int = 200) -> Workload:
 
 
 def nested(capacity: int) -> Workload:
-    """The vector row, split into four leaves two levels deep."""
+    """The vector row, split into three leaves two levels deep."""
 
     def box(size: int) -> spaces.Box:
         return spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
-    arm = spaces.Dict(position=box(4), velocity=box(4))
-    space = spaces.Dict({"arm": arm, "goal": box(3), "touch": box(6)}, seed=0)
-    action_space = spaces.Box(-1, 1, (6,), np.float32)
+    space = spaces.Dict(
+        {"arm": spaces.Dict(position=box(4), velocity=box(4)), "goal": box(3)}, seed=0
+    )
+    action_space = spaces.Box(-1, 1, (3,), np.float32)
     observations = [space.sample() for _ in range(1001)]
     return Workload(space, action_space, capacity, 256, _episode(observations, action_space))
 
@@ -77,6 +78,6 @@ def atari(game: str, capacity: int) -> Workload:
 def vector_steps(envs: int) -> list[tuple]:
     """Fifty steps of a vector env of the vector workload, which join up when they are repeated."""
     random, running = np.random.default_rng(0), np.zeros(envs, bool)
-    obs = random.random((50, envs, 17), np.float32)
-    actions, rewards = random.random((envs, 6), np.float32), random.random(envs)
+    obs = random.random((50, envs, 11), np.float32)
+    actions, rewards = random.random((envs, 3), np.float32), random.random(envs)
     return [(obs[t - 1], actions, rewards, obs[t], running, running) for t in range(50)]

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Hashable
 from collections.abc import Mapping as _Mapping
-from typing import Any, Protocol, type_check_only
+from typing import Any, Generic, Protocol, TypeVar, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
 
+_Result = TypeVar("_Result")
 _Ids = NDArray[np.int64]
 _Array = NDArray[Any]
 _Packing = tuple[_Ids, int, int, int, int, int]  # see sr_packing in csrc/table/records.h
@@ -90,6 +91,12 @@ class Mapping:
     def swap(self, offset: int, old: int, new: int, /) -> bool: ...
     def collapse(self, offset: int, /) -> bool:
         """Try to make the 2 MiB at `offset` one huge page."""
+
+class Memo(Generic[_Result]):
+    """Remembers its last few calls whose arguments were numbers or None, by their identity."""
+
+    def __new__(cls, function: Callable[..., _Result], /) -> Memo[_Result]: ...
+    def __call__(self, *arguments: Any) -> _Result: ...
 
 class Request:
     lowest: int  # no lower id is drawn
@@ -188,6 +195,17 @@ class Ring:
         self, template: dict[str, Any], leaves: tuple[int, ...], ids: Any, /
     ) -> dict[str, Any] | None:
         """None if the ids need converting first."""
+    def draw(
+        self, plan: tuple[Any, ...], beta: float, slot: int, limited: bool, /
+    ) -> dict[str, Any] | None:
+        """Admit, fill, weigh and count a batch. None if one try is not enough."""
+    def read_on(
+        self, plan: tuple[Any, ...], position: int, most: int, seat: int, shared: bool, /
+    ) -> tuple[dict[str, Any], int, int, int, int] | None:
+        """Read what sr_list_fresh of csrc/table/cursor.h finds.
+
+        Returns a batch, the next position, the rows read, their lowest id, and the rows lost.
+        """
     def update_priorities(self, ids: Any, priorities: Any, /) -> int | None:
         """None if the arguments need converting first."""
     def new_holder(self, seat: int, /) -> int: ...
@@ -265,7 +283,19 @@ class Hooks(Protocol):
     def release(self) -> None:
         """Give back the slot of a writer that another thread closed during an add."""
 
+@type_check_only
+class Tap(Protocol):
+    """What the core asks of a recorder, for a writer's rows."""
+
+    def check(self) -> None:
+        """Raise if it takes no more."""
+    def drain(self) -> None:
+        """Take the rows that have been staged."""
+    def take(self, values: tuple[Any, ...], rows: int, lanes: _Ids, /) -> None:
+        """Take the first rows of an add that were not staged. A lane of -1 marks a reset."""
+
 class Writer:
+    _stages: bool
     _needs_owner: bool
     _skips_resets: bool
     _matched: int
@@ -292,6 +322,12 @@ class Writer:
     def _use_streams(self, streams: _Ids, /) -> None: ...
     def _add_rows(self, *arguments: Any) -> Any:
         """The values, priority, the number of rows, and one lane or each row's. Gives the ids."""
+    def _use_tap(self, tap: Tap, number: int, staged: bytearray, due: _Ids, /) -> None:
+        """Append each row to `staged`: its leaves, then `number` and its lane as int64.
+
+        The tap drains that at `due[0]` bytes, and with `due[1]` at each episode's end. While
+        `due[0]` is negative, it is checked before each add.
+        """
     def _leave_no_gaps(self, exact: bool, /) -> None:
         """While True, it takes only the ids that it uses, and none that it took before."""
     def _check(self) -> None: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from shmreplay._base.tree import Batch
 from shmreplay._replay.hindsight import Hindsight, relabel
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.choosing.loan import Loan
-from shmreplay._table.choosing.plan import Options, Plan, make_plan
+from shmreplay._table.choosing.plan import Options, make_plan
 from shmreplay._table.choosing.sampler import Sampler
 from shmreplay._table.layout import Layout
 from shmreplay._table.schema import Schema
@@ -32,6 +33,7 @@ class Load(NamedTuple):
     mass: float  # its size, without priorities
     admits: bool  # its limiter, if any, lets learners go on
     holds_writers: bool
+    batch: Batch | None = None  # rows that came along
 
 
 class Part:
@@ -59,14 +61,14 @@ class RemotePart(Part):
             self._store.segment.directory,
             Sampler(self._store, limited=False),
         )
+        self._plan = functools.lru_cache(64)(
+            functools.partial(make_plan, self._store.layout, capacity=limits.MAX_BATCH)
+        )
         self._loans: dict[str, Loan] = {}
 
     def describe(self) -> dict[str, Any]:
         """For `layout_of`."""
         return self._store.layout.describe(placed=False)
-
-    def _plan(self, rows: int, options: Options) -> Plan:
-        return make_plan(self._store.layout, rows, options, capacity=limits.MAX_BATCH)
 
     def load(self, options: Options | None = None) -> Load:
         """Of all its rows, or of those that a draw with these options allows."""
@@ -99,6 +101,17 @@ class RemotePart(Part):
                 relabel(hindsight, self._store, plan, batch)
             return batch
         return None
+
+    def load_and_draw(self, rows: int, options: Options, hindsight: Hindsight | None) -> Load:
+        load = self.load(options)
+        return (
+            load._replace(batch=self.draw(rows, options, hindsight)) if rows and load.mass else load
+        )
+
+    def refund(self, rows: int) -> None:
+        """For rows that were drawn, and not used."""
+        self._ring.charge(-rows)
+        self._sampler.count(-rows)
 
     def clear(self) -> None:
         self._table.clear()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from shmreplay._api.mixed import Mixed, Order, edges_of, merge
 from shmreplay._api.parts import Load, layout_of
 from shmreplay._base import waiting
 from shmreplay._base.convert import Ids
-from shmreplay._base.tree import Batch
+from shmreplay._base.tree import Batch, tree_take
 from shmreplay._replay.env_facts import spaces_of
 from shmreplay._replay.hindsight import Hindsight
 from shmreplay._table.layout import Layout
@@ -38,14 +38,18 @@ class Remote(Mixed):
         self._description, self._layout = description, layout_of(description)
         self._random = np.random.default_rng(seed)
         self._open([self._layout])
+        self._masses: dict[int, float] = {}  # of the parts, at the last draw that was admitted
 
-    def _loads(self, options: Any, deadline: float | None) -> Mapping[int, Load | None]:
-        """For each live part; None if it cannot be reached just now."""
+    def _ask_all(
+        self, method: str, arguments: Callable[[int], tuple[Any, ...]], deadline: float | None
+    ) -> dict[int, Any]:
+        """Call a method of each live RemotePart, by number. One that is out of reach gives None."""
         raise NotImplementedError
 
-    def _fetch(self, arguments: dict[int, tuple[Any, ...]], deadline: float | None) -> list[Any]:
-        """What `draw` gives on each of these parts, or anything but a dict if there is no
-        answer."""
+    def _fetch(
+        self, calls: list[tuple[int, str, tuple[Any, ...]]], deadline: float | None
+    ) -> list[Any]:
+        """The result of each call of a part's method; for a part that is silent, something else."""
         raise NotImplementedError
 
     def _layout_of(self, number: int) -> Layout:
@@ -64,31 +68,71 @@ class Remote(Mixed):
         drawn, failures = list[tuple[Batch, Ids]](), itertools.count()
 
         def attempt() -> bool:
-            """Draws again in full if a part is lost or emptied on the way."""
-            answers = self._loads(order.options, deadline)
-            loads = {number: load for number, load in answers.items() if load}
-            masses = [load.mass for load in loads.values()]
-            if not any(masses) or sum(load.size for load in loads.values()) < least:
+            """Along with their loads, the parts send the rows that their last ones called for.
+
+            Those are independent draws, so any can be dropped, and any that lack can follow.
+            """
+            seed, last = int(self._random.integers(2**63)), self._masses
+            independent = plan.replace and not layout.max_times_sampled
+            guess = _deal(last, plan.rows, seed)[0] if last and independent else {}
+            answers = self._ask_all(
+                "load_and_draw",
+                lambda n: (len(guess.get(n, ())), order.options, hindsight),
+                deadline,
+            )
+            loads: dict[int, Load] = {n: answer for n, answer in answers.items() if answer}
+            early = {number: load.batch for number, load in loads.items() if load.batch}
+            masses = {number: load.mass for number, load in loads.items()}
+            enough = any(masses.values()) and sum(load.size for load in loads.values()) >= least
+            admitted = enough and any(load.admits for load in loads.values())
+            self._masses = masses if admitted else {}
+            shares, tags = (
+                _deal(masses, plan.rows, seed) if admitted else ({}, np.zeros(0, np.int64))
+            )
+            parts = self._complete(order, hindsight, shares, early, deadline)
+            if not enough:
                 free = layout.limiter and not any(load.holds_writers for load in loads.values())
-                if free or len(loads) < len(answers):
-                    return False
-                raise EmptyError(
-                    "nothing to sample: the shards hold too few rows that can be drawn"
-                )
-            if not any(load.admits for load in loads.values()):
-                return False
-            numbers, seed = list(loads), int(self._random.integers(2**63))
-            tags = tuple(number << ID_BITS for number in numbers)
-            shares, _, tagged = _core.deal(edges_of(masses), tags, plan.rows, seed)
-            asked = {numbers[i]: (len(places), order.options, hindsight) for i, places in shares}
-            parts = self._fetch(asked, deadline)
-            if None in parts and not layout.limiter and next(failures) > 2:
+                if not free and len(loads) == len(answers):
+                    raise EmptyError(
+                        "nothing to sample: the shards hold too few rows that can be drawn"
+                    )
+            elif None in parts and not layout.limiter and next(failures) > 2:
                 raise EmptyError("nothing to sample: the shards hold too few whole rows")
-            if all(isinstance(part, dict) for part in parts):
-                drawn.append(
-                    (merge(parts, np.concatenate([places for _, places in shares])), tagged)
-                )
+            elif admitted and all(isinstance(part, dict) for part in parts):
+                drawn.append((merge(parts, np.concatenate(list(shares.values()))), tags))
             return bool(drawn)
 
         waiting.wait(attempt, lambda: "writers to add rows to any shard", timeout)
         return drawn[0]
+
+    def _complete(
+        self,
+        order: Order,
+        hindsight: Hindsight | None,
+        shares: dict[int, Ids],
+        early: dict[int, Batch],
+        deadline: float | None,
+    ) -> list[Any]:
+        """Batches that make up the shares in order, from the early ones and from further draws."""
+        calls, parts = list[tuple[int, str, tuple[Any, ...]]](), dict[int, list[Any]]()
+        for number in {**shares, **early}:
+            wanted, batch = len(shares.get(number, ())), early.get(number)
+            lacking = wanted - (len(batch["ids"]) if batch else 0)
+            parts[number] = [tree_take(batch, slice(wanted)) if lacking < 0 else batch] * bool(
+                batch
+            )
+            if lacking > 0:
+                calls.append((number, "draw", (lacking, order.options, hindsight)))
+            elif lacking:
+                calls.append((number, "refund", (-lacking * order.plans[0].row_cost,)))
+        for (number, method, _), answer in zip(calls, self._fetch(calls, deadline), strict=True):
+            parts[number] += [answer] * (method == "draw")
+        return [part for number in shares for part in parts[number]]
+
+
+def _deal(masses: dict[int, float], rows: int, seed: int) -> tuple[dict[int, Ids], Ids]:
+    """Each part's places in the batch, and each row's tag."""
+    numbers = list(masses)
+    tags = tuple(number << ID_BITS for number in numbers)
+    shares, _, tagged = _core.deal(edges_of(list(masses.values())), tags, rows, seed)
+    return {numbers[index]: places for index, places in shares}, tagged

@@ -15,6 +15,8 @@ from shmreplay.errors import InputError
 
 def integer(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> int:
     """Return `value` as an int. Whole floats pass, since people write a capacity as 1e6."""
+    if type(value) is int and low <= value <= high:
+        return value
     whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
     if isinstance(value, bool) or not whole or not low <= value <= high:
         bounds = f"of at least {low:,}" if high == 2**63 - 1 else f"from {low:,} to {high:,}"
@@ -24,6 +26,8 @@ def integer(name: str, value: Any, low: int = 1, high: int = 2**63 - 1) -> int:
 
 def number(name: str, value: Any, high: float = math.inf) -> float:
     """Return `value` as a finite float that is not negative."""
+    if type(value) is float and 0 <= value < high:
+        return value
     real = isinstance(value, (float, numbers.Real)) and not isinstance(value, bool)
     if not real or not 0 <= value <= high or value == math.inf:
         bounds = ", 0 or more" if high == math.inf else f" from 0 to {high:g}"

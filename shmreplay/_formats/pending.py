@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmreplay._base.convert import Columns
-from shmreplay._base.varying import bytes_of
+from shmreplay._base.convert import Columns, Ids
+from shmreplay._base.varying import bytes_of, rows_differ
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
+
+Stream = tuple[Hashable, Hashable]  # its owner, such as a tap's number, and its key
+
+
+_NO_TAP: tuple[dict[int, Hashable], bool] = {}, False
 
 
 class Pending:
@@ -20,9 +25,13 @@ class Pending:
         # One tuple, so that Ctrl-C cannot come between dropping rows and counting their file.
         self._state: tuple[NDArray[Any], int, int] = np.zeros(16, row_dtype), 0, 0
         #: For each stream in mid-episode: the episode, its length, and its last observation.
-        self.open: dict[Hashable, tuple[int, int, list[bytes]]] = {}
+        self.open: dict[Stream, tuple[int, int, list[bytes]]] = {}
         self._episodes = self._episodes_written = 0
         self._sides = (schema.obs, schema.next_obs) if isinstance(schema, StepSchema) else ((), ())
+        #: Rows that writers have added, and when those are due: see `_core.Writer._use_tap`.
+        self.staged, self.due = bytearray(), np.zeros(2, np.int64)
+        #: For each tap's number: the names of its lanes, and whether its writer has link="flags".
+        self.taps: dict[Hashable, tuple[dict[int, Hashable], bool]] = {}
         self._value_bytes = 0  # of the values that vary in size
 
     @property
@@ -38,6 +47,10 @@ class Pending:
         return self._state[0][: self._state[1]]
 
     @property
+    def count(self) -> int:
+        return len(self.rows) + len(self.staged) // self.rows.itemsize
+
+    @property
     def files_written(self) -> int:
         return self._state[2]
 
@@ -45,32 +58,92 @@ class Pending:
     def closed_episodes(self) -> int:
         return self._episodes - self._episodes_written - len(self.open)
 
-    def append(
-        self, columns: Columns, streams: Sequence[Hashable], start: int, by_flags: bool
-    ) -> None:
-        """Take rows: all of one stream, or each of its own. `by_flags` is a writer's link="flags".
+    def drain(self) -> None:
+        """Take the staged rows. Writers in other threads may go on staging meanwhile."""
+        if not self.staged:
+            return
+        rows = np.frombuffer(bytes(self.staged), self.rows.dtype)
+        store, new = self._room_for(len(rows))
+        new.view(np.uint8)[:] = rows.view(np.uint8)
+        codes, lanes = np.unique(rows["episode"] << 32 | rows["t"], return_inverse=True)
+        pairs = (divmod(code, 2**32) for code in codes.tolist())
+        streams = [(tap, self.taps.get(tap, _NO_TAP)[0].get(lane, lane)) for tap, lane in pairs]
+        self._label(store, new, streams, lanes, 0, rows.nbytes)
+
+    def append(self, columns: Columns, streams: Sequence[Stream], start: int) -> None:
+        """Take rows: all of one stream, or each of its own.
 
         `start` is the first row's place in its episode, in case the rows before it never came.
         """
+        self.drain()
         store, new = self._stage(columns)
-        obs, next_obs = ([columns[number] for number in side] for side in self._sides)
-        ended = self._schema.ended(columns).tolist()
-        labels = []
-        for row, end in enumerate(ended):
-            stream = streams[row % len(streams)]
-            episode, t, last = self.open.pop(stream, (0, 0, None))
-            if last is None or (not by_flags and last != [bytes_of(c[row]) for c in obs]):
-                episode, t = self._episodes, 0 if row else start
-                self._episodes += 1
-            labels.append((episode, t))
-            if not end:
-                self.open[stream] = episode, t + 1, [bytes_of(c[row]) for c in next_obs]
-        if labels:
-            new["episode"], new["t"] = zip(*labels, strict=True)
-        self._state = store, self._state[1] + len(new), self._state[2]
+        numbers: dict[Stream, int] = {}
+        lanes = [numbers.setdefault(stream, len(numbers)) for stream in streams]
+        if len(new):
+            self._label(store, new, list(numbers), np.broadcast_to(lanes, len(new)), start, 0)
 
-    def append_runs(self, columns: Columns, stream: Hashable, times: NDArray[np.int64]) -> None:
+    def _label(
+        self,
+        store: NDArray[Any],
+        new: NDArray[Any],
+        streams: list[Stream],
+        lanes: Ids,
+        start: int,
+        staged_bytes: int,
+    ) -> None:
+        """Give the new rows their episodes and places, and count them. Each has a lane, which is
+        an index into `streams`."""
+        order = np.argsort(lanes, kind="stable")
+        rows = new if len(streams) == 1 else new.take(order)
+        columns = [rows[name] for name in rows.dtype.names or ()]
+        obs, next_obs = ([columns[number] for number in side] for side in self._sides)
+        ended, lanes = self._schema.ended(columns), lanes[order]
+        by_flags = [self.taps.get(owner, _NO_TAP)[1] for owner, _ in streams]
+        begins = np.zeros(len(rows), bool)
+        for own, before in zip(obs, next_obs, strict=True) if len(rows) > 1 else ():
+            begins[1:] |= rows_differ(own[1:], before[:-1])
+        begins[1:] = begins[1:] & ~np.array(by_flags)[lanes[1:]] | ended[:-1]
+
+        # Each row counts from an anchor: its episode's first row, or its stream's first here.
+        firsts = lanes.searchsorted(np.arange(len(streams))).tolist()
+        episodes, times = np.zeros((2, len(rows)), np.int64)
+        for stream, first, trusted in zip(streams, firsts, by_flags, strict=True):
+            episode, t, last = self.open.get(stream, (0, 0, None))
+            begins[first] = last is None or not (
+                trusted or last == [bytes_of(c[first]) for c in obs]
+            )
+            episodes[first], times[first] = (
+                episode,
+                start * (not order[first]) if begins[first] else t,
+            )
+        begun = np.flatnonzero(begins)
+        episodes[begun[order[begun].argsort()]] = self._episodes + np.arange(len(begun))
+        begins[firsts], places = True, np.arange(len(rows))
+        anchors = np.maximum.accumulate(places * begins)
+        new["episode"][order] = episodes = episodes[anchors]
+        new["t"][order] = times = times[anchors] + places - anchors
+
+        going_on, over = {}, []
+        for stream, stop in zip(streams, [*firsts[1:], len(rows)], strict=True):
+            if ended[stop - 1]:
+                over.append(stream)
+            else:
+                latest = [bytes_of(column[stop - 1]) for column in next_obs]
+                going_on[stream] = int(episodes[stop - 1]), int(times[stop - 1]) + 1, latest
+        state, count = (
+            (store, self._state[1] + len(new), self._state[2]),
+            self._episodes + len(begun),
+        )
+        # No call comes between these, so neither can Ctrl-C.
+        self._state, self._episodes = state, count
+        del self.staged[:staged_bytes]
+        self.open |= going_on
+        for stream in over:
+            self.open.pop(stream, None)
+
+    def append_runs(self, columns: Columns, stream: Stream, times: NDArray[np.int64]) -> None:
         """Take rows whose links are known: each continues the last, or starts at its `times`."""
+        self.drain()
         store, new = self._stage(columns)
         episode, t, _ = self.open.pop(stream, (0, 0, None))
         starts = np.flatnonzero(times >= 0)
@@ -81,17 +154,21 @@ class Pending:
         self.open[stream] = int(new["episode"][-1]), int(new["t"][-1]) + 1, []
         self._state = store, self._state[1] + len(new), self._state[2]
 
-    def _stage(self, columns: Columns) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Copy rows in behind the pending ones. Returns the whole array, and the new part."""
+    def _room_for(self, rows: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """An array that starts with the pending rows, and its part for so many more."""
         store, count, _ = self._state
-        total = count + len(columns[0])
-        if total > len(store):
-            store, old = np.empty(2 * total, store.dtype), store
-            store[:count] = old[:count]
+        if count + rows > len(store):
+            store, old = np.empty(2 * (count + rows), store.dtype), store
+            plain = store.dtype if store.dtype.hasobject else f"V{store.itemsize}"  # far quicker
+            store[:count].view(plain)[:] = old[:count].view(plain)
+        return store, store[count : count + rows]
+
+    def _stage(self, columns: Columns) -> tuple[NDArray[Any], NDArray[Any]]:
+        store, new = self._room_for(len(columns[0]))
         for number, column in enumerate(columns):
-            store[count:total][str(number)] = column
-        self._value_bytes += self._bytes_in(store[count:total])
-        return store, store[count:total]
+            new[str(number)] = column
+        self._value_bytes += self._bytes_in(new)
+        return store, new
 
     def first_closed(self, most: int | None) -> NDArray[np.bool_]:
         """Which rows make up the first `most` episodes that can get no further step."""

@@ -19,7 +19,7 @@ from shmreplay._base.convert import Columns, count_rows
 from shmreplay._base.files import Path, storage_errors
 from shmreplay._base.handle import Handle
 from shmreplay._formats.parquet_files import ParquetFiles, choose_codecs
-from shmreplay._formats.pending import Pending
+from shmreplay._formats.pending import Pending, Stream
 from shmreplay._replay.episode import Episode, episode_step
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
@@ -27,6 +27,7 @@ from shmreplay._table.writing.streams import stream_key, stream_keys
 from shmreplay.errors import ClosedError, InputError, StorageError
 
 _MOST_PENDING_BYTES, _MOST_EXPORT_BYTES = 256 << 20, 32 << 20
+_MOST_STAGED_BYTES = 1 << 19
 _OWN = object()  # a stream is named by its owner and a key; this owns those of direct adds
 
 
@@ -148,6 +149,8 @@ class Recorder(Handle):
         with self._lock:
             self._stopped = True
             if self._pending:
+                self._pending.due[0] = -1
+                self._pending.drain()
                 self._pending.open.clear()
             self.flush()
 
@@ -164,11 +167,9 @@ class Recorder(Handle):
         if self._stopped:
             raise ClosedError("this recorder has been stopped")
 
-    def _append(
-        self, columns: Columns, streams: Sequence[Hashable], start: int = 0, by_flags: bool = False
-    ) -> None:
+    def _append(self, columns: Columns, streams: Sequence[Stream], start: int = 0) -> None:
         with self._lock:
-            self._accepting().append(columns, streams, start, by_flags)
+            self._accepting().append(columns, streams, start)
             self._write(everything=False)
 
     def _accepting(self) -> Pending:
@@ -178,35 +179,54 @@ class Recorder(Handle):
         self._failure_raised = False
         return self._pending
 
-    def _cut(self, streams: Sequence[Hashable]) -> None:
+    def _cut(self, streams: Sequence[Stream]) -> None:
         with self._lock:
             if self._pending:
+                self._pending.drain()
                 for stream in streams:
                     self._pending.open.pop(stream, None)
 
     def _cut_all(self, owner: object) -> None:
         with self._lock:
-            streams: Any = self._pending.open if self._pending else ()
-            self._cut([stream for stream in streams if stream[0] is owner])
+            if self._pending:
+                self._pending.drain()
+                self._cut([stream for stream in self._pending.open if stream[0] == owner])
 
     def _write(self, everything: bool, most_bytes: int = _MOST_PENDING_BYTES) -> None:
         with self._lock:
-            pending, files = self._pending, self._files
-            while pending and files and len(rows := pending.rows):
-                ready = pending.closed_episodes if self._episodes else len(rows)
-                full = ready >= (self._limit or ready + 1) or pending.nbytes >= most_bytes
-                if not everything and not (ready and full):
-                    return
-                first = slice(min(len(rows), self._limit or len(rows)))
-                chosen = pending.first_closed(self._limit) if self._episodes else first
-                if not len(rows := rows[chosen]):
-                    return
-                # A file that is written again after an interruption replaces itself.
-                name = f"{self._run}-{pending.files_written:08d}.parquet"
-                self._failure_raised = True
-                files.write(os.path.join(self.directory, name), rows, self._run)
-                self._failure_raised = False
-                pending.drop(chosen)
+            if not (pending := self._pending):
+                return
+            try:
+                pending.drain()
+                while self._write_one(pending, everything, most_bytes):
+                    pass
+            finally:
+                self._set_due(pending)
+
+    def _write_one(self, pending: Pending, everything: bool, most_bytes: int) -> bool:
+        rows = pending.rows
+        ready = pending.closed_episodes if self._episodes else len(rows)
+        full = ready >= (self._limit or ready + 1) or pending.nbytes >= most_bytes
+        if not everything and not (ready and full):
+            return False
+        first = slice(min(len(rows), self._limit or len(rows)))
+        chosen = pending.first_closed(self._limit) if self._episodes else first
+        if not self._files or not len(rows := rows[chosen]):
+            return False
+        # A file that is written again after an interruption replaces itself.
+        name = f"{self._run}-{pending.files_written:08d}.parquet"
+        self._failure_raised = True
+        self._files.write(os.path.join(self.directory, name), rows, self._run)
+        self._failure_raised = False
+        pending.drop(chosen)
+        return True
+
+    def _set_due(self, pending: Pending) -> None:
+        """Have writers drain their staged rows in the very add that completes a file."""
+        room = 0 if self._failure_raised else _MOST_STAGED_BYTES
+        if self._limit and not self._episodes:
+            room = min(room, max(0, self._limit - len(pending.rows)) * pending.rows.itemsize)
+        pending.due[:] = -1 if self._stopped else room, bool(self._limit and self._episodes)
 
     def _stop_unasked(self) -> None:
         """The last chance to write. A failure that the caller has seen is not shown again."""
@@ -214,7 +234,7 @@ class Recorder(Handle):
             self.stop()
 
     def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not _is_finalizing() and self._pending and len(self._pending.rows):
+        if not _is_finalizing() and self._pending and self._pending.count:
             self._stop_unasked()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -226,7 +246,7 @@ class Recorder(Handle):
         self._begin()
 
     def __repr__(self) -> str:
-        pending = len(self._pending.rows) if self._pending else 0
+        pending = self._pending.count if self._pending else 0
         return f"<Recorder to {self.directory} pending={pending} stopped={self._stopped}>"
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import itertools
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,33 +14,47 @@ from shmreplay._base.files import Path
 from shmreplay._formats.recorder import _MOST_EXPORT_BYTES, Recorder
 from shmreplay._table.schema import Schema
 
+_numbers = itertools.count()
+
 
 class RecorderTap:
-    """One writer's streams within a recorder."""
+    """One writer's streams within a recorder. `_core.Tap` declares the core's calls."""
 
     def __init__(self, record: Recorder | Path, schema: Schema, link: str) -> None:
         self._recorder = record if isinstance(record, Recorder) else Recorder(record)
         self._recorder._bind(schema)
-        self._key, self._by_flags = object(), link == "flags"
-        self.check()
+        self._schema, self.number = schema, next(_numbers)
+        #: A stream is known by its lane, or by the episode that was last added to that lane.
+        self.names: dict[int, Hashable] = {}
+        self.start = 0  # of the chunk that is being added
+        with self._recorder._lock:
+            self.pending = self._recorder._accepting()
+            self.pending.taps[self.number] = self.names, link == "flags"
 
     def check(self) -> None:
         self._recorder._check()
 
-    def append(self, columns: Columns, streams: Sequence[Hashable], start: int = 0) -> None:
-        self._recorder._append(
-            columns, [(self._key, stream) for stream in streams], start, self._by_flags
-        )
+    def drain(self) -> None:
+        with self._recorder._lock:
+            self._recorder._accepting()
+            self._recorder._write(everything=False)
+
+    def take(self, values: tuple[Any, ...], rows: int, lanes: NDArray[np.int64]) -> None:
+        if len(kept := np.flatnonzero(lanes >= 0)):
+            columns = [column[kept] for column in self._schema.columns(values, rows)]
+            streams = [(self.number, self.names.get(lane, lane)) for lane in lanes[kept].tolist()]
+            self._recorder._append(columns, streams, self.start)
 
     def append_runs(self, columns: Columns, times: NDArray[np.int64]) -> None:
         """For an export, which writes smaller files so that it needs little memory."""
         with self._recorder._lock:
-            self._recorder._accepting().append_runs(columns, (self._key, 0), times)
+            self._recorder._accepting().append_runs(columns, (self.number, 0), times)
             self._recorder._write(False, _MOST_EXPORT_BYTES)
 
     def cut(self, stream: Hashable) -> None:
-        self._recorder._cut([(self._key, stream)])
+        self._recorder._cut([(self.number, stream)])
 
     def close(self) -> None:
-        self._recorder._cut_all(self._key)
+        self._recorder._cut_all(self.number)
+        self.pending.taps.pop(self.number, None)
         self._recorder.flush()

@@ -53,7 +53,8 @@ class Finals:
             if final is None:
                 raise InputError(
                     "infos: an episode ended in same-step mode, but 'final_obs' is missing, so its "
-                    "last step is not known. Have the env report it, or turn its autoreset off"
+                    "last step is not known. Have the env report it, or turn its autoreset off. "
+                    "With SuperSuit, wrap the ParallelEnv in black_death_v3, or use that itself"
                 )
             values: dict[int, Any] = {}
             flatten(self._template, final, values, f"infos.{key}")

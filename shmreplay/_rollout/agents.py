@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from shmreplay._base.warning import warn
 from shmreplay._replay import env_facts
 from shmreplay._replay.writer import Writer
-from shmreplay._rollout.infos import InfoExtras
+from shmreplay._rollout.infos import InfoReader
 from shmreplay._rollout.stepping import clone, has_ended
 from shmreplay.errors import InputError
 
@@ -20,10 +20,15 @@ class AgentStep(NamedTuple):
     ended: bool  # or it has left the env without a flag
 
 
+def info_of(infos: Any, agent: Hashable) -> dict[Any, Any]:
+    """Its own, and whatever the env puts beside the agents' dicts."""
+    return {**infos, **infos.get(agent, {})}
+
+
 class AgentStepper:
     """`obs` has the agents that act next. It is empty once the env must be reset."""
 
-    def __init__(self, env: Any, writer: Writer, extras: InfoExtras) -> None:
+    def __init__(self, env: Any, writer: Writer, extras: InfoReader) -> None:
         self._env, self._writer, self._extras = env, writer, extras
         self._listed = set(getattr(env, "possible_agents", ()))
         self.obs: dict[Hashable, Any] = {}
@@ -49,8 +54,12 @@ class AgentStepper:
 
     def step(self, actions: Any, extras: Any = None) -> tuple[Any, list[AgentStep]]:
         """The env's own result, and the steps that were stored."""
-        if not isinstance(actions, Mapping) or not isinstance(extras or {}, Mapping):
+        if not isinstance(actions, Mapping) or not isinstance(extras, (Mapping, type(None))):
             raise InputError("expected a dict with an action for each agent, and so for any extras")
+        if extras and extras.keys() - actions.keys() - self._listed:
+            raise InputError(
+                f"extras: expected {{agent: {{name: value}}}}, got the keys {[*extras]}"
+            )
         obs, actions, flagged_before = self.obs, clone(dict(actions)), self._flagged
         next_obs, rewards, terminated, truncated, infos = result = self._env.step(clone(actions))
         next_obs, steps = clone(dict(next_obs)), []
@@ -75,7 +84,7 @@ class AgentStepper:
                 if agent in next_obs
                 else self._stand_in(agent, before, flags[agent][0]),
                 *flags[agent],
-                extras=self._extras.for_step(own, infos.get(agent, {})) if self._extras else own,
+                extras=self._extras.for_step(own, info_of(infos, agent)) if self._extras else own,
                 stream=agent,
             )
             if gone := not ended and agent not in self.obs:

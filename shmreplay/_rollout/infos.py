@@ -10,21 +10,9 @@ from numpy.typing import NDArray
 
 from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._base.tree import flatten, nest, tree_leaves
+from shmreplay._replay import env_facts
 from shmreplay._table.reading.lookup import read_columns
 from shmreplay.errors import InputError
-
-
-def of_step(info: Any, keys: Collection[str]) -> dict[str, Any]:
-    """Those of the keys that it has. If the env has reset, `final_info` is the step's."""
-    sources = info, info.get("final_info") or {}
-    return {key: source[key] for source in sources for key in keys if key in source}
-
-
-def of_row(infos: Any, row: int, keys: Collection[str]) -> dict[str, Any]:
-    """The same, for one row of a vector env's infos."""
-    if isinstance(infos, (list, tuple)):
-        return of_step(infos[row], keys)
-    return of_step(_row_of(infos, row, [*keys, "final_info"]), keys)
 
 
 def _row_of(columns: Mapping[Any, Any], row: int, keys: Collection[Any]) -> dict[str, Any]:
@@ -60,11 +48,11 @@ def widening(envs: Any) -> Callable[..., Any]:
     return add_info
 
 
-class InfoExtras:
-    """Those of a buffer's extras that are taken from each step's info."""
+class InfoReader:
+    """Reads `keys` from infos. Those that are extras of the buffer are taken at each step."""
 
     def __init__(self, buffer: ReplayBuffer, keys: Collection[str]) -> None:
-        self._schema = schema = buffer._schema
+        self.keys, self._of_resets, schema = keys, set[str](), buffer._schema
         templates = schema.template.get("extras", {})
         self._templates = {name: part for name, part in templates.items() if name in keys}
         self._optional = {name for name, part in templates.items() if schema.is_rewritable(part)}
@@ -77,9 +65,41 @@ class InfoExtras:
     def __bool__(self) -> bool:
         return bool(self._templates)
 
+    def note_reset(self, envs: Any, infos: Any) -> None:
+        """For the infos that a `reset` has returned."""
+        for info in infos if isinstance(infos, (list, tuple)) else [infos]:
+            self._of_resets.update(key for key in self.keys if key in (info or ()))
+        if (
+            self._of_resets
+            and env_facts.comes_from(envs, "supersuit")
+            and env_facts.is_vector(envs)
+        ):
+            raise InputError(
+                f"infos: SuperSuit overwrites {sorted(self._of_resets)} of each last step with "
+                "those of the reset. Use the ParallelEnv itself"
+            )
+
+    def of_step(self, info: Any, keys: Collection[str]) -> dict[str, Any]:
+        """Those of the keys that it has.
+
+        If the env has reset, `final_info` is the step's. The rest is the reset's, or a wrapper's.
+        """
+        found = {key: info[key] for key in keys if key in info}
+        if (final := info.get("final_info")) is None:
+            return found
+        found = {key: value for key, value in found.items() if key not in self._of_resets}
+        return found | {key: final[key] for key in keys if key in final}
+
+    def of_row(self, infos: Any, row: int, keys: Collection[str]) -> dict[str, Any]:
+        """The same, for one row of a vector env's infos."""
+        listed = isinstance(infos, (list, tuple))
+        return self.of_step(
+            infos[row] if listed else _row_of(infos, row, [*keys, "final_info"]), keys
+        )
+
     def for_step(self, others: Any, info: Any) -> dict[str, Any]:
         """The policy's extras, if any, along with those of the info."""
-        found = of_step(info, self._templates)
+        found = self.of_step(info, self._templates)
         for name in self._templates.keys() - found.keys() - self._optional:
             raise _missing(name)
         return self._joined(others, found)
@@ -98,7 +118,7 @@ class InfoExtras:
             ):
                 found[name] = infos[name]
                 continue
-            values = [of_row(infos, row, [name]) for row in range(rows)]
+            values = [self.of_row(infos, row, [name]) for row in range(rows)]
             absent = np.array([not value for value in values])
             if name not in self._optional and absent.any() and (absent & ~resets()).any():
                 raise _missing(name)

@@ -19,7 +19,7 @@ from shmreplay._formats.recorder import Recorder
 from shmreplay._replay import env_facts
 from shmreplay._replay.vector import VectorWriter
 from shmreplay._rollout import infos, mail
-from shmreplay._rollout.agents import AgentStepper
+from shmreplay._rollout.agents import AgentStepper, info_of
 from shmreplay._rollout.factories import WorkerInfo
 from shmreplay._rollout.gate import Gate
 from shmreplay._rollout.stepping import Stepper, act, clone, clone_slowly, has_ended
@@ -50,7 +50,7 @@ def _summand(reward: Any) -> Any:
 class Loops:
     def __init__(self, job: Job, gate: Gate, policy: Callable[[Any], Any], seed: int) -> None:
         self._job, self._gate, self._policy, self._seed = job, gate, policy, seed
-        self._extras, self._send = infos.InfoExtras(job.buffer, job.info_keys), gate.outbox.send
+        self._extras, self._send = infos.InfoReader(job.buffer, job.info_keys), gate.outbox.send
         self._reset_policy = getattr(policy, "reset", lambda *mask: None)
 
     def _report(self, total: Any, length: float, info: Any, agent: Any = None) -> None:
@@ -66,10 +66,10 @@ class Loops:
     def one_env(self, env: Any) -> None:
         job, policy, orders, extras = self._job, self._policy, self._gate.orders, self._extras
         stepper, length, words = Stepper(env, job.autoreset_mode), 0, np.asarray(orders)
-        plain = not (job.buffer.extras or job.buffer.reward_shape or job.recorder)
+        plain = not (job.buffer.extras or job.buffer.reward_shape)
         total: Any = 0.0
         step: Any  # never None, since the env is reset after each episode
-        stepper.reset(seed=self._seed)
+        extras.note_reset(env, stepper.reset(seed=self._seed)[1])
         with job.buffer.writer(record=job.recorder) as writer:
             quiet_steps = functools.partial(
                 _core.quiet_steps, policy, env.step, writer, clone_slowly, words
@@ -101,7 +101,9 @@ class Loops:
                     t, length, total = t + 1, length + 1, total + _summand(step[2])
                     if stepper.ended:
                         self._report(
-                            total, length, job.info_keys and infos.of_step(result[4], job.info_keys)
+                            total,
+                            length,
+                            job.info_keys and self._extras.of_step(result[4], job.info_keys),
                         )
                         stepper.reset()
                         total, length = 0.0, 0
@@ -117,7 +119,7 @@ class Loops:
         totals = np.zeros((count, 1 + math.prod(job.buffer.reward_shape)))
         options: Any = {"record": job.recorder, "autoreset_mode": job.autoreset_mode}
         with job.buffer.vector_writer(envs, **options) as writer:
-            stepper = VectorStepper(envs, writer, self._extras, bool(job.info_keys))
+            stepper = VectorStepper(envs, writer, self._extras)
             stepper.reset(seed=None if env_facts.comes_from(envs, "envpool") else self._seed)
             by_hand = writer._mode is AutoresetMode.DISABLED and not isinstance(envs, SideBySide)
             has_extras, needed = self._extras.others
@@ -156,10 +158,13 @@ class Loops:
                             self._report_rows(finished, result[4], np.flatnonzero(ended))
                         if finished and by_hand:
                             stepper.reset(options={"reset_mask": ended})
+                writer._settle_guess()  # so that it keeps no row back for after a pause
 
     def _report_rows(self, finished: bytes, step_infos: Any, rows: Ids) -> None:
         for row, totals in zip(rows, np.frombuffer(finished).reshape(len(rows), -1), strict=True):
-            self._report(totals[1:], totals[0], infos.of_row(step_infos, row, self._job.info_keys))
+            self._report(
+                totals[1:], totals[0], self._extras.of_row(step_infos, row, self._job.info_keys)
+            )
 
     def agents(self, env: Any) -> None:
         job, orders = self._job, self._gate.orders
@@ -192,7 +197,7 @@ class Loops:
                                 raise InputError(f"run: {agent!r} is none of possible_agents")
                             ids[rows[agent], t] = id
                         if ended:
-                            info = infos.of_step(result[4].get(agent, {}), job.info_keys)
+                            info = self._extras.of_step(info_of(result[4], agent), job.info_keys)
                             self._report(*totals.pop(agent), info, agent)
                     if starting := not stepper.obs:
                         stepper.reset()

@@ -28,6 +28,7 @@ from shmreplay._rollout.desk import BUSY, DONE, FREE, PAUSED
 from shmreplay._rollout.factories import WorkerInfo, required_parameters
 from shmreplay._rollout.loops import Job
 from shmreplay._rollout.reports import EpisodeReport, Reports
+from shmreplay._table.stats import slots_in_use
 from shmreplay.errors import ClosedError, InputError, WaitTimeoutError
 
 
@@ -139,7 +140,11 @@ class RolloutPool(Handle):
             raise InputError("run is refused with samples_per_insert, which would hold it up")
         layout.require_order("run")
         with self._command(timeout) as wait:
-            wait(lambda: [n for n in range(len(crew.restarts)) if n not in crew.lanes], "start")
+            try:
+                wait(lambda: [n for n in range(len(crew.restarts)) if n not in crew.lanes], "start")
+            except BaseException:
+                crew.order(PAUSED)
+                raise
             for refusal in filter(None, (refusal for _, refusal in crew.lanes.values())):
                 raise InputError(f"run is refused, because {refusal}")
             if (rows := steps * sum(lanes for lanes, _ in crew.lanes.values())) > layout.capacity:
@@ -183,8 +188,10 @@ class RolloutPool(Handle):
                 waiting.wait(ready, str, left, self._crew.bell)
             except WaitTimeoutError:
                 self.check()
+                held = any(slot["waiting_for"] == "cursor" for slot in slots_in_use(self._store))
                 raise WaitTimeoutError(
                     f"timed out after {timeout:g} s waiting for workers {lagging()} to {what}"
+                    + "; a lossless cursor holds writers back" * held
                 ) from None
 
         if os.getpid() != self._pid:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Hashable, Mapping
-from types import MappingProxyType
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +28,11 @@ class EpisodeReport(_Figures):
     episode it was in a ParallelEnv, and otherwise None.
     """
 
-    info: Mapping[str, Any] = MappingProxyType({})
     agent: Hashable = None
+
+    @functools.cached_property
+    def info(self) -> dict[str, Any]:
+        return {}
 
 
 class Reports:

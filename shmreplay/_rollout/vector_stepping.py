@@ -16,7 +16,7 @@ from shmreplay._base.convert import as_array
 from shmreplay._base.tree import tree_leaves, tree_map, tree_take
 from shmreplay._replay import env_facts
 from shmreplay._replay.vector import VectorWriter
-from shmreplay._rollout.infos import InfoExtras, widening
+from shmreplay._rollout.infos import InfoReader, widening
 from shmreplay._rollout.stepping import Stepper, clone, final_in
 from shmreplay.errors import InputError
 
@@ -70,10 +70,7 @@ class _FinalCopier:
 class VectorStepper:
     """Steps a vector env into its writer. `lanes` are the sub-environments of the latest rows."""
 
-    def __init__(
-        self, envs: Any, writer: VectorWriter, extras: InfoExtras, infos: bool = False
-    ) -> None:
-        """`infos` says whether the caller needs their values to be right."""
+    def __init__(self, envs: Any, writer: VectorWriter, infos: InfoReader) -> None:
         self._envs, self._writer, self._inner = envs, writer, env_facts.unwrapped(envs)
         self._takes_ids = writer._partial and env_facts.comes_from(envs, "envpool")
         if self._takes_ids and envs is not self._inner:
@@ -90,10 +87,13 @@ class VectorStepper:
             writer._finals.trust()
         #: Attributes of the innermost env that are replaced during a step.
         self._stand_ins: dict[str, Any] = {"envs": self._copiers} if self._copiers else {}
-        if (extras or infos) and isinstance(self._inner, gym.vector.VectorEnv):
+        if infos.keys and isinstance(self._inner, gym.vector.VectorEnv):
             self._stand_ins["_add_info"] = widening(self._inner)
         self._step = self._step_carefully if self._takes_ids or self._stand_ins else envs.step
-        self._extras, self._side_by_side = extras or None, isinstance(envs, SideBySide)
+        self._infos, self._extras = infos, infos or None
+        self._side_by_side = isinstance(envs, SideBySide)
+        if self._side_by_side:
+            envs.infos = infos
         self.obs: Any = None
         self.lanes = writer._all
         self._sent: dict[int, Any] = {}  # by lane: the obs, action and extras of a step under way
@@ -101,6 +101,7 @@ class VectorStepper:
     def reset(self, **options: Any) -> Any:
         mask = clone((options.get("options") or {}).get("reset_mask"))
         obs, infos = result = self._envs.reset(**options)
+        self._infos.note_reset(self._envs, infos)
         self._writer._after_reset(mask, infos)
         self.obs, self.lanes = clone(obs), self._writer._lanes_in(infos)
         return result
@@ -165,6 +166,7 @@ class SideBySide:
     """Single envs as a vector env, each of which is reset by itself as soon as it has ended."""
 
     autoreset_mode = AutoresetMode.DISABLED
+    infos: InfoReader  # says which values of a last step's info to keep
 
     def __init__(self, envs: list[Any]) -> None:
         self._envs, self._steppers, self.num_envs = envs, list(map(Stepper, envs)), len(envs)
@@ -181,12 +183,16 @@ class SideBySide:
             raise InputError(f"policy: expected {self.num_envs} actions, got {len(actions)}")
         steps, infos, ended = list[Any](), [], False
         for stepper, action in zip(self._steppers, actions, strict=False):
-            result, step = stepper.step(action)
+            (_, _, _, _, info), step = stepper.step(action)
             if stepper.ended:  # the reset may overwrite what the step has returned
-                result, step, ended = (*result[:4], dict(result[4])), clone(step), True
+                info, step, ended = (
+                    clone(self.infos.of_step(info, self.infos.keys)),
+                    clone(step),
+                    True,
+                )
                 stepper.reset()
             steps.append(step)
-            infos.append(result[4])
+            infos.append(info)
         _, _, rewards, finals, terminated, truncated = zip(*steps, strict=True)
         next_obs = self._stack(finals)
         self.obs = self._stack([stepper.obs for stepper in self._steppers]) if ended else next_obs

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from shmreplay import ReplayBuffer, VectorWriter, Writer
-from shmreplay._rollout.infos import InfoExtras
+from shmreplay._rollout.infos import InfoReader
 from shmreplay._rollout.stepping import Stepper, require_spaces
 from shmreplay._rollout.vector_stepping import VectorStepper
 from shmreplay.errors import InputError
@@ -36,14 +36,16 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
         self._buffer, self._options, self._extras = (
             buffer,
             options,
-            InfoExtras(buffer, buffer.extras),
+            InfoReader(buffer, buffer.extras),
         )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._writer = self._writer or self._buffer.writer(**self._options)
         if not self._ended:  # a cut would also keep windows from running on into the next episode
             self._writer.end_episode()
-        return self._stepper.reset(seed=seed, options=options)
+        result = self._stepper.reset(seed=seed, options=options)
+        self._extras.note_reset(self.env, result[1])
+        return result
 
     def step(self, action: Any) -> Any:
         if not self._writer:
@@ -75,7 +77,7 @@ class VectorWriteToBuffer(gym.vector.VectorWrapper):
         require_spaces(buffer, env)
         super().__init__(env)
         self._buffer, self._options = buffer, options
-        self._extras = InfoExtras(buffer, buffer.extras)
+        self._extras = InfoReader(buffer, buffer.extras)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         if not self._writer:

@@ -9,7 +9,7 @@ import gymnasium as gym
 from shmreplay import ReplayBuffer, Writer
 from shmreplay._base import optional
 from shmreplay._rollout.agents import AgentStepper
-from shmreplay._rollout.infos import InfoExtras
+from shmreplay._rollout.infos import InfoReader
 from shmreplay._rollout.stepping import require_spaces
 from shmreplay.errors import InputError
 
@@ -36,7 +36,7 @@ class ParallelWriteToBuffer(_Wrapper):  # type: ignore[misc]
         require_spaces(buffer, env)
         super().__init__(env)
         self._buffer, self._options = buffer, options
-        self._extras = InfoExtras(buffer, buffer.extras)
+        self._extras = InfoReader(buffer, buffer.extras)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if not self._writer:

@@ -129,6 +129,33 @@ def test_what_is_refused_has_its_remedy():
             pool.run(1)
 
 
+def test_extras_that_are_not_by_agent_are_refused():
+    def policy(obs):
+        return by_clock(obs), {"value": dict.fromkeys(obs, 7)}
+
+    with (
+        sr.ReplayBuffer.from_env(
+            Shifts(), 9, extras={"value": int}, rewritable=["extras"]
+        ) as buffer,
+        sr.RolloutPool(buffer, Shifts, lambda _: policy, paused=True) as pool,
+        pytest.raises(sr.errors.InputError, match="agent: {name: value"),
+    ):
+        pool.run(1)
+
+
+def test_an_info_that_supersuits_resets_overwrite_is_refused():
+    class Informative(pettingzoo.utils.BaseParallelWrapper):
+        def reset(self, seed=None, options=None):
+            return self.env.reset(seed)[0], {agent: {"score": 0} for agent in self.env.agents}
+
+    envs = supersuit.pettingzoo_env_to_vec_env_v1(Informative(spread.parallel_env()))
+    with (
+        sr.ReplayBuffer.from_env(envs, 9, extras={"score": int}) as buffer,
+        pytest.raises(sr.errors.InputError, match="overwrites .'score'"),
+    ):
+        VectorWriteToBuffer(envs, buffer).reset()
+
+
 def vectorized(copies):
     envs = supersuit.pettingzoo_env_to_vec_env_v1(spread.parallel_env(max_cycles=5))
     return supersuit.concat_vec_envs_v1(envs, copies) if copies else envs

@@ -16,20 +16,26 @@ OPTIONS = {"extras": EXTRAS, "heap_bytes": 1 << 16}
 
 
 class Climb(gym.Env):
-    """Takes 3 to 5 steps. Like FrozenLake's, its reset has an int where its steps have a float."""
+    """Takes 3 to 5 steps. Like FrozenLake's, its reset has an int where its steps have floats."""
 
     observation_space = action_space = gym.spaces.Discrete(9)
 
+    def __init__(self, reuses=True):
+        self.reuses = reuses  # one dict for all its infos
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        self.cost = vars(self).get("cost", {}) if self.reuses else {}
         self.height, self.top = 0, int(self.np_random.integers(3, 6))
-        return 0, {"progress": 0}
+        self.cost.update(fuel=0)
+        return 0, {"progress": 0, "level": 1}
 
     def step(self, action):
         self.height += 1
+        self.cost.update(fuel=self.height)
         info = {
             "progress": self.height / 8,
-            "cost": {"fuel": self.height},
+            "cost": self.cost,
             "hint": "up" * self.height,
         }
         ended = self.height == self.top
@@ -47,7 +53,7 @@ def check(rows):
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 @pytest.mark.parametrize("as_list", [False, True])
 def test_the_vector_wrapper_takes_extras_from_the_steps_infos(kind, mode, as_list):
-    envs = kind([Climb] * 3, autoreset_mode=mode)
+    envs = kind([lambda: Climb(kind is gym.vector.SyncVectorEnv)] * 3, autoreset_mode=mode)
     envs = gym.wrappers.vector.DictInfoToList(envs) if as_list else envs
     with sr.ReplayBuffer.from_env(envs, 500, **OPTIONS) as buffer:
         with VectorWriteToBuffer(envs, buffer) as wrapped:
@@ -82,7 +88,7 @@ def test_a_pool_reports_last_infos_and_stores_those_that_are_extras(envs):
         halved = gym.vector.SyncVectorEnv(makers, autoreset_mode=envs)
         return gym.wrappers.vector.TransformReward(halved, lambda reward: reward / 2)
 
-    options = {"info_keys": [*EXTRAS, "top", "episode", "never"], "paused": True}
+    options = {"info_keys": [*EXTRAS, "top", "episode", "level"], "paused": True}
     options["envs_per_worker"] = envs if isinstance(envs, int) else 1
     with (
         sr.ReplayBuffer.from_env(

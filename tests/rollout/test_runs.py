@@ -198,3 +198,11 @@ def test_a_run_warns_if_its_frames_leave_no_room_for_its_rows():
         pytest.warns(sr.errors.ShmReplayWarning, match="gone already"),
     ):
         pool.run(100)
+
+
+def test_a_run_that_times_out_before_the_workers_have_started_leaves_them_paused(buffer):
+    with sr.RolloutPool(buffer, cartpole, at_random) as pool:
+        with pytest.raises(TimeoutError, match="to start"):
+            pool.run(5, timeout=0)
+        until(lambda: buffer.stats()["writers"])
+        assert pool.run(5).size == buffer.added

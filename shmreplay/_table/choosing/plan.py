@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
+from shmreplay import _core
 from shmreplay._base import checks, limits
 from shmreplay._base.convert import Leaf
 from shmreplay._base.tree import Batch, flatten
@@ -65,6 +66,7 @@ class Plan(NamedTuple):
     slice_rows: int = 1  # how many to fill between two chances for Ctrl-C
     row_cost: int = 1  # what each counts as, for the rate limiter and the statistics
     follows_links: bool = False
+    simple: bool = False  # whether one call of the core can do all of a draw
     demands: str = ""  # in words, whatever may keep a held row from being drawn
 
 
@@ -129,6 +131,7 @@ def make_plan(
         max(1, slice_rows),
         length or 1,
         steps * n_step > 1,
+        rows <= slice_rows and not (newest or where or across or layout.has_census),
         " and ".join(itertools.compress(demands, demands.values())),
     )
     for number, *_ in plan.conditions if n_step > 1 else ():
@@ -221,7 +224,7 @@ def cached_planner(make: Callable[[Any, Options], _Made]) -> Callable[..., _Made
         except TypeError:  # something unhashable, which the checks will name
             return cached.__wrapped__(*key)
 
-    return plan
+    return _core.Memo(plan)
 
 
 def check_beta(weighted: bool, beta: Any) -> float:

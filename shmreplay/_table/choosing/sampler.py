@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -41,7 +42,7 @@ class Sampler:
         self._seating = threading.Lock()
         self._waits = 0  # how many threads are in one
         self._horizons: dict[int, tuple[int, ...]] = {}  # for each value of `newest`
-        self.plan = cached_planner(lambda rows, options: make_plan(store.layout, rows, options))
+        self.plan = cached_planner(functools.partial(make_plan, store.layout))
 
     def sample(self, plan: Plan, beta: Any, out: Any, timeout: Any) -> Batch:
         """From a caller's own arguments."""
@@ -49,6 +50,12 @@ class Sampler:
             beta = check_beta(plan.weighted, beta)
         if timeout is not None:
             timeout = checks.seconds(timeout)
+        slot = self._slot
+        if slot and out is None and plan.simple and slot.seat.fd >= 0:
+            if plan.follows_links:
+                self.store.check_links()
+            if batch := self._ring.draw(plan, beta, slot.index, self.limited):
+                return batch
         return self.finish(plan, self.begin(plan, out, timeout), None, beta, timeout)
 
     def begin(

@@ -60,13 +60,31 @@ class Cursor(Handle):
 
         `fields` are the paths to copy, by default all.
         """
-        self._check()
         most = 2**62 if max_rows is None else checks.integer("max_rows", max_rows, 0)
+        if self._pid != os.getpid():  # before the lock, which a fork may have copied as held
+            self._check()
         with self._lock:
-            plan, missing = self._begin(fields), max(0, most - self._kept_rows)
+            plan = self._begin(fields)
+            if not self._kept_rows and self._sweep.is_idle and (batch := self._read_on(plan, most)):
+                return batch
+            missing = max(0, most - self._kept_rows)
             self._sweep.fill(min(missing, 2 * self._store.layout.capacity))
             self._move_in(plan, min(missing, len(self._sweep.queue)), lambda advance: advance())
             return self._give_out(most)
+
+    def _read_on(self, plan: Plan, most: int) -> Batch | None:
+        """The short way, for a cursor that keeps up with writers who leave no holes."""
+        sweep, group = self._sweep, self._group
+        if not (found := self._ring.read_on(plan, sweep.position, most, self._seat, bool(group))):
+            return None
+        batch, sweep.position, read, lowest, lost = found
+        if group:
+            group.count(read)
+        else:
+            self._missed.note(read, lowest, lost)
+        if lost:
+            return _first_rows(batch, read) if read else None
+        return batch
 
     def take(
         self, count: int, timeout: float | None = None, *, fields: Sequence[str] | None = None
@@ -134,10 +152,7 @@ class Cursor(Handle):
             drive(advance)
         finally:
             batch = request.unpack(filled)
-            if filled < rows:  # a RaggedArray has only those rows
-                batch = tree_map(
-                    lambda c: c[:filled].copy() if isinstance(c, np.ndarray) else c, batch
-                )
+            batch = _first_rows(batch, filled) if filled < rows else batch
             if not self._kept_rows:
                 self._kept = [batch]
             elif filled:
@@ -232,6 +247,12 @@ class Cursor(Handle):
     def __repr__(self) -> str:
         group = f" group={self._name!r}" if self._group else ""
         return f"<Cursor on {self._store.segment.name} lossless={self._hold is not None}{group}>"
+
+
+def _first_rows(batch: Batch, count: int) -> Batch:
+    """Of one that has been unpacked for so many, which are all that its RaggedArrays have."""
+    first: Batch = tree_map(lambda c: c[:count].copy() if isinstance(c, np.ndarray) else c, batch)
+    return first
 
 
 def _join(store: Store, name: str) -> groups.Group:

@@ -26,6 +26,11 @@ class Sweep:
         self.queue: NDArray[np.int64] = np.zeros(0, np.int64)
         self._holes = self.queue
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether all that it has yet to find lies from `position` on."""
+        return not (len(self.queue) or len(self._holes))
+
     def fill(self, count: int, head: int | None = None) -> None:
         """Queue `count` ids, or all that there are below `head`. Some may be overwritten."""
         counters = self._ring.counters()

@@ -1,4 +1,4 @@
-/* What the two files behind the Request type share. */
+/* What the files behind the Request type share. */
 #ifndef SR_BINDINGS_BATCH_H
 #define SR_BINDINGS_BATCH_H
 
@@ -44,6 +44,11 @@ typedef struct {
 Request *new_request(Ring *ring);
 bool provide_batch(Request *self, PyObject *const *plan);
 PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count);
+
+/* request.c. The first takes a Plan, with -1 for its own rows, and is None if `out` is unfit. */
+PyObject *make_request(Ring *ring, PyObject *plan, Py_ssize_t rows, PyObject *out,
+                       PyObject *places);
+sr_status fill_range(Request *self, size_t start, size_t stop);
 
 /* unpacking.c. The first gives the chosen fields that lie in the heap their columns and arenas. */
 bool provide_heap(Request *self, int lead_axes, const npy_intp *lead);

@@ -55,7 +55,8 @@ typedef struct {
     unsigned forks; /* when `random` was last made our own */
 } Ring;
 
-extern PyTypeObject MappingType, RingType, RequestType, WriterType, RowWriterType, StepWriterType;
+extern PyTypeObject MappingType, MemoType, RingType, RequestType, WriterType, RowWriterType,
+    StepWriterType;
 extern PyObject *ClosedError, *FormatError, *InputError;
 extern unsigned fork_count;
 
@@ -127,7 +128,7 @@ bool take_mass(const sr_ring *ring, double priority, float *mass);
 
 /* The ring's methods, in one table for each file. */
 extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_methods[],
-    episode_methods[], checkpoint_methods[];
+    episode_methods[], checkpoint_methods[], shortcut_methods[];
 #define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
 
 /* rollout.c */

@@ -9,8 +9,7 @@ static bool take_structure(Writer *self, PyObject *const *args) {
     const Node *node = self->nodes + 1;
     for (Py_ssize_t a = 0; a < count && node; a++) node = flatten(node, args[a], self->values);
     if (node) return true;
-    PyObject *given = PyTuple_New(count);
-    for (Py_ssize_t a = 0; given && a < count; a++) PyTuple_SET_ITEM(given, a, Py_NewRef(args[a]));
+    PyObject *given = tuple_of(args, count);
     PyObject *flat = given ? HOOK(self, flatten, "(N)", given) : NULL;
     bool ok = flat;
     for (size_t f = 0; f < fields && ok; f++) {

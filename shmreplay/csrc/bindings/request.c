@@ -59,12 +59,12 @@ static bool make_tally(sr_request *request) {
     return (tally->entries = calloc(tally->size, sizeof(sr_tally_entry))) || PyErr_NoMemory();
 }
 
-/* Takes a Plan, `out` and the places. Returns None if `out` does not fit. */
-static PyObject *ring_request(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
-    if (arg_count != 3 || !PyTuple_Check(args[0]) || PyTuple_GET_SIZE(args[0]) < ITEMS ||
-        !PyTuple_Check(PyTuple_GET_ITEM(args[0], FIELDS)))
-        return PyErr_Format(PyExc_TypeError, "expected a plan, out and places");
-    PyObject *const *plan = &PyTuple_GET_ITEM(args[0], 0);
+PyObject *make_request(Ring *ring, PyObject *items, Py_ssize_t rows, PyObject *out,
+                       PyObject *places) {
+    if (!PyTuple_Check(items) || PyTuple_GET_SIZE(items) < ITEMS ||
+        !PyTuple_Check(PyTuple_GET_ITEM(items, FIELDS)))
+        return PyErr_Format(PyExc_TypeError, "expected a plan");
+    PyObject *const *plan = &PyTuple_GET_ITEM(items, 0);
     bool sequences = plan[SEQUENCES] == Py_True;
     bool returns = !sequences && (plan[GAMMA] != Py_None || plan[WANTS_STEP_IDS] == Py_True);
     Request *self =
@@ -79,10 +79,10 @@ static PyObject *ring_request(Ring *ring, PyObject *const *args, Py_ssize_t arg_
     reading->burn_in = PyLong_AsSize_t(plan[BURN_IN]);
     self->returns.gamma = plan[GAMMA] == Py_None ? 1 : PyFloat_AsDouble(plan[GAMMA]);
     self->returns.roles = &ring->roles;
-    request->rows = PyLong_AsSize_t(plan[ROWS]);
+    request->rows = rows < 0 ? PyLong_AsSize_t(plan[ROWS]) : (size_t)rows;
     request->distinct = plan[REPLACE] == Py_False;
-    if (args[1] != Py_None) self->batch = Py_NewRef(args[1]);
-    if (PyErr_Occurred() || !provide_batch(self, plan) || !take_places(self, args[2]) ||
+    if (out != Py_None) self->batch = Py_NewRef(out);
+    if (PyErr_Occurred() || !provide_batch(self, plan) || !take_places(self, places) ||
         !take_conditions(&ring->view, plan[CONDITIONS], &request->filter) ||
         ((request->distinct || ring->view.max_draws) && !make_tally(request))) {
         Py_DECREF(self);
@@ -97,6 +97,11 @@ static PyObject *ring_request(Ring *ring, PyObject *const *args, Py_ssize_t arg_
     reading->step_ids = (int64_t *)added[STEP_IDS];
     reading->first = (uint8_t *)added[FIRST];
     return (PyObject *)self;
+}
+
+static PyObject *ring_request(Ring *ring, PyObject *const *args, Py_ssize_t count) {
+    return count == 3 ? make_request(ring, args[0], -1, args[1], args[2])
+                      : PyErr_Format(PyExc_TypeError, "expected a plan, out and places");
 }
 
 PyMethodDef request_methods[] = {
@@ -119,10 +124,7 @@ static PyObject *outcome(Request *self, sr_status status) {
     return status == SR_NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(status == SR_OK);
 }
 
-static PyObject *request_fill(Request *self, PyObject *const *args, Py_ssize_t count) {
-    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected start and stop");
-    size_t start = PyLong_AsSize_t(args[0]), stop = PyLong_AsSize_t(args[1]);
-    if (!is_range(self, start, stop)) return NULL;
+sr_status fill_range(Request *self, size_t start, size_t stop) {
     Ring *ring = self->ring;
     const sr_request *request = &self->request;
     bool slow =
@@ -131,7 +133,13 @@ static PyObject *request_fill(Request *self, PyObject *const *args, Py_ssize_t c
     uint64_t seed = sr_random(&(uint64_t){self->seed + start});
     sr_status status;
     WITH_RING(ring, slow, status = sr_fill(&ring->view, request, start, stop, seed));
-    return outcome(self, status);
+    return status;
+}
+
+static PyObject *request_fill(Request *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected start and stop");
+    size_t start = PyLong_AsSize_t(args[0]), stop = PyLong_AsSize_t(args[1]);
+    return is_range(self, start, stop) ? outcome(self, fill_range(self, start, stop)) : NULL;
 }
 
 static PyObject *request_spend(Request *self, PyObject *Py_UNUSED(none)) {
@@ -183,7 +191,7 @@ static PyObject *request_read(Request *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O&nnip", ids_argument, &ids, &start, &stop, &seat, &shared) ||
         !is_range(self, start, stop) || (seat >= 0 && !ring_is_writable(ring)))
         return NULL;
-    sr_marking marking = {seat < 0 ? 0 : sr_seen_bit((unsigned)seat % SR_LOSSLESS_SEATS), shared};
+    sr_marking marking = sr_marking_for(seat, shared);
     WITH_RING(ring, SIZE(ids) >= MANY_IDS || is_long_copy(self, stop - start),
               used = sr_read_next(&ring->view, &self->request, marking, DATA(ids), SIZE(ids),
                                   &start, stop));

@@ -45,6 +45,7 @@ static void writer_dealloc(Writer *self) {
     Py_XDECREF(self->hooks);
     Py_XDECREF(self->templates);
     Py_XDECREF(self->streams);
+    Py_XDECREF(self->tap), Py_XDECREF(self->staged), Py_XDECREF(self->due);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -65,6 +66,17 @@ static PyObject *use_streams(Writer *self, PyObject *streams) {
         return NULL;
     if (!SIZE(streams)) return PyErr_Format(PyExc_TypeError, "expected at least one stream");
     Py_SETREF(self->streams, Py_NewRef(streams));
+    Py_RETURN_NONE;
+}
+
+static PyObject *use_tap(Writer *self, PyObject *args) {
+    PyObject *tap, *staged, *due;
+    if (!PyArg_ParseTuple(args, "OLYO&", &tap, &self->tap_number, &staged, ids_argument, &due))
+        return NULL;
+    if (self->tap || SIZE(due) != 2)
+        return PyErr_Format(PyExc_TypeError, "bad arguments for a tap");
+    self->tap = Py_NewRef(tap), self->staged = Py_NewRef(staged), self->due = Py_NewRef(due);
+    self->stages = true;
     Py_RETURN_NONE;
 }
 
@@ -96,6 +108,7 @@ static PyMethodDef methods[] = {METHOD("_add_rows", add_rows, METH_FASTCALL),
                                 METHOD("_check", check, METH_NOARGS),
                                 METHOD("_blocked", blocked, METH_NOARGS),
                                 METHOD("_finish", finish, METH_NOARGS),
+                                METHOD("_use_tap", use_tap, METH_VARARGS),
                                 METHOD("_leave_no_gaps", leave_no_gaps, METH_O),
                                 {0}};
 #define MEMBER(name, type, member, flags) {name, type, offsetof(Writer, member), flags, NULL}
@@ -103,6 +116,7 @@ static PyMemberDef members[] = {MEMBER("_streams", T_OBJECT_EX, streams, READONL
                                 MEMBER("_closing", T_BOOL, closing, READONLY),
                                 MEMBER("_written", T_PYSSIZET, written, READONLY),
                                 MEMBER("_added", T_LONGLONG, steps.base.rows, READONLY),
+                                MEMBER("_stages", T_BOOL, stages, 0),
                                 MEMBER("_needs_owner", T_BOOL, needs_owner, 0),
                                 MEMBER("_skips_resets", T_BOOL, resets.expected, 0),
                                 MEMBER("_matched", T_LONGLONG, steps.matched, 0),

@@ -1,4 +1,4 @@
-/* What the three files behind the Writer types share. */
+/* What the files behind the Writer types share. */
 #ifndef SR_BINDINGS_WRITER_H
 #define SR_BINDINGS_WRITER_H
 
@@ -20,10 +20,12 @@ typedef struct {
     PyObject **values; /* per field, during a call */
     char **columns, *scalars;
     sr_value *heap_columns; /* the memory of the columns of fields in the heap, during a call */
+    PyObject *tap, *staged, *due; /* NULL unless it records: see `Tap` in _core.pyi */
+    long long tap_number;
     unsigned forks;
     Py_ssize_t written; /* rows of the last call that were dealt with */
     int64_t checked_at; /* when the owner was last seen alive, in hundredths of a second */
-    char busy, closing, needs_owner, warned_aliased, warned_unshared;
+    char busy, closing, stages, needs_owner, warned_aliased, warned_unshared;
 } Writer;
 
 /* One call. A lane is an index into `streams`: one for each row, or else `lane` for all. */
@@ -50,6 +52,16 @@ bool take_priority(Writer *self, PyObject *priority, call *work);
 
 /* packing.c: the same for the fields in the heap, once `values` has them as they were given. */
 bool take_heap_fields(Writer *self, npy_intp rows);
+
+/* tapping.c. The second is for the rows that a call has dealt with, even if it then failed. */
+bool tap_is_open(Writer *self);
+bool tap_rows(Writer *self, PyObject *const *args, npy_intp rows, const call *work);
+
+static inline PyObject *tuple_of(PyObject *const *items, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++) PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
+    return tuple;
+}
 
 /* adding.c */
 bool writer_is_usable(Writer *self);

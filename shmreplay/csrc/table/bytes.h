@@ -8,6 +8,13 @@
 #include <string.h>
 
 #define SR_INLINE inline __attribute__((always_inline))
+/* Compiles a function for processors with AVX2 too. The loader chooses, where it is able to. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(SR_PORTABLE)
+#define SR_VECTORIZED __attribute__((target_clones("avx2", "default")))
+#else
+#define SR_VECTORIZED
+#endif
+
 #define SR_COPY_PARTS(head, tail)                                                                  \
     (memcpy(to, from, head), memcpy(to + size - (tail), from + size - (tail), tail))
 #define SR_COPY_ENDS(width) SR_COPY_PARTS(width, width)

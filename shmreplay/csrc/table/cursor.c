@@ -24,6 +24,23 @@ size_t sr_sweep(const sr_ring *ring, int64_t head, int64_t *bounds, size_t *boun
     return count;
 }
 
+bool sr_list_fresh(const sr_ring *ring, sr_marking marking, int64_t *position, size_t room,
+                   int64_t *ids, size_t *count) {
+    int64_t id = *position, head = sr_head(ring);
+    size_t found = 0;
+    if (id < sr_floor(ring) || id > head || (*count > room && (size_t)(head - id) > room))
+        return false;
+    for (; id < head && found < *count; id++) {
+        uint64_t stamp = atomic_load(&sr_record_of(ring, id)->stamp);
+        if (sr_id(stamp) != id || sr_state(stamp) == SR_BUSY || !room--) return false;
+        if (sr_state(stamp) == SR_ROW && !(marking.shared && stamp & marking.bit))
+            ids[found++] = id;
+    }
+    *position = id;
+    *count = found;
+    return true;
+}
+
 size_t sr_count_held(const sr_ring *ring, int64_t low, int64_t high) {
     size_t count = 0, capacity = (size_t)ring->capacity, position = sr_position(ring, low);
     uint64_t span = low < high ? (uint64_t)high - (uint64_t)low : 0;

@@ -24,6 +24,15 @@ typedef struct {
     bool shared;
 } sr_marking;
 
+static inline sr_marking sr_marking_for(long seat, bool shared) {
+    return (sr_marking){seat < 0 ? 0 : sr_seen_bit((unsigned)seat % SR_LOSSLESS_SEATS), shared};
+}
+
+/* A sweep for a cursor that has passed no hole. It lists up to `*count` rows from `*position` on,
+ * and updates both. False if it would have to pass a hole, or more than `room` ids. */
+bool sr_list_fresh(const sr_ring *ring, sr_marking marking, int64_t *position, size_t room,
+                   int64_t *ids, size_t *count);
+
 /* Reads and marks the rows with these ids, into the request from `*index` on, up to `stop`. It
  * leaves out those that it cannot have. Returns how many of the ids it has dealt with. */
 size_t sr_read_next(const sr_ring *ring, const sr_request *request, sr_marking marking,

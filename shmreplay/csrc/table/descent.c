@@ -3,28 +3,14 @@
 #include "random.h"
 #include "tree.h"
 
-/* A node's children, as they were at one moment. */
-typedef struct {
-    uint64_t words[SR_FANOUT];
-    double running[SR_FANOUT];
-} family;
-
-static SR_INLINE void read_family(const _Atomic uint64_t *children, family *into) {
-    double total = 0;
-#pragma GCC unroll 16
-    for (int c = 0; c < SR_FANOUT; c++) {
-        into->words[c] = sr_load(&children[c], relaxed);
-        into->running[c] = total += sr_mass_in(into->words[c]);
-    }
-}
-
 /* In proportion to mass. It counts rather than searches, since no branch here is predictable. */
-static SR_INLINE size_t choose_child(const family *children, uint64_t *random) {
-    double target = sr_fraction(random) * children->running[SR_FANOUT - 1];
-    size_t four = 0, one = 0;
-    for (int c = 3; c < SR_FANOUT - 1; c += 4) four += children->running[c] <= target;
-    for (int c = 0; c < 3; c++) one += children->running[4 * four + c] <= target;
-    return 4 * four + one;
+static SR_INLINE size_t choose_child(const sr_family *children, uint64_t *random) {
+    double target = sr_fraction(random) * children->across[3];
+    double before[] = {0, children->across[0], children->across[1], children->across[2]};
+    size_t column = (size_t)(before[1] <= target) + (before[2] <= target) + (before[3] <= target);
+    size_t row = 0;
+    for (int r = 0; r < 3; r++) row += children->down[r][column] <= target - before[column];
+    return 4 * row + column;
 }
 
 /* A change is on its way up to this node, or its author died: finish it. */
@@ -86,17 +72,17 @@ static void enter_span(const sr_ring *ring, sr_span span, uint64_t *random, size
 }
 
 /* All draws take each step down together, so that their cache misses overlap. */
-void sr_descend(const sr_ring *ring, sr_span span, uint64_t *random, size_t *positions,
-                uint64_t *leaves, size_t count) {
+SR_VECTORIZED void sr_descend(const sr_ring *ring, sr_span span, uint64_t *random,
+                              size_t *positions, uint64_t *leaves, size_t count) {
     _Atomic uint64_t *const *levels = ring->trees[0].levels;
     uint64_t state = *random;
     uint8_t starts[SR_ROUND]; /* the level of the node that each draw starts from */
-    family children;
+    sr_family children;
     if (span.count < (size_t)ring->capacity)
         enter_span(ring, span, &state, positions, leaves, starts, count);
     else {
         memset(starts, (int)ring->level_count, count);
-        read_family(levels[ring->level_count - 1], &children);
+        sr_read_family(levels[ring->level_count - 1], &children);
     }
     for (size_t level = ring->level_count; level--;) {
         bool top = level + 1 == ring->level_count;
@@ -105,14 +91,15 @@ void sr_descend(const sr_ring *ring, sr_span span, uint64_t *random, size_t *pos
             if (starts[i] <= level || (!top && !leaves[i])) continue;
             size_t first = top ? 0 : positions[i] * SR_FANOUT;
             if (!top) {
-                read_family(&levels[level][first], &children);
-                if ((float)children.running[SR_FANOUT - 1] != sr_mass_in(leaves[i]))
+                sr_read_family(&levels[level][first], &children);
+                if ((float)children.across[3] != sr_mass_in(leaves[i]))
                     repair(ring, level + 1, positions[i]);
             }
             size_t chosen = choose_child(&children, &state);
-            bool found = sr_mass_in(children.words[chosen]) > 0 && first + chosen < real;
+            uint64_t word = sr_load(&levels[level][first + chosen], relaxed);
+            bool found = sr_mass_in(word) > 0 && first + chosen < real;
             positions[i] = found ? first + chosen : 0;
-            leaves[i] = found ? children.words[chosen] : 0;
+            leaves[i] = found ? word : 0;
             if (level) sr_prefetch_children(&levels[level - 1][positions[i] * SR_FANOUT]);
         }
         SR_PAUSE("draw.descended");

@@ -90,6 +90,7 @@ bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
         !sr_within(at.updaters, packed.trees - packed.updaters, 0, at.trees) ||
         !sr_within(at.slots, packed.updaters - packed.slots, packed.slots, at.updaters))
         return false;
+    ring->reciprocal = UINT64_MAX / (uint64_t)ring->capacity;
     ring->control = (sr_control *)base;
     ring->slots = (sr_slot *)(base + at.slots);
     ring->generations = (_Atomic uint32_t *)(base + at.updaters);

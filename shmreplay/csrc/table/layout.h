@@ -114,6 +114,7 @@ typedef struct {
 
 typedef struct {
     int64_t capacity, origin;
+    uint64_t reciprocal; /* UINT64_MAX / capacity */
     size_t stride, slot_count, field_count, unit_count;
     size_t stack, distances; /* k frames to a stack, and where a record has their 2k distances */
     sr_field *fields;
@@ -145,8 +146,16 @@ static inline bool sr_within(size_t start, size_t size, size_t low, size_t high)
     return low <= start && start <= high && size <= high - start;
 }
 
+/* By a multiplication, which falls short by one at most. Some processors take 90 cycles to divide.
+ */
+static inline uint64_t sr_lap(const sr_ring *ring, int64_t id) {
+    uint64_t count = (uint64_t)id - (uint64_t)ring->origin, capacity = (uint64_t)ring->capacity;
+    uint64_t lap = (uint64_t)(__extension__((unsigned __int128)count * ring->reciprocal) >> 64);
+    return lap + (count - lap * capacity >= capacity);
+}
+
 static inline size_t sr_position(const sr_ring *ring, int64_t id) {
-    return ((uint64_t)id - (uint64_t)ring->origin) % (uint64_t)ring->capacity;
+    return (uint64_t)id - (uint64_t)ring->origin - sr_lap(ring, id) * (uint64_t)ring->capacity;
 }
 
 static inline sr_record *sr_record_at(const sr_ring *ring, size_t position) {

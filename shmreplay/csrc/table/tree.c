@@ -29,10 +29,10 @@ void sr_note_mass(const sr_ring *ring, float mass) {
     while (mass > 1 && bits > seen && !sr_swap(&ring->control->largest_mass, &seen, bits)) {}
 }
 
-static inline double sum(const _Atomic uint64_t *children) {
-    double total = 0;
-    for (int c = 0; c < SR_FANOUT; c++) total += sr_mass_in(atomic_load(&children[c]));
-    return total;
+static SR_INLINE double sum(const _Atomic uint64_t *children) {
+    sr_family family;
+    sr_read_family(children, &family);
+    return family.across[3];
 }
 
 double sr_total_mass(const sr_ring *ring, const sr_tree *tree) {
@@ -41,7 +41,7 @@ double sr_total_mass(const sr_ring *ring, const sr_tree *tree) {
 
 /* If both tries fail, the second winner read the node after the first winner wrote it, which was
  * after our change to a child. So it has stored our change for us. */
-static inline void recompute(const sr_tree *tree, size_t level, size_t index) {
+static SR_INLINE void recompute(const sr_tree *tree, size_t level, size_t index) {
     _Atomic uint64_t *node = &tree->levels[level][index];
     for (int attempt = 0; attempt < 2; attempt++) {
         uint64_t old = atomic_load(node);
@@ -53,7 +53,8 @@ static inline void recompute(const sr_tree *tree, size_t level, size_t index) {
 }
 
 /* Recomputes the ancestors of the given leaves. Overwrites `nodes`. */
-static void refresh(const sr_ring *ring, const sr_tree *tree, size_t *nodes, size_t count) {
+SR_VECTORIZED static void refresh(const sr_ring *ring, const sr_tree *tree, size_t *nodes,
+                                  size_t count) {
     atomic_thread_fence(memory_order_seq_cst); /* T1: the leaves change before any node is read */
     for (size_t level = 1; level < ring->level_count; level++) {
         uint64_t listed[NARROW_LEVEL / 64];

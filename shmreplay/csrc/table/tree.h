@@ -26,12 +26,37 @@ static inline float sr_mass_in(uint64_t word) {
 }
 
 static inline uint64_t sr_leaf(const sr_ring *ring, int64_t id, float mass) {
-    uint64_t lap = ((uint64_t)id - (uint64_t)ring->origin) / (uint64_t)ring->capacity;
-    return (lap + 1) << 32 | sr_float_bits(mass);
+    return (sr_lap(ring, id) + 1) << 32 | sr_float_bits(mass);
 }
 
 static inline bool sr_leaf_is_for(const sr_ring *ring, uint64_t leaf, int64_t id) {
     return leaf >> 32 == sr_leaf(ring, id, 0) >> 32;
+}
+
+/* A node's children as four rows of four, summed down each column. The compiler turns this into
+ * whichever vector instructions it may use, and all of them give the same sums. */
+typedef double sr_four __attribute__((vector_size(32)));
+typedef struct {
+    sr_four down[4];  /* down[r][c] is the sum of children c, 4 + c, ... 4r + c */
+    double across[4]; /* the running sums of the columns */
+} sr_family;
+
+/* The copy races with changes, as R2 does. Each mass is an aligned word, so none is torn. */
+static SR_INLINE void sr_read_family(const _Atomic uint64_t *children, sr_family *into) {
+    typedef uint64_t four_words __attribute__((vector_size(32)));
+    typedef uint32_t four_bits __attribute__((vector_size(16)));
+    typedef float four_floats __attribute__((vector_size(16)));
+#pragma GCC unroll 4
+    for (int row = 0; row < 4; row++) {
+        four_words words;
+        memcpy(&words, (const void *)(children + 4 * row), sizeof words);
+        sr_four masses = __builtin_convertvector(
+            (four_floats) __builtin_convertvector(words, four_bits), sr_four);
+        into->down[row] = row ? into->down[row - 1] + masses : masses;
+    }
+    double total = into->across[0] = into->down[3][0];
+    for (int column = 1; column < 4; column++)
+        into->across[column] = total += into->down[3][column];
 }
 
 static SR_INLINE void sr_prefetch_children(const _Atomic uint64_t *children) {

@@ -6,7 +6,7 @@ import enum
 import functools
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from shmreplay import SharedWeights
@@ -180,9 +180,9 @@ class Registry:
             self._add(node, None)
         return self._members[node]
 
-    def members(self, lost: Iterable[int] = ()) -> list[Member]:
+    def members(self, lost: Collection[int] = (), known: Collection[int] = ()) -> list[Member]:
         self._members = {node: m for node, m in self._members.items() if m.number not in lost}
-        return list(self._members.values())
+        return [m._replace(actor=None) if m.number in known else m for m in self._members.values()]
 
     def publish(self, arrays: dict[str, Any]) -> None:
         stored = ray.put(arrays)  # Ray copies an object to each node once

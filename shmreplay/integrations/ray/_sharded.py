@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import secrets
+from collections.abc import Callable
 from typing import Any
 
 from shmreplay import SharedWeights, VectorWriter
@@ -73,6 +74,7 @@ class ShardedBuffer(Remote):
         self._registry, self._kind, self._owner = state[0], self._layout.schema.KIND, False
         self._local: Any = None
         self._actors: dict[int, Any] = {}  # by number: every shard that it has heard of
+        self._live: list[int] = []  # those that the last draw found
 
     def _ask(self, method: str, *arguments: Any, deadline: float | None = None) -> Any:
         if registry := self._registry:
@@ -82,26 +84,32 @@ class ShardedBuffer(Remote):
         raise ClosedError("this sharded buffer is closed, or its creator is gone")
 
     def _members(self, deadline: float | None = None) -> list[Member]:
-        members: list[Member] = self._ask("members", deadline=deadline)
-        self._actors |= {member.number: member.actor for member in members}
-        return members
+        """Handles are dear to send, so the registry leaves out those that are known here."""
+        found: list[Member] = self._ask("members", (), list(self._actors), deadline=deadline)
+        self._actors |= {member.number: member.actor for member in found if member.actor}
+        return [member._replace(actor=self._actors[member.number]) for member in found]
 
-    def _loads(self, options: Any, deadline: float | None) -> dict[int, parts.Load | None]:
-        members = self._members(deadline)
-        answers = gather((m.actor.call.remote("load", options) for m in members), deadline)
-        loads = {m.number: answer for m, answer in zip(members, answers, strict=True)}
-        if lost := [number for number, load in loads.items() if load is Silence.DEAD]:
+    def _ask_all(
+        self, method: str, arguments: Callable[[int], tuple[Any, ...]], deadline: float | None
+    ) -> dict[int, Any]:
+        def call(numbers: list[int]) -> dict[int, Any]:
+            return {n: self._actors[n].call.remote(method, *arguments(n)) for n in numbers}
+
+        calls = call(self._live if self._registry else [])  # without waiting for the registry
+        self._live = live = [member.number for member in self._members(deadline)]
+        calls |= call([number for number in live if number not in calls])
+        answers = dict(zip(live, gather(map(calls.get, live), deadline), strict=True))
+        if lost := [number for number, answer in answers.items() if answer is Silence.DEAD]:
             self._ask("members", lost, deadline=deadline)
         return {
-            n: None if load is Silence.UNAVAILABLE else load
-            for n, load in loads.items()
-            if n not in lost
+            n: None if a is Silence.UNAVAILABLE else a for n, a in answers.items() if n not in lost
         }
 
-    def _fetch(self, arguments: dict[int, tuple[Any, ...]], deadline: float | None) -> list[Any]:
+    def _fetch(
+        self, calls: list[tuple[int, str, tuple[Any, ...]]], deadline: float | None
+    ) -> list[Any]:
         return gather(
-            (self._actors[n].call.remote("draw", *given) for n, given in arguments.items()),
-            deadline,
+            (self._actors[n].call.remote(name, *given) for n, name, given in calls), deadline
         )
 
     def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:

@@ -107,6 +107,19 @@ def test_priorities_weights_updates_and_checkpoints(nodes, tmp_path):
         assert_frequencies(loaded.sample(50_000)["action"], codes, (codes % 3) ** 0.7)
 
 
+def test_rows_fetched_by_outdated_loads_are_made_up_or_paid_back(nodes):
+    buffer, _ = unequal(nodes)
+    with buffer:
+        assert (rows.stream_of(buffer.sample(340)["action"]) == 1).sum() == 300
+        there(nodes[1], write, buffer, 3, 260)
+        rows.check(batch := buffer.sample(600))
+        assert (rows.stream_of(batch["action"]) == 1).sum() == 300
+        assert [shard["sampled"] for shard in buffer.stats()["shards"].values()] in (
+            [600, 340],
+            [340, 600],
+        )
+
+
 def test_values_of_varying_size_and_bfloat16(nodes, tmp_path):
     def fill(table, start):
         table.writer().add_batch(tokens.batch(range(start, start + 20)))

@@ -1,13 +1,23 @@
 """A lock-free shared-memory replay buffer for reinforcement learning."""
 
+import importlib.util as _util
 import sys as _sys
 
+if not _util.find_spec("shmreplay._core"):
+    raise ImportError(
+        f"shmreplay was imported from {__path__[0]}, where its C core has not been built for this "
+        "Python. In a checkout's root, the source folder hides the installed package: run from "
+        "another folder, or build the core in place with `pip install --editable .`"
+    )
+
 from shmreplay import errors, offline, segments
+from shmreplay import typing as typing  # not in __all__, where it would hide Python's own
 from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._api.mixture import Mixture
 from shmreplay._api.table import Table
 from shmreplay._base.batches import Batches
 from shmreplay._base.ragged import Ragged, RaggedArray
+from shmreplay._base.tree import Batch
 from shmreplay._formats.recorder import Recorder
 from shmreplay._replay.episode import Episode
 from shmreplay._replay.hindsight import Hindsight
@@ -25,6 +35,7 @@ from shmreplay.errors import ShmReplayError
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batch",
     "Batches",
     "Cursor",
     "Episode",

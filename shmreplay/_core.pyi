@@ -5,7 +5,9 @@ from collections.abc import Mapping as _Mapping
 from typing import Any, Generic, Protocol, TypeVar, type_check_only
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from shmreplay._base.aliases import Numbers, Value
 
 _Result = TypeVar("_Result")
 _Ids = NDArray[np.int64]
@@ -336,20 +338,54 @@ class Writer:
 
 class RowWriter(Writer):
     def add(
-        self, row: _Mapping[str, Any], *, priority: Any = None, stream: Hashable = None
-    ) -> int: ...
+        self, row: _Mapping[str, Any], *, priority: Numbers | None = None, stream: Hashable = None
+    ) -> int:
+        """Add one row. Every process can then read it.
+
+        Args:
+            row: A value for each field. Rewritable ones may be left out.
+            priority: With `alpha`; by default the largest so far.
+            stream: Any hashable key, to keep agents or envs apart.
+
+        Returns:
+            The row's id, or -1 if a reservoir did not keep it.
+
+        Raises:
+            InputError: A value does not fit its field. Nothing was added.
+            WaitTimeoutError: The writer's `timeout` ran out.
+        """
 
 class StepWriter(Writer):
     def add_transition(
         self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
+        obs: Value,
+        action: Value,
+        reward: Numbers,
+        next_obs: Value,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
         *,
-        extras: Any = None,
-        priority: Any = None,
+        extras: _Mapping[str, Any] | None = None,
+        priority: Numbers | None = None,
         stream: Hashable = None,
-    ) -> int: ...
+    ) -> int:
+        """Add one step. Every process can then read it.
+
+        Args:
+            obs: The observation that the action was chosen on.
+            action: The action.
+            reward: Its reward.
+            next_obs: The observation that followed; at an episode's end, the final one.
+            terminated: Whether the episode reached a terminal state.
+            truncated: Whether it was cut short, as by a time limit.
+            extras: A value for each declared extra. Rewritable ones may be left out.
+            priority: With `alpha`; by default the largest so far.
+            stream: Any hashable key, to keep agents or envs apart.
+
+        Returns:
+            The row's id, or -1 if a reservoir did not keep it.
+
+        Raises:
+            InputError: A value does not fit its field. Nothing was added.
+            WaitTimeoutError: The writer's `timeout` ran out.
+        """

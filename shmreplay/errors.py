@@ -22,9 +22,13 @@ class FormatError(ShmReplayError, ValueError):
 
 
 class WaitTimeoutError(ShmReplayError, TimeoutError):
-    """A wait ran out of time."""
+    """A wait ran out of time.
 
-    #: How many leading rows an add had dealt with. Only a lossless cursor stops one part-way.
+    Attributes:
+        rows_done: How many leading rows an add had dealt with. Only a lossless cursor stops one
+            part-way.
+    """
+
     rows_done = 0
 
 
@@ -45,7 +49,7 @@ class NoSpaceError(StorageError):
 
 
 class NoSlotError(ShmReplayError, OSError):
-    """Every slot for a writer, a lossless cursor, an updater or a publisher is taken."""
+    """Every slot for a writer, a group, a lossless cursor, an updater or a publisher is taken."""
 
 
 class WorkerError(ShmReplayError, RuntimeError):

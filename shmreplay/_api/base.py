@@ -9,9 +9,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Unpack
 
+from shmreplay._api.options import (
+    LoadOptions,
+)
 from shmreplay._base import checks, convert
+from shmreplay._base.aliases import (
+    Eviction,
+    Numbers,
+)
 from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
 from shmreplay._base.handle import Children, Handle
@@ -58,22 +66,47 @@ class TableBase(Handle):
         readonly: bool = False,
         seed: int | None = None,
     ) -> _Self:
-        """Open what another handle created. A read-only one changes nothing in it."""
+        """Open what another handle has created, from any program of the same user.
+
+        Args:
+            name: The `name` of that handle.
+            directory: The `directory` that it was created with, if any.
+            readonly: Change nothing in the segment. Such a handle draws free of the rate limiter.
+            seed: For this handle's draws.
+
+        Returns:
+            A handle whose `close` removes nothing.
+
+        Raises:
+            NotFoundError: There is no such segment.
+            FormatError: It is of another kind, damaged, or of a newer format.
+        """
         store = Store.attach(cls._LAYOUT, name, directory, checks.flag("readonly", readonly), seed)
         return cls.__new__(cls)._open(store)
 
     @classmethod
-    def load(cls: type[_Self], path: Path, **options: Any) -> _Self:
-        """Create one from a checkpoint.
+    def load(cls: type[_Self], path: Path, **options: Unpack[LoadOptions]) -> _Self:
+        """Create one from a checkpoint, with its rows, ids, priorities and counters.
 
-        Options: `capacity`, `alpha`, `limiter`, `max_writers`, `rewritable`, `max_times_sampled`
-        and `heap_bytes`, which default to those saved, and `name`, `directory`, `keep`, `seed` and
-        `progress`.
+        Args:
+            path: A file that `save` wrote.
+            **options: `capacity`, `alpha`, `limiter`, `max_writers`, `rewritable`,
+                `max_times_sampled` and `heap_bytes` replace those saved. `name`, `directory`,
+                `keep` and `seed` are as for the constructor. `progress` shows a bar.
+
+        Returns:
+            The owner of a new segment.
+
+        Raises:
+            NotFoundError: There is no such file.
+            FormatError: It is of another kind, damaged, or of a newer format. No segment is left.
+            InputError: An option is refused.
+            NoSpaceError: The segment does not fit.
         """
         return cls.__new__(cls)._open(checkpoint.load(cls._LAYOUT, path, **options))
 
     @classmethod
-    def _bytes_needed(cls, schema: Schema, capacity: int, options: dict[str, Any]) -> int:
+    def _bytes_needed(cls, schema: Schema, capacity: int, options: Mapping[str, Any]) -> int:
         inspect.signature(cls).bind_partial(**options)
         settings = {
             k: v for k, v in options.items() if k not in ("name", "directory", "keep", "seed")
@@ -83,10 +116,12 @@ class TableBase(Handle):
 
     @property
     def name(self) -> str:
+        """The segment's name, for `attach`."""
         return self._store.segment.name
 
     @property
     def capacity(self) -> int:
+        """How many rows there is room for; with `frame_stack`, frames."""
         return self._store.layout.capacity
 
     @property
@@ -101,25 +136,31 @@ class TableBase(Handle):
 
     @property
     def rewritable(self) -> tuple[str, ...]:
+        """The paths of the units that `update` replaces."""
         return tuple(self._store.layout.rewritable)
 
     @property
     def alpha(self) -> float | None:
+        """The exponent of the priorities, or None if there are none."""
         return self._store.layout.alpha
 
     @property
     def limiter(self) -> RateLimiter | None:
+        """The rate limiter's settings, if there is one."""
         return self._store.layout.limiter
 
     @property
-    def eviction(self) -> str:
+    def eviction(self) -> Eviction:
+        """Which rows a full ring keeps."""
         return self._store.layout.eviction
 
     @property
     def max_times_sampled(self) -> int | None:
+        """The number of draws that removes a row, if any does."""
         return self._store.layout.max_times_sampled
 
     def __len__(self) -> int:
+        """How many rows are held."""
         return self._ring.held()
 
     @property
@@ -128,7 +169,12 @@ class TableBase(Handle):
         return self._ring.added()
 
     def describe(self) -> dict[str, Any]:
-        """The settings, and each leaf's path, dtype and shape, as plain values for JSON."""
+        """Tell what this is, in plain values that JSON can hold.
+
+        Returns:
+            Its `name`, `kind`, `format`, `nbytes` and settings, and under `fields` each leaf's
+            `path`, `dtype` and `shape`.
+        """
         store = self._store
         leaves = [
             {"path": leaf.path, "dtype": leaf.form[0], "shape": leaf.form[1]}
@@ -142,44 +188,108 @@ class TableBase(Handle):
         return {**facts, "nbytes": self.nbytes, **store.layout.settings(), "fields": leaves}
 
     def check_owner(self) -> None:
-        """Raise ClosedError if the handle that created this has been closed, or has died."""
+        """Check that the handle that created this is still there, as a worker's loop may want to.
+
+        Raises:
+            ClosedError: The creator has closed it or died; with `keep`, it has been unlinked.
+        """
         self._store.segment.check_owner()
 
     def stats(self) -> dict[str, Any]:
-        """Counters for all processes together, and under "slots" for each writer and learner."""
+        """Read the counters of all processes.
+
+        Returns:
+            `size`, `added`, `evicted`, `sampled` and the other totals; under `groups`, each group's
+            progress; and under `slots`, each writer and learner.
+        """
         return stats(self._store)
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
-        """Wait until the buffer holds `size` rows, or as many as frames or the heap leave room for.
+        """Wait until `size` rows are held, or as many as frames or the heap leave room for.
 
         If a rate limiter holds the writers back and no learner is at work, they may go on.
+
+        Args:
+            size: At most the capacity.
+            timeout: In seconds; by default none.
+
+        Raises:
+            WaitTimeoutError: The time ran out.
+            ClosedError: The owner is gone.
         """
         size = checks.integer("size", size, 0, self.capacity)
         self._sampler.wait_for(size, checks.seconds(timeout))
 
-    def get(self, ids: Any, *, fields: Sequence[str] | None = None) -> Batch:
-        """The rows with these ids, of any shape. Where one is not held, `mask` is false and the
-        row is zeros. `fields` are the paths to copy, by default all."""
+    def get(self, ids: ArrayLike, *, fields: Sequence[str] | None = None) -> Batch:
+        """Look rows up by id. It is no draw, and is free of the rate limiter.
+
+        Args:
+            ids: Of any shape.
+            fields: The paths to copy, by default all.
+
+        Returns:
+            A batch with the ids' shape in front. Where an id is not held, `mask` is false and the
+            row is zeros.
+
+        Raises:
+            InputError: The ids are no integers, or a path is unknown.
+        """
         return self._lookup.get(ids, fields)
 
     def newest(self, count: int, *, fields: Sequence[str] | None = None) -> Batch:
-        """Up to `count` rows with the highest ids, the oldest first."""
+        """Read the rows with the highest ids. It is no draw, and its cost follows `count`.
+
+        Args:
+            count: The most rows to return.
+            fields: The paths to copy, by default all.
+
+        Returns:
+            A batch, with the oldest row first. It may be empty.
+
+        Raises:
+            InputError: A path is unknown, or this is a reservoir, whose ids have no order.
+        """
         return self._lookup.newest(checks.integer("count", count, 0), fields)
 
-    def update(self, ids: Any, values: Mapping[str, Any]) -> NDArray[np.bool_]:
-        """Replace rewritable units. `values` is nested like a batch, with the ids' shape in front.
+    def update(self, ids: ArrayLike, values: Mapping[str, Any]) -> NDArray[np.bool_]:
+        """Replace rewritable units. Units land separately, and the last duplicate wins.
 
-        Returns false for each row that is gone, or in which another updater held a unit. Units
-        land separately, and the last duplicate wins.
+        Args:
+            ids: Of any shape.
+            values: One or more whole units, nested like a batch, with the ids' shape in front.
+
+        Returns:
+            For each id, whether it landed: false if the row is gone, or another updater held a
+            unit.
+
+        Raises:
+            InputError: The values are not whole units, or do not fit them. Nothing was changed.
+            NoSlotError: Too many handles and threads update at once.
         """
         return self._updater.update(ids, values)
 
     def clear(self) -> None:
-        """Remove every row whose add has returned, and start the rate limiter afresh."""
+        """Remove every row whose add has returned, for all processes, and start the limiter afresh.
+
+        Raises:
+            InputError: The handle is read-only, or the segment has format 1.
+        """
         self._store.clear()
 
-    def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """Set the priorities of sampled rows, and return how many were still held."""
+    def update_priorities(self, ids: ArrayLike, priorities: Numbers) -> int:
+        """Set the priorities of rows. The last duplicate wins.
+
+        Args:
+            ids: A batch's `ids`, as int64.
+            priorities: One for each id, or one for all. A row of priority 0 is never drawn.
+
+        Returns:
+            How many were applied. Those of rows that are gone are dropped.
+
+        Raises:
+            InputError: There is no `alpha`, or a priority is negative, not finite or too large.
+                Nothing was changed.
+        """
         applied = self._ring.update_priorities(ids, priorities)
         if applied is None:
             applied = self._ring.update_priorities(
@@ -201,12 +311,29 @@ class TableBase(Handle):
         newest: int | None = None,
         across_episodes: bool = False,
     ) -> Batch:
-        """Draw runs of rows shaped (batch_size, burn_in + length, ...), with a `mask`.
+        """Draw runs of rows, each within one stream.
 
-        The drawn row is at index `burn_in`. Rows beyond its episode, or not held, are zeros.
-        With `across_episodes` only whole windows are drawn, which run on through the ends of a
-        stream's episodes; `first` marks where each begins. `step_ids` adds each row's id, or -1.
-        The other options are those of `sample`, and apply to the drawn row.
+        Args:
+            batch_size: How many runs.
+            length: The rows of each, from the drawn one on.
+            burn_in: Further rows before the drawn one.
+            beta: As for `sample`.
+            timeout: As for `sample`.
+            fields: As for `sample`.
+            step_ids: Add `step_ids`, each row's id or -1.
+            where: As for `sample`; it applies to the drawn row.
+            newest: As for `sample`; it applies to the drawn row.
+            across_episodes: Draw only whole windows, which run on through the ends of episodes.
+                Adds `first`, which is true on each episode's first row.
+
+        Returns:
+            A batch shaped `(batch_size, burn_in + length, ...)`. Rows beyond the episode, or not
+            held, are zeros with a false `mask`. `ids` and `weights` are those of the drawn rows.
+
+        Raises:
+            EmptyError: No row can be drawn.
+            WaitTimeoutError: The limiter did not admit the draw in time.
+            InputError: An option is refused.
         """
         length = checks.integer("length", length)
         plan = self._sampler.plan(
@@ -241,25 +368,57 @@ class TableBase(Handle):
         return self._children.adopt(Batches(recipe, prefetch, count))
 
     def cursor(self, *, lossless: bool = False, group: str | None = None) -> Cursor:
-        """Read each row once, from the oldest on. A lossless cursor makes writers wait for it.
+        """Open a reader that gets each row once, from the oldest on.
 
-        Cursors of one `group`, in any processes, share the rows: each goes to exactly one.
+        Args:
+            lossless: Make writers wait instead of overwriting rows that it has not read.
+            group: A name. Cursors of one group, in any processes, share the rows: each goes to
+                exactly one.
+
+        Returns:
+            A cursor for this process.
+
+        Raises:
+            NoSlotError: There are 8 groups and other lossless cursors already.
+            InputError: This is a reservoir, or an option is refused.
         """
         return self._children.adopt(Cursor(self._store, checks.flag("lossless", lossless), group))
 
     def save(self, path: Path, *, progress: bool = False) -> None:
-        """Write a checkpoint, while writers and learners go on. It replaces `path` atomically."""
+        """Write a checkpoint, while writers and learners go on.
+
+        Args:
+            path: The file, which is replaced whole and durably, or not at all.
+            progress: Show a bar.
+
+        Raises:
+            StorageError: It could not be written. Any earlier file is unchanged.
+        """
         checkpoint.save(self._store, path, progress)
 
     def export(self, target: Recorder | Path, *, progress: bool = False) -> int:
-        """Write the rows now held to Parquet, through a Recorder or into a directory.
+        """Write the rows now held to Parquet, while writers and learners go on.
 
-        Writers and learners go on meanwhile. Returns the number of rows.
+        Args:
+            target: A `Recorder`, or a directory for one.
+            progress: Show a bar.
+
+        Returns:
+            The number of rows.
+
+        Raises:
+            StorageError: A file could not be written.
+            InputError: Parquet cannot hold a field, or the recorder was made for others.
         """
         return export(self._store, target, progress)
 
     def unlink(self) -> None:
-        """Remove the name now: the way to delete a kept buffer. Open handles can still read."""
+        """Remove the name now: the way to delete what was made with `keep`. Open handles go on
+        working.
+
+        Raises:
+            InputError: The handle is read-only.
+        """
         self._store.segment.unlink()
 
     def close(self) -> None:

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar, overload
+
+from typing_extensions import Unpack
 
 from shmreplay import _core
 from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._api.options import (
+    DatasetOptions,
+    MinariOptions,
+)
 from shmreplay._api.table import Table
 from shmreplay._base import checks
+from shmreplay._base.files import Path
 from shmreplay._formats import d4rl, minari, parquet_reading
 from shmreplay._formats.parquet_parts import find_parts, recorded_schema
 from shmreplay._formats.steps import Steps, Survey, feed
@@ -22,30 +29,57 @@ _FIRST_RATIO = 256  # of compression; if the heap is then too small, the rows ar
 _Into = TypeVar("_Into", bound=TableBase)
 
 
+class _Dataset(Protocol):
+    """A MinariDataset."""
+
+    def iterate_episodes(self) -> Iterator[Any]: ...
+
+
+class _Columns(Protocol):
+    """A dict, an HDF5 file, a DataFrame or their like."""
+
+    def keys(self) -> Any: ...
+    def __getitem__(self, key: str, /) -> Any: ...
+
+
 @overload
 def load_parquet(
-    source: Any, into: _Into, *, progress: bool = ..., timeout: float | None = ...
+    source: Path | Sequence[Path], into: _Into, *, progress: bool = ..., timeout: float | None = ...
 ) -> _Into: ...
 @overload
 def load_parquet(
-    source: Any,
+    source: Path | Sequence[Path],
     into: None = None,
     *,
     progress: bool = ...,
     timeout: float | None = ...,
-    **options: Any,
+    **options: Unpack[DatasetOptions],
 ) -> Any: ...
 def load_parquet(
-    source: Any,
+    source: Path | Sequence[Path],
     into: TableBase | None = None,
     *,
     progress: bool = False,
     timeout: float | None = None,
-    **options: Any,
+    **options: Unpack[DatasetOptions],
 ) -> Any:
-    """Load recordings, ours or RLlib's, from a file, a directory or a list of them.
+    """Load Parquet recordings: ours, RLlib's, or either after a trip through pandas.
 
-    Without `into`, the result is a Table if they were recorded from one, or else a ReplayBuffer.
+    Args:
+        source: A file, a directory, or a list of them.
+        into: A buffer or a table to add to. By default one is created that holds the whole dataset.
+        progress: Show a bar.
+        timeout: Seconds to wait, each time, for a lossless cursor of `into`.
+        **options: Without `into`: those of `ReplayBuffer`, and `capacity`.
+
+    Returns:
+        `into`, or a new `ReplayBuffer`; for a table's recording, a new `Table`. Since the files
+        decide which, annotate it yourself.
+
+    Raises:
+        NotFoundError: There is no Parquet file there.
+        FormatError: A file is damaged or newer.
+        InputError: The data does not fit, or is ambiguous. Nothing was added.
     """
     parts = find_parts(source)
 
@@ -65,34 +99,61 @@ def load_parquet(
 
 
 def load_minari(
-    dataset: Any,
+    dataset: _Dataset | str,
     into: ReplayBuffer | None = None,
     *,
     progress: bool = False,
     timeout: float | None = None,
-    **options: Any,
+    **options: Unpack[DatasetOptions],
 ) -> ReplayBuffer:
-    """Load a MinariDataset, or a local one by its id. Declared extras come from its infos."""
+    """Load a Minari dataset. Extras that you declare come from its infos.
+
+    Args:
+        dataset: A MinariDataset, or the id of a local one.
+        into: A buffer to add to. By default one is created that holds the whole dataset.
+        progress: Show a bar.
+        timeout: Seconds to wait, each time, for a lossless cursor of `into`.
+        **options: Without `into`: those of `ReplayBuffer`, and `capacity`.
+
+    Returns:
+        `into`, or the new buffer.
+
+    Raises:
+        NotFoundError: There is no local dataset of that id.
+        InputError: The data does not fit. Nothing was added.
+    """
     _require_steps(into)
-    dataset = minari.open_dataset(dataset)
-    schema = functools.partial(minari.infer_schema, dataset)
+    opened = minari.open_dataset(dataset)
+    schema = functools.partial(minari.infer_schema, opened)
     buffer: ReplayBuffer = _load(
-        schema, functools.partial(minari.read_steps, dataset), into, progress, timeout, options
+        schema, functools.partial(minari.read_steps, opened), into, progress, timeout, options
     )
     return buffer
 
 
 def load_arrays(
-    arrays: Any,
+    arrays: _Columns,
     into: ReplayBuffer | None = None,
     *,
     progress: bool = False,
     timeout: float | None = None,
-    **options: Any,
+    **options: Unpack[DatasetOptions],
 ) -> ReplayBuffer:
-    """Load a D4RL-style mapping of `observations`, `actions`, `rewards` and `terminals`.
+    """Load steps in the style of D4RL. Extras that you declare come from keys of their names.
 
-    `timeouts` and `next_observations` are optional. Declared extras come from keys of their names.
+    Args:
+        arrays: A mapping with `observations`, `actions`, `rewards` and `terminals`, and optionally
+            `timeouts` and `next_observations`.
+        into: A buffer to add to. By default one is created that holds the whole dataset.
+        progress: Show a bar.
+        timeout: Seconds to wait, each time, for a lossless cursor of `into`.
+        **options: Without `into`: those of `ReplayBuffer`, and `capacity`.
+
+    Returns:
+        `into`, or the new buffer.
+
+    Raises:
+        InputError: The data does not fit, or is ambiguous. Nothing was added.
     """
     _require_steps(into)
     schema = functools.partial(d4rl.infer_schema, arrays)
@@ -103,11 +164,30 @@ def load_arrays(
 
 
 def export_minari(
-    buffer: ReplayBuffer, dataset_id: str, *, progress: bool = False, **metadata: Any
+    buffer: ReplayBuffer,
+    dataset_id: str,
+    *,
+    progress: bool = False,
+    **metadata: Unpack[MinariOptions],
 ) -> Any:
-    """Write the rows now held as a new MinariDataset. `metadata` goes to Minari (author, ...)."""
+    """Write the rows now held as a Minari dataset. Unfinished episodes are marked truncated.
+
+    Args:
+        buffer: The rows' buffer. Its extras become infos.
+        dataset_id: Such as "group/name-v0".
+        progress: Show a bar.
+        **metadata: Passed to Minari: `author`, `description` and so on.
+
+    Returns:
+        The new MinariDataset.
+
+    Raises:
+        NameInUseError: A dataset of that id exists.
+        EmptyError: The buffer is empty.
+        InputError: Minari cannot hold a field, or refuses the metadata.
+    """
     _require_steps(buffer)
-    return minari.export_dataset(buffer._store, dataset_id, progress, metadata)
+    return minari.export_dataset(buffer._store, dataset_id, progress, dict(metadata))
 
 
 def _require_steps(target: Any) -> None:
@@ -123,8 +203,9 @@ def _load(
     into: TableBase | None,
     progress: bool,
     timeout: float | None,
-    options: dict[str, Any],
+    asked: DatasetOptions,
 ) -> Any:
+    options: dict[str, Any] = dict(asked)
     if options.keys() & {"observation_space", "action_space", "fields"}:
         raise InputError(
             "to choose the spaces or fields, create a buffer with them and pass it as into="

@@ -8,10 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from shmreplay import _core
 from shmreplay._base import checks, convert, limits
+from shmreplay._base.aliases import (
+    Numbers,
+)
 from shmreplay._base.batches import Batches, Recipe
 from shmreplay._base.convert import Ids
 from shmreplay._base.handle import Children, Handle
@@ -108,7 +111,30 @@ class Mixed(Handle):
         newest: int | None = None,
         out: Batch | None = None,
     ) -> Batch:
-        """As `ReplayBuffer.sample`, from all sources and shuffled. `newest` counts within each."""
+        """Draw rows from all sources, shuffled.
+
+        Args:
+            batch_size: How many, from all sources together.
+            n_step: As for `ReplayBuffer.sample`.
+            gamma: As for `ReplayBuffer.sample`.
+            beta: As for `ReplayBuffer.sample`.
+            replace: As for `ReplayBuffer.sample`.
+            timeout: As for `ReplayBuffer.sample`.
+            hindsight: As for `ReplayBuffer.sample`.
+            fields: As for `ReplayBuffer.sample`.
+            step_ids: As for `ReplayBuffer.sample`.
+            where: As for `ReplayBuffer.sample`.
+            newest: Draw only among so many of each source's newest rows.
+            out: An earlier batch to overwrite. A `ShardedBuffer` refuses it.
+
+        Returns:
+            A batch like a source's, with ids of its own. A `Mixture` adds `source`.
+
+        Raises:
+            EmptyError: Too few rows can be drawn.
+            WaitTimeoutError: A limiter did not admit the draw in time.
+            InputError: An option is refused.
+        """
         order = self._order(
             batch_size, None, 0, replace, fields, step_ids, n_step, gamma, where, newest, False
         )
@@ -128,7 +154,28 @@ class Mixed(Handle):
         newest: int | None = None,
         across_episodes: bool = False,
     ) -> Batch:
-        """As `ReplayBuffer.sample_sequences`. Each sequence lies within one source."""
+        """Draw runs of rows from all sources, shuffled. Each run lies within one source.
+
+        Args:
+            batch_size: How many runs, from all sources together.
+            length: As for `ReplayBuffer.sample_sequences`.
+            burn_in: As for `ReplayBuffer.sample_sequences`.
+            beta: As for `sample`.
+            timeout: As for `sample`.
+            fields: As for `sample`.
+            step_ids: As for `ReplayBuffer.sample_sequences`.
+            where: As for `sample`.
+            newest: As for `sample`.
+            across_episodes: As for `ReplayBuffer.sample_sequences`.
+
+        Returns:
+            A batch like a source's, with ids of its own. A `Mixture` adds `source`.
+
+        Raises:
+            EmptyError: No row can be drawn.
+            WaitTimeoutError: A limiter did not admit the draw in time.
+            InputError: An option is refused.
+        """
         length = checks.integer("length", length)
         order = self._order(
             batch_size,
@@ -167,8 +214,35 @@ class Mixed(Handle):
         across_episodes: bool = False,
         epochs: None = None,
     ) -> Batches:
-        """As `ReplayBuffer.batches`, but each of the `sample_parallelism` threads makes whole
-        ones."""
+        """Iterate over batches from all sources that threads draw ahead.
+
+        Args:
+            batch_size: Rows or sequences in each.
+            prefetch: Batches to keep ready.
+            count: How many to give; by default there is no end.
+            sample_parallelism: Threads, each of which makes whole batches. By default one; for a
+                `ShardedBuffer`, `prefetch + 1`.
+            length: Draw sequences of this length, as `sample_sequences` does.
+            burn_in: As for `sample_sequences`.
+            n_step: As for `sample`.
+            gamma: As for `sample`.
+            beta: As for `sample`, or a function of no arguments that is asked before each batch.
+            replace: As for `sample`.
+            timeout: As for `sample`.
+            hindsight: As for `sample`.
+            fields: As for `sample`.
+            step_ids: As for `sample`.
+            where: As for `sample`.
+            newest: As for `sample`.
+            across_episodes: As for `sample_sequences`.
+            epochs: Refused: the sources would not run out together.
+
+        Returns:
+            The iterator, which raises the errors of `sample`.
+
+        Raises:
+            InputError: An option is refused.
+        """
         if epochs is not None:
             raise InputError(
                 "epochs is refused for several sources: they would not run out together. Run "
@@ -236,8 +310,19 @@ class Mixed(Handle):
                 )
         return routes, np.where(ids < 0, -1, ids & (1 << self._ID_BITS) - 1)
 
-    def get(self, ids: Any, *, fields: Sequence[str] | None = None) -> Batch:
-        """As `ReplayBuffer.get`, for the ids of its own batches."""
+    def get(self, ids: ArrayLike, *, fields: Sequence[str] | None = None) -> Batch:
+        """Look rows up in their sources.
+
+        Args:
+            ids: From this object's own batches, of any shape.
+            fields: The paths to copy, by default all.
+
+        Returns:
+            A batch as from `ReplayBuffer.get`. A `Mixture` adds `source`.
+
+        Raises:
+            InputError: An id is not one of its own, or a path is unknown.
+        """
         ids, fields = (
             convert.as_ids(ids),
             fields if fields is None else checks.paths("fields", fields),
@@ -257,8 +342,20 @@ class Mixed(Handle):
         shaped: Batch = tree_map(lambda column: unflatten(column, ids.shape), batch)
         return shaped
 
-    def update(self, ids: Any, values: Mapping[str, Any]) -> NDArray[np.bool_]:
-        """As `ReplayBuffer.update`. Each source that one of the ids belongs to must allow it."""
+    def update(self, ids: ArrayLike, values: Mapping[str, Any]) -> NDArray[np.bool_]:
+        """Replace rewritable units in the rows' sources.
+
+        Args:
+            ids: From this object's own batches, of any shape.
+            values: As for `ReplayBuffer.update`.
+
+        Returns:
+            For each id, whether it landed.
+
+        Raises:
+            InputError: An id is not one of its own, or its source refuses the values. Nothing was
+                changed.
+        """
         ids = convert.as_ids(ids)
         routes, local = self._route(ids.flatten())
         arguments, landed = {}, np.zeros(ids.size, bool)
@@ -272,8 +369,19 @@ class Mixed(Handle):
             landed[routes[number]] = answer
         return landed.reshape(ids.shape)
 
-    def update_priorities(self, ids: Any, priorities: Any) -> int:
-        """As `ReplayBuffer.update_priorities`. Rows of a source that has none are left out."""
+    def update_priorities(self, ids: ArrayLike, priorities: Numbers) -> int:
+        """Set priorities in the rows' sources. Rows of a source that has none are left out.
+
+        Args:
+            ids: From this object's own batches.
+            priorities: One for each id, or one for all.
+
+        Returns:
+            How many were applied.
+
+        Raises:
+            InputError: An id is not one of its own, or a priority is refused. Nothing was changed.
+        """
         ids, priorities = convert.updates(ids, priorities, 1 if self._weighted else None)
         (routes, local), arguments = self._route(ids), {}
         fine = -1 not in routes and ((priorities >= 0) & (priorities < np.inf)).all()

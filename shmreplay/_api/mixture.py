@@ -26,10 +26,18 @@ from shmreplay.errors import EmptyError, InputError
 
 
 class Mixture(Mixed):
-    """Draws each batch from all `sources`, split by their `shares`. `source` is each row's index.
+    """Draws each batch from several tables or buffers, with a fixed share from each.
 
-    Its ids are its own, and its `get`, `update` and `update_priorities` send them to the right
-    source. Closing it ends its `batches`, and leaves the sources open.
+    A batch's `source` gives each row's index in `sources`. Its ids are the mixture's own, and
+    `get`, `update` and `update_priorities` send them to the right source.
+
+    Args:
+        sources: Tables or buffers with the same fields. They may differ in all else.
+        shares: A number for each. A batch is split exactly where they divide it, and otherwise
+            without bias.
+
+    Raises:
+        InputError: The sources' fields differ, or the shares do not fit them.
     """
 
     _ID_BITS = 54  # source i has the number i + 1, so that no id of a source is one of these
@@ -56,11 +64,12 @@ class Mixture(Mixed):
 
     @property
     def sources(self) -> tuple[TableBase, ...]:
+        """The tables or buffers, in order."""
         return self._sources
 
     @property
     def shares(self) -> tuple[float, ...]:
-        """Scaled to a sum of 1."""
+        """The sources' shares, scaled to a sum of 1."""
         return self._shares
 
     def _draw(
@@ -200,6 +209,7 @@ class Mixture(Mixed):
             source._sampler.check_jams()
 
     def close(self) -> None:
+        """End its `batches`. The sources stay open."""
         self._children.close()
 
     def __reduce__(self) -> tuple[Any, ...]:

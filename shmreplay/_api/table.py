@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from typing_extensions import Unpack
+
 from shmreplay._api.base import TableBase
+from shmreplay._api.options import (
+    TableOptions,
+)
+from shmreplay._base.aliases import (
+    Eviction,
+    Fields,
+)
 from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
 from shmreplay._base.tree import Batch
@@ -21,9 +30,29 @@ from shmreplay._table.writing.writer import TableWriter
 class Table(TableBase):
     """A ring of rows in shared memory that any number of processes write, read and rewrite.
 
-    `fields` maps each name to a space, a NumPy dtype, a Ragged, str, bytes, or a further mapping.
-    The constructor creates and owns the segment. Hand the table, or its name, to any process. A
-    handle may be shared between threads.
+    The constructor creates and owns the segment. Hand the table, or its name, to any process.
+    Threads may share a handle. `len` gives the rows held.
+
+    Args:
+        capacity: Rows that all writers share.
+        fields: For each name a space, a NumPy dtype, a `Ragged`, `str`, `bytes` or a further dict.
+        alpha: Turns priorities on: a row is drawn in proportion to `priority**alpha`.
+        limiter: Holds the rows sampled for each row added.
+        max_writers: How many may be open at once. There are never more than rows.
+        rewritable: Paths that `update` replaces, each as one unit. An add may leave them out.
+        name: For `attach`; by default a random one.
+        directory: Put the segment in a file there, and not in `/dev/shm`.
+        keep: Let the segment outlive its creator, until `unlink`.
+        seed: For this handle's draws.
+        eviction: With "reservoir", every row offered is equally likely to be held.
+        max_times_sampled: Remove a row once all processes together have drawn it that often.
+        heap_bytes: Room for values of varying size and compressed ones. Needed if there are any.
+        compress: Paths to hold compressed in the heap. They come back bit for bit.
+
+    Raises:
+        InputError: A field, an option or a pair of options is refused.
+        NoSpaceError: The segment does not fit. All of its space is reserved now.
+        NameInUseError: The name is taken.
     """
 
     _LAYOUT = Layout
@@ -31,7 +60,7 @@ class Table(TableBase):
     def __init__(
         self,
         capacity: int,
-        fields: Mapping[str, Any],
+        fields: Fields,
         *,
         alpha: float | None = None,
         limiter: RateLimiter | None = None,
@@ -41,7 +70,7 @@ class Table(TableBase):
         directory: Path | None = None,
         keep: bool = False,
         seed: int | None = None,
-        eviction: str = "oldest",
+        eviction: Eviction = "oldest",
         max_times_sampled: int | None = None,
         heap_bytes: int | None = None,
         compress: Sequence[str] = (),
@@ -61,17 +90,38 @@ class Table(TableBase):
         self._create(layout, name=name, directory=directory, keep=keep, seed=seed)
 
     @classmethod
-    def bytes_needed(cls, capacity: int, fields: Mapping[str, Any], **options: Any) -> int:
-        """The `nbytes` of a table with these arguments, without creating it."""
+    def bytes_needed(cls, capacity: int, fields: Fields, **options: Unpack[TableOptions]) -> int:
+        """Work out a table's size without creating it.
+
+        Args:
+            capacity: As for the constructor.
+            fields: As for the constructor.
+            **options: Those of the constructor.
+
+        Returns:
+            The `nbytes` that it would have.
+
+        Raises:
+            InputError: The constructor would refuse these arguments.
+        """
         return Table._bytes_needed(Schema.from_fields(fields), capacity, options)
 
     def writer(
         self, *, timeout: float | None = None, record: Recorder | Path | None = None
     ) -> TableWriter:
-        """Take a slot for adding rows.
+        """Take a slot for adding rows. Open it in the process and thread that will use it.
 
-        `timeout` bounds each wait of an add. `record` is a Recorder, or a directory for one, that
-        gets every row as it is added and is flushed when the writer closes.
+        Args:
+            timeout: Seconds that an add may wait, each time, for the limiter or a lossless cursor.
+            record: A `Recorder`, or a directory for one, that gets every row as it is added. It is
+                flushed when the writer closes.
+
+        Returns:
+            The writer.
+
+        Raises:
+            NoSlotError: `max_writers` are open.
+            InputError: The handle is read-only, or the recorder does not fit.
         """
         if record is None:
             return self._children.adopt(TableWriter(self._store, timeout))
@@ -89,11 +139,26 @@ class Table(TableBase):
         where: Mapping[str, Any] | None = None,
         newest: int | None = None,
     ) -> Batch:
-        """Draw rows, uniformly or by priority, as a dict of arrays that is yours to keep.
+        """Draw rows, uniformly or by priority.
 
-        `out` is an earlier batch to overwrite. `timeout` bounds the wait for a rate limiter.
-        `fields` are the paths to copy, by default all. Only rows that pass `where`, and are
-        among the `newest` so many, are drawn.
+        Args:
+            batch_size: How many.
+            beta: With `alpha`, the exponent of the importance `weights`.
+            replace: With False, the rows are distinct.
+            out: An earlier batch of the same arguments, to overwrite.
+            timeout: Seconds to wait for the limiter; by default no bound.
+            fields: The paths to copy, by default all.
+            where: For paths of single numbers, a value or `(low, high)` with `low <= x < high`.
+                Only rows that pass all are drawn.
+            newest: Draw only among so many of the newest rows.
+
+        Returns:
+            A dict of arrays that is yours to keep: the fields, `ids`, and with `alpha`, `weights`.
+
+        Raises:
+            EmptyError: Too few rows can be drawn.
+            WaitTimeoutError: The limiter did not admit the draw in time.
+            InputError: An option is refused.
         """
         sampler = self._sampler
         return sampler.sample(
@@ -124,11 +189,31 @@ class Table(TableBase):
         across_episodes: bool = False,
         epochs: int | None = None,
     ) -> Batches:
-        """Iterate over `count` batches, or without end; with `length`, over sequences.
+        """Iterate over batches that threads draw ahead.
 
-        `sample_parallelism` threads share each batch, and keep `prefetch` batches ready. `beta` may
-        be a function of no arguments, which is asked before each batch. With `epochs`, each row
-        that is held as an epoch begins comes once in it.
+        Args:
+            batch_size: Rows or sequences in each.
+            sample_parallelism: Threads that share each batch. It pays for large rows only.
+            prefetch: Batches to keep ready.
+            count: How many to give; by default there is no end.
+            length: Draw sequences of this length, as `sample_sequences` does.
+            burn_in: As for `sample_sequences`.
+            beta: As for `sample`, or a function of no arguments that is asked before each batch.
+            replace: As for `sample`.
+            timeout: As for `sample`, for each batch.
+            fields: As for `sample`.
+            step_ids: As for `sample_sequences`.
+            where: As for `sample`.
+            newest: As for `sample`.
+            across_episodes: As for `sample_sequences`.
+            epochs: Make so many shuffled passes, each with every row that is held as it begins. A
+                pass's last batch may be short.
+
+        Returns:
+            The iterator, which raises the errors of `sample`.
+
+        Raises:
+            InputError: An option is refused.
         """
         plan = self._sampler.plan(
             batch_size,

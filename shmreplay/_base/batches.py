@@ -152,7 +152,9 @@ class _Samplers:
 
 
 class Batches(Handle):
-    """An iterator over batches. Its samplers run until you leave the loop or close it."""
+    """An iterator over batches, from `batches()`. Its threads run until you leave the loop or close
+    it.
+    """
 
     def __init__(self, recipe: Recipe, prefetch: int, count: int | None) -> None:
         self._running: dict[int, _Samplers] = {}  # by process: a forked child has no threads

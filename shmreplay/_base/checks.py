@@ -58,3 +58,10 @@ def paths(name: str, value: Any, like: str = "paths, such as ['action']") -> tup
     if not listed or not all(isinstance(item, str) for item in items):
         raise InputError(f"{name}: expected a list of {like}, got {value!r}")
     return items
+
+
+def keywords(given: Iterable[str], known: Any) -> None:
+    """For options that are only used later. `known` is their TypedDict."""
+    for name in given:
+        if name not in known.__annotations__:
+            raise InputError(f"{name}: unknown option; expected {', '.join(known.__annotations__)}")

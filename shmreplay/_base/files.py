@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import secrets
 import stat
-import sys
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from shmreplay._base.system import LINUX
 from shmreplay.errors import (
     FormatError,
     InputError,
@@ -21,6 +22,7 @@ from shmreplay.errors import (
 )
 
 Path = str | os.PathLike[str]
+_FULL_SYNC = 51  # F_FULLFSYNC
 
 
 @contextlib.contextmanager
@@ -54,7 +56,7 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
         parent = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
         cleanup.callback(os.close, parent)
         cleanup.callback(_remove_draft, draft, parent)
-        if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
+        if LINUX and os.path.isdir("/proc/self/fd"):
             with contextlib.suppress(OSError):  # a nameless file leaves nothing after a kill
                 fd = os.open(directory, os.O_TMPFILE | os.O_WRONLY, 0o666)
                 nameless = True
@@ -67,15 +69,27 @@ def whole_file(path: Path) -> Iterator[BinaryIO]:
                 os.fchmod(fd, stat.S_IMODE(old.st_mode))
             yield file
             file.flush()
-            os.fsync(fd)
+            _sync(fd)
             if nameless:
                 os.link(f"/proc/self/fd/{fd}", draft, dst_dir_fd=parent)
         os.replace(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
         try:
-            os.fsync(parent)
+            _sync(parent)
         except OSError as error:  # some file systems cannot sync a directory
             if error.errno not in (errno.EINVAL, errno.ENOTSUP):
                 raise
+
+
+def _sync(fd: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache."""
+    try:
+        if not LINUX:
+            fcntl.fcntl(fd, _FULL_SYNC)
+            return
+    except OSError as error:  # some file systems have nothing better than fsync
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY):
+            raise
+    os.fsync(fd)
 
 
 def _remove_draft(draft: str, parent: int) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from shmreplay._base.convert import Leaf, as_array
 from shmreplay.errors import InputError
@@ -18,7 +18,14 @@ _Self = TypeVar("_Self", bound="RaggedArray")
 
 @dataclass(frozen=True, init=False)
 class Ragged:
-    """Declares a field of any number of elements, along a first axis. `dtype` may carry a shape."""
+    """Declares a field of any number of elements, along a first axis.
+
+    Args:
+        dtype: That of an element. It may carry a shape, as `np.dtype((np.float32, (3,)))` does.
+
+    Raises:
+        InputError: It is no dtype.
+    """
 
     dtype: np.dtype[Any]
 
@@ -32,15 +39,23 @@ class Ragged:
 class RaggedArray:
     """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    Where a batch has several leading axes, the rows are numbered in C order, and `lengths` and
-    `padded` keep those axes. An integer index gives a row, and any other a RaggedArray.
+    `len` counts the rows. An integer index gives a row, and any other a RaggedArray. Where a batch
+    has several leading axes, the rows are numbered in C order, and `lengths` and `padded` keep
+    those axes.
+
+    Args:
+        values: All elements, end to end.
+        offsets: Integers that rise from 0 to `len(values)`: one more than there are rows.
+
+    Raises:
+        InputError: The offsets do not fit the values.
     """
 
     values: Any
     offsets: Any
     _lead: tuple[int, ...]
 
-    def __init__(self, values: Any, offsets: Any) -> None:
+    def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
         values, offsets = np.asarray(values, order="C"), np.asarray(offsets)
         check_offsets(values, offsets, "RaggedArray")
         self.values, self.offsets = values, np.ascontiguousarray(offsets, np.int64)
@@ -54,6 +69,7 @@ class RaggedArray:
 
     @property
     def lengths(self) -> Any:
+        """The number of elements in each row."""
         return (self.offsets[1:] - self.offsets[:-1]).reshape(self._lead)
 
     def __len__(self) -> int:
@@ -81,8 +97,18 @@ class RaggedArray:
     def _join(self, parts: list[Any], offsets: Any, lead: tuple[int, ...]) -> RaggedArray:
         return self._of(np.concatenate(parts), offsets, lead)
 
-    def padded(self, fill: Any = 0) -> tuple[Any, Any]:
-        """An array whose rows are as long as the longest, and a mask that is false in the fill."""
+    def padded(self, fill: ArrayLike = 0) -> tuple[Any, Any]:
+        """Make the rows as long as the longest.
+
+        Args:
+            fill: The number to pad with.
+
+        Returns:
+            The array, and a mask that is false in the padding.
+
+        Raises:
+            InputError: The dtype cannot hold `fill`.
+        """
         lengths, dtype = self.lengths, self.values.dtype
         check_fill(fill, dtype)
         mask = np.arange(lengths.max(initial=0)) < lengths[..., None]

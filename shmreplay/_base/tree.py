@@ -9,6 +9,7 @@ from shmreplay._base import ragged
 from shmreplay.errors import InputError
 
 Batch = dict[str, Any]
+"""Arrays by field, nested as the fields are, beside `ids` and what else a call adds."""
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

@@ -11,10 +11,18 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from shmreplay._base import checks, optional
+from shmreplay._base.aliases import (
+    Field,
+    Fields,
+    Numbers,
+    Value,
+)
 from shmreplay._base.convert import Columns, count_rows
 from shmreplay._base.files import Path, storage_errors
 from shmreplay._base.handle import Handle
@@ -32,12 +40,25 @@ _OWN = object()  # a stream is named by its owner and a key; this owns those of 
 
 
 class Recorder(Handle):
-    """Writes steps, or with `episodes=True` whole episodes, to Parquet files in `directory`.
+    """Writes steps, whole episodes or a table's rows to Parquet files.
 
-    Pass it as `record=` to a writer or a RolloutPool, or give it spaces and add to it yourself.
-    `max_rows_per_file` counts episodes in episode mode. `compress_columns` is a list of columns
-    for zstd, or a dict from columns to codecs. A copy in another process starts empty and writes
-    files of its own.
+    Pass it as `record=` to a writer or a `RolloutPool`, or give it spaces and add to it yourself. A
+    copy in another process starts empty, and writes files of its own.
+
+    Args:
+        directory: It is created if need be. Any number of recorders can share one.
+        observation_space: Needed only if you add to it yourself.
+        action_space: Likewise.
+        extras: As for a buffer, along with the spaces.
+        episodes: Write one Parquet row for each episode, instead of each step.
+        max_rows_per_file: Steps, or episodes. A file is also written whenever 256 MiB are pending.
+        compress_columns: A list of columns for zstd, or a dict from columns to codecs.
+        reward_shape: As for a buffer, along with the spaces.
+
+    Raises:
+        InputError: An option is refused, or Parquet cannot hold a field.
+        StorageError: The directory cannot be created.
+        MissingExtraError: The `parquet` extra is not installed.
     """
 
     _pending: Pending | None = None
@@ -45,10 +66,10 @@ class Recorder(Handle):
     def __init__(
         self,
         directory: Path,
-        observation_space: Any = None,
-        action_space: Any = None,
+        observation_space: Field | None = None,
+        action_space: Field | None = None,
         *,
-        extras: Mapping[str, Any] | None = None,
+        extras: Fields | None = None,
         episodes: bool = False,
         max_rows_per_file: int | None = None,
         compress_columns: Sequence[str] | Mapping[str, str] = (),
@@ -94,39 +115,80 @@ class Recorder(Handle):
 
     def add_transition(
         self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
+        obs: Value,
+        action: Value,
+        reward: Numbers,
+        next_obs: Value,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
         *,
-        extras: Any = None,
+        extras: Mapping[str, Any] | None = None,
         stream: Hashable = None,
     ) -> None:
+        """Record one step.
+
+        Args:
+            obs: The observation that the action was chosen on.
+            action: The action.
+            reward: Its reward.
+            next_obs: The observation that followed; at an episode's end, the final one.
+            terminated: Whether the episode reached a terminal state.
+            truncated: Whether it was cut short, as by a time limit.
+            extras: A value for each declared extra. Rewritable ones may be left out.
+            stream: Any hashable key, to keep agents or envs apart.
+
+        Raises:
+            InputError: A value does not fit, or the recorder has no spaces. Nothing was added.
+            StorageError: A file could not be written. The steps are pending: do not add them again.
+        """
         step = obs, action, reward, next_obs, terminated, truncated, extras
         self._append(self._schema.columns(step, -1), [(_OWN, stream_key(stream))])
 
     def add_transitions(
         self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
+        obs: Value,
+        action: Value,
+        reward: Numbers,
+        next_obs: Value,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
         *,
-        extras: Any = None,
+        extras: Mapping[str, Any] | None = None,
         stream: Hashable = None,
-        streams: Any = None,
+        streams: Iterable[Hashable] | None = None,
     ) -> None:
+        """Record steps, in order.
+
+        Args:
+            obs: With a leading axis, like the next six.
+            action: The actions.
+            reward: The rewards.
+            next_obs: The observations that followed.
+            terminated: Whether each step reached a terminal state.
+            truncated: Whether each step cut its episode short.
+            extras: The values of the declared extras.
+            stream: The key of the stream that all rows belong to.
+            streams: Or a key for each row.
+
+        Raises:
+            InputError: A value does not fit, or the recorder has no spaces. Nothing was added.
+            StorageError: A file could not be written. The steps are pending: do not add them again.
+        """
         step = obs, action, reward, next_obs, terminated, truncated, extras
         rows = count_rows(reward, "reward")
         keys = [(_OWN, key) for key in stream_keys(stream, streams, rows)]
         self._append(self._schema.columns(step, rows), keys)
 
     def add_episode(self, episode: Episode) -> None:
-        """Add an episode or a chunk. Successive chunks join up."""
+        """Record an episode, or a chunk of one. Successive chunks join up.
+
+        Args:
+            episode: In either form.
+
+        Raises:
+            InputError: A value does not fit, or the recorder has no spaces. Nothing was added.
+            StorageError: A file could not be written. The steps are pending: do not add them again.
+        """
         if step := episode_step(episode, self._schema):
             columns, stream = self._schema.columns(step, len(episode)), (None, episode.id)
             if not episode.start:
@@ -134,18 +196,30 @@ class Recorder(Handle):
             self._append(columns, [stream], episode.start)
 
     def end_episode(self, stream: Hashable = None) -> None:
-        """Cut the open episode of `stream`, or of all streams, as for a reset by hand."""
+        """Cut an open episode, as for a reset by hand.
+
+        Args:
+            stream: The stream's key. By default all are cut.
+        """
         if stream is None:
             self._cut_all(_OWN)
         else:
             self._cut([(_OWN, stream_key(stream))])
 
     def flush(self) -> None:
-        """Write what is pending now, apart from unfinished episodes in episode mode."""
+        """Write what is pending now; with `episodes`, apart from unfinished ones.
+
+        Raises:
+            StorageError: A file could not be written. Its rows are still pending.
+        """
         self._write(everything=True)
 
     def stop(self) -> None:
-        """Write all that remains. After an error the rows are still pending: call it again."""
+        """Write all that remains, and take no more. It may be called twice.
+
+        Raises:
+            StorageError: A file could not be written. Its rows are still pending: call it again.
+        """
         with self._lock:
             self._stopped = True
             if self._pending:
@@ -155,6 +229,7 @@ class Recorder(Handle):
             self.flush()
 
     def close(self) -> None:
+        """The same as `stop`."""
         self.stop()
 
     @property

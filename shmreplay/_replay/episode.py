@@ -10,6 +10,10 @@ from typing import Any, overload
 import numpy as np
 
 from shmreplay._base import checks, ragged
+from shmreplay._base.aliases import (
+    Numbers,
+    Value,
+)
 from shmreplay._base.convert import as_array, count_rows
 from shmreplay._base.tree import Batch, tree_leaves, tree_map, tree_take
 from shmreplay._table.schema import Schema
@@ -17,15 +21,28 @@ from shmreplay.errors import InputError
 
 
 class Episode:
-    """T+1 observations and T actions, rewards and extras.
+    """T+1 observations and T actions, rewards and extras: an episode, or a chunk of one.
 
-    It starts from its first observation in list form, with one entry a step, and grows by
-    `add_step`. In NumPy form each of them is an array with time first, nested as its space is.
-    `start` is the number of steps that came before this chunk, and `lookback` holds the last few
-    of them if it was made by `cut`.
+    It starts in list form, with one entry a step. In NumPy form each series is an array with time
+    first, nested as its space is. `len` counts the steps, `e[t]` is one as a dict, `e[a:b]` is a
+    chunk, and `+` joins chunks that adjoin.
+
+    Args:
+        first_obs: What the env's reset gave.
+        id: What its chunks have in common; by default a random one.
+
+    Attributes:
+        observations: One more than there are steps.
+        actions: One for each step.
+        rewards: One for each step.
+        extras: A series for each name.
+        terminated: Whether it reached a terminal state.
+        truncated: Whether it was cut short.
+        start: The number of steps that came before this chunk.
+        lookback: The last few of those, if it was made by `cut`.
     """
 
-    def __init__(self, first_obs: Any, *, id: int | str | None = None) -> None:
+    def __init__(self, first_obs: Value, *, id: int | str | None = None) -> None:
         self.id: int | str = uuid.uuid4().hex if id is None else id
         self.observations: Any = [owned(first_obs)]
         self.actions: Any = []
@@ -38,17 +55,33 @@ class Episode:
     @classmethod
     def from_arrays(
         cls,
-        observations: Any,
-        actions: Any,
-        rewards: Any,
+        observations: Value,
+        actions: Value,
+        rewards: Numbers,
         *,
         extras: Mapping[str, Any] | None = None,
         terminated: bool = False,
         truncated: bool = False,
         id: int | str | None = None,
     ) -> Episode:
-        """An episode in NumPy form. The arrays are not copied."""
-        self = cls(None, id=id)
+        """Make an episode in NumPy form. The arrays are not copied.
+
+        Args:
+            observations: T+1 of them, with time first.
+            actions: T of them.
+            rewards: T of them.
+            extras: T values for each name.
+            terminated: Whether it reached a terminal state.
+            truncated: Whether it was cut short.
+            id: As for the constructor.
+
+        Returns:
+            The episode.
+
+        Raises:
+            InputError: The lengths disagree.
+        """
+        self = cls((), id=id)
         steps = count_rows(rewards, "rewards")
         self.observations = _timed(observations, steps + 1, "observations")
         self.actions = _timed(actions, steps, "actions")
@@ -59,10 +92,12 @@ class Episode:
 
     @property
     def is_numpy(self) -> bool:
+        """Whether it is in NumPy form."""
         return not isinstance(self.rewards, list)
 
     @property
     def done(self) -> bool:
+        """Whether it has terminated or been truncated."""
         return self.terminated or self.truncated
 
     @property
@@ -73,15 +108,27 @@ class Episode:
 
     def add_step(
         self,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
+        action: Value,
+        reward: Numbers,
+        next_obs: Value,
         terminated: bool = False,
         truncated: bool = False,
         *,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
-        """Append a step. Arrays are copied, since many envs reuse theirs."""
+        """Append a step. Arrays are copied, since many envs reuse theirs.
+
+        Args:
+            action: The action that was chosen on the last observation.
+            reward: Its reward.
+            next_obs: The observation that followed.
+            terminated: Whether that is a terminal state.
+            truncated: Whether the episode is cut short here.
+            extras: Further values, with the same names at every step.
+
+        Raises:
+            InputError: The episode has ended or is in NumPy form, or the extras' names differ.
+        """
         if self.is_numpy or self.done:
             raise InputError(
                 "this episode has ended" if self.done else "a NumPy episode cannot grow; cut() it"
@@ -97,7 +144,14 @@ class Episode:
             self.extras.setdefault(name, []).append(owned(value))
 
     def to_numpy(self) -> Episode:
-        """Convert to NumPy form, in place, and return this episode."""
+        """Convert to NumPy form, in place.
+
+        Returns:
+            This episode.
+
+        Raises:
+            InputError: Its steps' shapes differ in more than the first axis.
+        """
         if not self.is_numpy:
             vars(self).update(vars(self._with(_stack)))
         if self.lookback is not None:
@@ -147,7 +201,17 @@ class Episode:
         return chunk
 
     def cut(self, lookback: int = 0) -> Episode:
-        """An empty successor in list form, which remembers up to `lookback` of the latest steps."""
+        """Begin the next chunk.
+
+        Args:
+            lookback: How many of the latest steps it is to remember.
+
+        Returns:
+            An empty episode in list form, with the same id.
+
+        Raises:
+            InputError: The episode has ended.
+        """
         if self.done:
             raise InputError("this episode has ended, so it has no successor")
         successor = self[len(self) :]._as_lists()
@@ -183,7 +247,11 @@ class Episode:
         return joined._with(_stack) if self.is_numpy else joined
 
     def transitions(self) -> Batch:
-        """The steps as a batch, ready for `add_transitions(**batch)`."""
+        """Give the steps as a batch.
+
+        Returns:
+            A dict that is ready for `add_transitions(**batch)`.
+        """
         arrays = self if self.is_numpy else self._with(_stack)
         last = np.arange(len(self)) == len(self) - 1
         batch = {
@@ -198,7 +266,18 @@ class Episode:
 
     @staticmethod
     def pad(episodes: Sequence[Episode]) -> Batch:
-        """A batch shaped (episodes, longest, ...), zero-padded on the right, with a `mask`."""
+        """Stack episodes of different lengths.
+
+        Args:
+            episodes: In either form.
+
+        Returns:
+            A batch shaped `(episodes, longest, ...)`, padded with zeros on the right, with a
+            `mask`.
+
+        Raises:
+            InputError: None of them has a step.
+        """
         filled = [index for index, episode in enumerate(episodes) if len(episode)]
         if not filled:
             raise InputError("episodes: expected at least one with a step in it")

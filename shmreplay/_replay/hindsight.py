@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,17 +26,26 @@ _ENDS = Leaf(("terminated_fn's result",), np.dtype(bool))
 
 @dataclass(frozen=True)
 class Hindsight:
-    """Pass as `hindsight=` to give some of a batch's rows a goal that their episode reached.
+    """Gives some of a batch's rows a goal that their episode reached. Pass it as `hindsight=`.
 
-    `reward_fn(achieved_goal, desired_goal, extras)` gets the relabelled rows, with a leading axis,
-    and returns their rewards. `terminated_fn` is called alike, for envs that end at the goal.
-    With "future" the goal is that achieved at any step from the row's own on; with "final", at the
-    episode's last step so far.
+    Args:
+        reward_fn: Is called as `(achieved_goal, desired_goal, extras)` with all relabelled rows,
+            and returns their rewards.
+        strategy: With "future", the goal is that achieved at any step from the row's own on. With
+            "final", at the episode's last step so far.
+        probability: That with which each row is relabelled.
+        terminated_fn: Is called like `reward_fn`, for envs that end at the goal. By default the
+            stored flags stay.
+        achieved_key: The key of the achieved goal in the Dict observation.
+        desired_key: That of the desired goal.
+
+    Raises:
+        InputError: An argument is refused.
     """
 
     reward_fn: GoalFunction
     _: KW_ONLY
-    strategy: str = "future"
+    strategy: Literal["future", "final"] = "future"
     probability: float = 0.8
     terminated_fn: GoalFunction | None = None
     achieved_key: str = "achieved_goal"

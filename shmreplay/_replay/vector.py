@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from shmreplay import _core
+from shmreplay._base.aliases import (
+    Numbers,
+    Value,
+)
 from shmreplay._base.convert import Ids, Leaf, count_rows
 from shmreplay._replay import env_facts
 from shmreplay._replay.finals import Finals
@@ -35,7 +40,10 @@ class Histories(weakref.WeakKeyDictionary[Any, _History]):
 
 
 class VectorWriter(BaseWriter):
-    """One slot, and one stream for each sub-environment. It belongs to one thread."""
+    """Adds a vector env's steps, with a stream for each sub-environment.
+
+    `ReplayBuffer.vector_writer` makes one, for one thread.
+    """
 
     def __init__(
         self,
@@ -78,20 +86,40 @@ class VectorWriter(BaseWriter):
 
     def add_step(
         self,
-        obs: Any,
-        actions: Any,
-        rewards: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
-        infos: Any,
+        obs: Value,
+        actions: Value,
+        rewards: Numbers,
+        next_obs: Value,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        infos: Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None,
         *,
-        extras: Any = None,
-        priority: Any = None,
+        extras: Mapping[str, Any] | None = None,
+        priority: Numbers | None = None,
     ) -> Ids:
-        """Add what `envs.step(actions)` returned, and the `obs` that the actions were chosen on.
+        """Add one step of each sub-environment. The last five positional arguments are as `step`
+        gave them.
 
-        Returns each row's id, or -1 where a row only reset.
+        Args:
+            obs: The observations that the actions were chosen on.
+            actions: What `envs.step` was given.
+            rewards: The rewards.
+            next_obs: The observations that it returned.
+            terminated: The flags, unchanged.
+            truncated: The flags, unchanged.
+            infos: A dict or a list of dicts. After a reset in the same step, it has the final
+                observations.
+            extras: The values of the declared extras, with a leading axis.
+            priority: With `alpha`: one for each row, or one for all. By default the largest so far.
+
+        Returns:
+            Each row's id, or -1 where it only reset.
+
+        Raises:
+            InputError: A value does not fit its field, or the step contradicts the autoreset mode.
+                Nothing was added.
+            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how far
+                it got.
         """
         if self._plain and (self._certain or not infos or not env_facts.final_key(infos)):
             lanes, rows = self._all, self._count
@@ -180,11 +208,29 @@ class VectorWriter(BaseWriter):
             )
         return lanes
 
-    def add_transition(self, *step: Any, **options: Any) -> int:
-        raise InputError("a vector writer takes add_step; use buffer.writer() for single steps")
+    if not TYPE_CHECKING:  # a checker reports the call instead
 
-    def end_episode(self, mask: Any = None) -> None:
-        """After `envs.reset()` by hand: cut the open episodes, or those where `mask` is true."""
+        def add_transition(self, *step: object, **options: object) -> NoReturn:
+            """Refuse a single step.
+
+            Args:
+                *step: Not used.
+                **options: Not used.
+
+            Raises:
+                InputError: Always. A vector writer takes `add_step`.
+            """
+            raise InputError("a vector writer takes add_step; use buffer.writer() for single steps")
+
+    def end_episode(self, mask: ArrayLike | None = None) -> None:
+        """Cut the open episodes, after `envs.reset()` by hand.
+
+        Args:
+            mask: True for the sub-environments that were reset; by default all.
+
+        Raises:
+            InputError: The mask has the wrong length.
+        """
         lanes = self._chosen(mask)
         self._settle_guess()
         # Where an episode has just ended, the env's own reset row may or may not still come.

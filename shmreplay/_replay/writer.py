@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from shmreplay import _core
+from shmreplay._base.aliases import (
+    Numbers,
+    Value,
+)
 from shmreplay._base.convert import count_rows
 from shmreplay._replay.episode import Episode, episode_step
 from shmreplay._table.store import Store
@@ -19,7 +23,7 @@ _MOST_OPEN_EPISODES = 65_536
 
 
 class Writer(KeyedWriter, _core.StepWriter):
-    """One slot, and any number of streams of steps. It belongs to one thread of one process."""
+    """Adds steps, in any number of streams. `ReplayBuffer.writer` makes one, for one thread."""
 
     def __init__(self, store: Store, timeout: float | None, link: str) -> None:
         super().__init__(store, timeout, link)
@@ -28,32 +32,61 @@ class Writer(KeyedWriter, _core.StepWriter):
 
     def add_transitions(
         self,
-        obs: Any,
-        action: Any,
-        reward: Any,
-        next_obs: Any,
-        terminated: Any,
-        truncated: Any,
+        obs: Value,
+        action: Value,
+        reward: Numbers,
+        next_obs: Value,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
         *,
-        extras: Any = None,
-        priority: Any = None,
+        extras: Mapping[str, Any] | None = None,
+        priority: Numbers | None = None,
         stream: Hashable = None,
-        streams: Any = None,
+        streams: Iterable[Hashable] | None = None,
     ) -> NDArray[np.int64]:
-        """Add steps in order, and return their ids.
+        """Add steps, in order.
 
-        Each argument has a leading axis; `priority` may be one number. All rows belong to
-        `stream`, or each to its key in `streams`.
+        Args:
+            obs: With a leading axis, like the next six.
+            action: The actions.
+            reward: The rewards.
+            next_obs: The observations that followed.
+            terminated: Whether each step reached a terminal state.
+            truncated: Whether each step cut its episode short.
+            extras: The values of the declared extras.
+            priority: With `alpha`: one for each row, or one for all. By default the largest so far.
+            stream: The key of the stream that all rows belong to.
+            streams: Or a key for each row.
+
+        Returns:
+            Their ids, with -1 where a reservoir did not keep one.
+
+        Raises:
+            InputError: A value does not fit its field. Nothing was added.
+            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how far
+                it got.
         """
         step = obs, action, reward, next_obs, terminated, truncated, extras
         return self._add_to_streams(step, priority, count_rows(reward, "reward"), stream, streams)
 
     def add_episode(
-        self, episode: Episode, *, priority: Any = None, stream: Hashable = None
+        self, episode: Episode, *, priority: Numbers | None = None, stream: Hashable = None
     ) -> NDArray[np.int64]:
-        """Add an episode or a chunk, and return its steps' ids.
+        """Add an episode, or a chunk of one. Successive chunks join up, even with others in
+        between.
 
-        Successive chunks join up, even with others in between.
+        Args:
+            episode: In either form. Its lookback is not added.
+            priority: With `alpha`: one for each row, or one for all. By default the largest so far.
+            stream: The key of the stream that it belongs to.
+
+        Returns:
+            Its steps' ids.
+
+        Raises:
+            InputError: A value does not fit its field. Nothing was added.
+            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how far
+                it got.
         """
         key = stream_key(stream)
         lane = self._lane(key)
@@ -85,7 +118,11 @@ class Writer(KeyedWriter, _core.StepWriter):
         return ids
 
     def end_episode(self, stream: Hashable = None) -> None:
-        """Cut the open episode of `stream`, or of all streams, as for a reset by hand."""
+        """Cut an open episode, as for a reset by hand. No return or sequence crosses the cut.
+
+        Args:
+            stream: The stream's key, which is then forgotten. By default all are cut.
+        """
         super().end_episode(stream)
         key, episodes = stream_key(stream), self._open_episodes
         self._open_episodes = {

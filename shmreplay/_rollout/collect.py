@@ -6,6 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from shmreplay._base import checks
+from shmreplay._base.aliases import (
+    Env,
+)
 from shmreplay._replay import env_facts
 from shmreplay._replay.episode import Episode
 from shmreplay._rollout.stepping import Stepper, act
@@ -13,7 +16,7 @@ from shmreplay.errors import InputError
 
 
 def collect(
-    env: Any,
+    env: Env,
     policy: Callable[[Any], Any],
     *,
     steps: int | None = None,
@@ -23,11 +26,24 @@ def collect(
     seed: int | None = None,
     resume: Episode | None = None,
 ) -> list[Episode]:
-    """Run `policy(obs)` in `env` for exactly `steps` steps or `episodes` episodes.
+    """Run a policy in one env, in this process.
 
-    With `extras=True` the policy returns (action, extras). If it has a `reset` method, that is
-    called before each episode. With `steps` the last episode may be unfinished; pass it as `resume`
-    to the next call to go on from there without a reset.
+    Args:
+        env: A Gymnasium env.
+        policy: Maps an observation to an action. If it has a `reset` method, that is called before
+            each episode.
+        steps: Take exactly so many steps. The last episode may be unfinished.
+        episodes: Or play exactly so many episodes.
+        to_numpy: Return them in NumPy form.
+        extras: The policy returns `(action, extras)`.
+        seed: For the first reset.
+        resume: The last episode of the call before, to go on from there without a reset.
+
+    Returns:
+        The episodes, in order.
+
+    Raises:
+        InputError: It is not a single env, or the options contradict each other.
     """
     if (steps is None) == (episodes is None):
         raise InputError("collect takes either steps or episodes")

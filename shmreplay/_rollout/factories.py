@@ -14,7 +14,15 @@ from shmreplay.errors import InputError
 
 @dataclasses.dataclass(frozen=True)
 class WorkerInfo:
-    """What a factory is told. The spaces are those of one env, and seeded."""
+    """What a pool tells its factories.
+
+    Args:
+        index: The worker's number, from 0. A replacement has the same.
+        seed: Distinct for each worker and each replacement.
+        num_envs: The rows in each of the policy's batches, or 1 for a single env.
+        observation_space: That of one env, seeded.
+        action_space: That of one env, seeded.
+    """
 
     index: int
     seed: int

@@ -17,6 +17,9 @@ from numpy.typing import NDArray
 
 from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._base import checks, waiting
+from shmreplay._base.aliases import (
+    Env,
+)
 from shmreplay._base.files import Path
 from shmreplay._base.handle import Handle
 from shmreplay._base.warning import warn
@@ -33,20 +36,37 @@ from shmreplay.errors import ClosedError, InputError, WaitTimeoutError
 
 
 class RolloutPool(Handle):
-    """Starts exactly `workers` processes that step envs and write to `buffer` until `stop`.
+    """Worker processes that step envs and write to a buffer until `stop`.
 
-    Each calls `make_env()` and `make_policy(info)` once, then `policy(obs)` at every step. A
-    `make_env` that requires an argument gets the `info` too, or by name its `index` or `seed`. With
-    several envs the policy takes and returns batches. If the buffer has extras, it returns
-    (action, extras). A recurrent policy may have `reset()`, or with several envs `reset(mask)`,
-    which is called before an episode's first step. Workers are spawned, so a script needs
-    `if __name__ == "__main__":`.
+    They start at once, and are spawned, so a script needs `if __name__ == "__main__":`.
+
+    Args:
+        buffer: Where the steps go. A wait on this handle raises a worker's exception.
+        make_env: Is called once in each worker, and returns an env, a vector env or a ParallelEnv.
+            If it requires an argument, it gets the `WorkerInfo`, or by name its `index` or `seed`.
+        make_policy: Gets the `WorkerInfo`, and returns a function from an observation to an action:
+            for several envs, from a batch to a batch. If the buffer has extras, that returns
+            `(action, extras)`. Its `reset()`, or `reset(mask)`, is called before each episode if it
+            has one.
+        workers: How many processes.
+        envs_per_worker: Call `make_env` so often in each, and step those envs side by side.
+        seed: Is mixed with the buffer's `added`, so that a resumed run gathers new experience.
+        max_restarts: How many killed workers are replaced, in the whole pool.
+        blas_threads: For each worker. None leaves the environment alone.
+        record: A `Recorder`, or a directory for one. Each worker writes files of its own.
+        autoreset_mode: That of the factory's env, in place of what it declares.
+        paused: Let the workers wait for `resume` or `run`.
+        info_keys: Are read from an episode's last info into its report. Those that are also extras
+            are stored at every step.
+
+    Raises:
+        InputError: An option is refused, or a factory cannot be sent to a worker.
     """
 
     def __init__(
         self,
         buffer: ReplayBuffer,
-        make_env: Callable[..., Any],
+        make_env: Callable[..., Env],
         make_policy: Callable[[WorkerInfo], Callable[[Any], Any]],
         *,
         workers: int = 1,
@@ -102,17 +122,30 @@ class RolloutPool(Handle):
 
     @property
     def restarts(self) -> int:
+        """How many killed workers have been replaced."""
         return sum(self._crew.restarts)
 
     def episodes(self) -> list[EpisodeReport]:
-        """The episodes that have ended since the last call. Raises if a worker has failed."""
+        """Take the reports that have come since the last call.
+
+        Returns:
+            One for each episode that has ended, up to the last million.
+
+        Raises:
+            Exception: What `check` raises.
+        """
         if os.getpid() == self._pid:
             self._crew.receive()
         self.check()
         return self._reports.take()
 
     def check(self) -> None:
-        """Raise a worker's exception. So does any wait on the buffer handle that the pool got."""
+        """Raise if a worker has failed. Without a limiter nothing waits, so call this in your loop.
+
+        Raises:
+            Exception: The worker's own, with its traceback as the cause.
+            WorkerError: Workers were killed more than `max_restarts` times.
+        """
         if self._crew.failure:
             self._failure_seen = True
             raise self._crew.failure.with_traceback(None)
@@ -120,20 +153,42 @@ class RolloutPool(Handle):
     def pause(self, timeout: float | None = None) -> None:
         """Wait until no worker adds a row. One that waits inside an add counts as paused.
 
-        After a timeout each worker still pauses, as soon as its step is over.
+        Args:
+            timeout: In seconds; by default none.
+
+        Raises:
+            WaitTimeoutError: The time ran out. Each worker still pauses when its step is over.
+            ClosedError: The pool has been stopped.
+            Exception: What `check` raises.
         """
         with self._command(timeout) as wait:
             self._pause(wait)
 
     def resume(self) -> None:
-        """Let the workers step freely."""
+        """Let the workers step freely.
+
+        Raises:
+            ClosedError: The pool has been stopped.
+            Exception: What `check` raises.
+        """
         with self._command(None):
             self._crew.order(FREE)
 
     def run(self, steps: int, timeout: float | None = None) -> NDArray[np.int64]:
-        """Pause, step each env `steps` times, and pause again. Returns the ids, as (envs, steps).
+        """Pause, step each env `steps` times, and pause again. Episodes go on from run to run.
 
-        An id is -1 where a step only reset, and for the rest of a killed worker's run.
+        Args:
+            steps: For each env.
+            timeout: In seconds, for the whole call; by default none.
+
+        Returns:
+            The rows' ids, shaped `(envs, steps)`: -1 where a step only reset, and for the rest of a
+            killed worker's run.
+
+        Raises:
+            InputError: The rows exceed the capacity, or the limiter has a ratio.
+            WaitTimeoutError: The time ran out.
+            Exception: What `check` raises.
         """
         steps, layout, crew = checks.integer("steps", steps), self._store.layout, self._crew
         if layout.limiter and layout.limiter.samples_per_insert:
@@ -205,7 +260,11 @@ class RolloutPool(Handle):
             self._commanding.release()
 
     def stop(self) -> None:
-        """End the workers, once they have flushed their recordings. Raises an unseen failure."""
+        """End the workers, once they have flushed their recordings.
+
+        Raises:
+            Exception: What `check` raises, unless you have seen it already.
+        """
         self._at_exit()
         if os.getpid() == self._pid:
             self._crew.finished.wait()  # another thread may be the one that is stopping them
@@ -213,6 +272,7 @@ class RolloutPool(Handle):
             self.check()
 
     def close(self) -> None:
+        """The same as `stop`."""
         self.stop()
 
     def __exit__(self, *exception: object) -> None:

@@ -24,14 +24,18 @@ class _Figures(NamedTuple):
 class EpisodeReport(_Figures):
     """An episode that has ended. It unpacks into `worker`, `total_reward` and `length`.
 
-    `info` has those of the pool's `info_keys` that the episode's last info had. `agent` is whose
-    episode it was in a ParallelEnv, and otherwise None.
+    Attributes:
+        worker: The index of the worker that played it.
+        total_reward: Its undiscounted return: a float, or an array of the buffer's `reward_shape`.
+        length: Its steps.
+        agent: Whose episode it was in a ParallelEnv, and otherwise None.
     """
 
     agent: Hashable = None
 
     @functools.cached_property
     def info(self) -> dict[str, Any]:
+        """Those of the pool's `info_keys` that the episode's last info had."""
         return {}
 
 

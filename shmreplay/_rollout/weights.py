@@ -36,9 +36,22 @@ _FIRST_PIN = FIRST_LOCK + 1024
 
 
 class SharedWeights(Handle):
-    """A dict of arrays in shared memory. `arrays` fixes names, shapes and dtypes, and is `version`.
+    """A dict of arrays in shared memory that learners publish and workers pull.
 
-    Hand it, or its name, to any process. `max_publishers` is how many may publish at one moment.
+    Hand it, or its name, to any process.
+
+    Args:
+        arrays: The first version, which fixes names, shapes and dtypes. A state dict will do.
+        version: Its number, for a resumed run.
+        max_publishers: How many may publish at one moment. The segment holds two more copies than
+            that.
+        name: For `attach`; by default a random one.
+        directory: Put the segment in a file there, and not in `/dev/shm`.
+
+    Raises:
+        InputError: It is no dict of numeric arrays.
+        NoSpaceError: The segment does not fit.
+        NameInUseError: The name is taken.
     """
 
     def __init__(
@@ -75,6 +88,19 @@ class SharedWeights(Handle):
 
     @classmethod
     def attach(cls, name: str, *, directory: Path | None = None) -> SharedWeights:
+        """Open what another handle has created.
+
+        Args:
+            name: The `name` of that handle.
+            directory: The `directory` that it was created with, if any.
+
+        Returns:
+            A handle that can publish and pull.
+
+        Raises:
+            NotFoundError: There is no such segment.
+            FormatError: It is of another kind, damaged, or of a newer format.
+        """
         self = cls.__new__(cls)
         self._segment = segment = Segment.attach(WEIGHTS, name, directory, writable=True)
         with described_by(segment.path):
@@ -102,6 +128,7 @@ class SharedWeights(Handle):
 
     @property
     def name(self) -> str:
+        """The segment's name, for `attach`."""
         return self._segment.name
 
     @property
@@ -115,7 +142,18 @@ class SharedWeights(Handle):
         return max(self._pulled[0], 0) // self._copies
 
     def publish(self, arrays: Mapping[str, Any]) -> int:
-        """Make `arrays` the newest version, and return its number."""
+        """Make a new version. A publisher that is killed half-way leaves the last one readable.
+
+        Args:
+            arrays: With the names and shapes of the first.
+
+        Returns:
+            Its number.
+
+        Raises:
+            InputError: They do not fit. Nothing was changed.
+            NoSlotError: More than `max_publishers` are publishing.
+        """
         values: dict[int, Any] = {}
         flatten({key: n for n, key in enumerate(self._places)}, arrays, values, "weights")
         converted = [leaf.convert(values[n]) for n, (leaf, _) in enumerate(self._places.values())]
@@ -150,10 +188,17 @@ class SharedWeights(Handle):
             seat.release()
 
     def pull(self, timeout: float | None = None) -> Arrays:
-        """The newest whole version, as read-only arrays of your own; bfloat16 as float32.
+        """Read the newest whole version. It is cheap enough for every step.
 
-        While nothing new has been published, this returns the same dict again at once. `timeout`
-        bounds the time for which it starts again because publishers overtake it.
+        Args:
+            timeout: Seconds for which to start again when publishers overtake the copy.
+
+        Returns:
+            Read-only arrays of your own, with bfloat16 as float32. While nothing new has been
+            published, the same dict again.
+
+        Raises:
+            WaitTimeoutError: The time ran out.
         """
         if timeout is not None:
             timeout = checks.seconds(timeout)

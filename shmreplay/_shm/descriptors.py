@@ -48,13 +48,22 @@ class Seat(PrivateDescriptor):
 
     def take(self, numbers: Iterable[int], *, shared: bool = False) -> bool:
         """Take the first of these locks that is free."""
-        self.number = next((n for n in numbers if locks.try_lock(self.fd, n, shared=shared)), -1)
+        self.number = next((n for n in numbers if self._lock(n, shared)), -1)
         return self.number >= 0
+
+    def _lock(self, number: int, shared: bool) -> bool:
+        return locks.try_lock(self.fd, number, shared=shared)
+
+    def _unlock(self, fd: int, number: int) -> None:
+        locks.unlock(fd, number)
+
+    def is_only_holder(self) -> bool:
+        return not locks.is_locked(self.fd, self.number)
 
     def leave(self) -> None:
         number, self.number = self.number, -1
         if number >= 0 and self.fd >= 0:
-            locks.unlock(self.fd, number)
+            self._unlock(self.fd, number)
 
     def release(self) -> None:
         """Unlock before closing, in case a child that is being forked still has a copy."""
@@ -62,7 +71,7 @@ class Seat(PrivateDescriptor):
         if fd >= 0:
             with contextlib.closing(Descriptor(fd)):
                 if self.number >= 0:
-                    locks.unlock(fd, self.number)
+                    self._unlock(fd, self.number)
 
 
 _private: weakref.WeakSet[Descriptor] = weakref.WeakSet()

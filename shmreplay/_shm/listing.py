@@ -15,21 +15,53 @@ from shmreplay.errors import ShmReplayError
 
 
 class SegmentInfo(NamedTuple):
+    """A segment, as `shmreplay ls` shows it.
+
+    Attributes:
+        name: For `attach`.
+        path: Its file.
+        kind: "Table", "ReplayBuffer" or "SharedWeights".
+        nbytes: Its size.
+        creator: The id of the process that made it.
+        state: "live", "live, kept", "kept", "in use, owner gone" or "orphan"; or a newer format's
+            number.
+    """
+
     name: str
     path: str
-    kind: str  # "Table", "ReplayBuffer" or "SharedWeights"
+    kind: str
     nbytes: int
-    creator: int  # a process id
-    state: str  # "live", "kept", "orphan" and so on
+    creator: int
+    state: str
 
 
 def find(directory: Path | None = None) -> list[SegmentInfo]:
-    """The segments that this user may read, by name."""
+    """List the segments that this user may read.
+
+    Args:
+        directory: Where to look, for segments that were created with `directory=`.
+
+    Returns:
+        Them, in the order of their names.
+
+    Raises:
+        StorageError: The directory cannot be listed.
+    """
     return [info for info, _ in _opened(directory)]
 
 
 def remove_orphans(directory: Path | None = None) -> list[SegmentInfo]:
-    """Remove and return the segments that are not kept, and that no process owns or uses."""
+    """Remove the segments that are not kept, and that no process owns or uses.
+
+    Args:
+        directory: As for `find`.
+
+    Returns:
+        Those that were removed.
+
+    Raises:
+        StorageError: The directory cannot be listed, or a segment cannot be removed.
+    """
     removed = []
     for info, file in _opened(directory):
         if info.state == "orphan":

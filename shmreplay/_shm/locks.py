@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import struct
-import sys
 
+from shmreplay._base.system import LINUX
 from shmreplay.errors import StorageError
 
-LINUX = sys.platform == "linux"
 _GET_LOCK, _SET_LOCK = (36, 37) if LINUX else (92, 90)  # F_OFD_GETLK, F_OFD_SETLK
 
 
 def reopen(fd: int, path: str) -> int:
-    """A new open file description. On Linux this works even after the name is removed."""
+    """A new open file description. Only on Linux does this work after the name is removed."""
     if not LINUX:
-        return os.open(path, os.O_RDWR)
+        again = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK)
+        if not os.path.sameopenfile(fd, again):
+            os.close(again)
+            raise FileNotFoundError(errno.ENOENT, "the name has passed to another file", path)
+        return again
     try:
         return os.open(f"/proc/self/fd/{fd}", os.O_RDWR)
     except FileNotFoundError:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 
 from shmreplay import _core
+from shmreplay._base.system import LINUX
 
 _HUGE_PAGE = 2 << 20
 
 
 def memory_directory() -> str:
     """Where segments live. macOS cannot lock its POSIX shared memory, so it maps plain files."""
-    return "/dev/shm" if sys.platform == "linux" else tempfile.gettempdir()
+    return "/dev/shm" if LINUX else tempfile.gettempdir()
 
 
 def free_bytes(directory: str) -> int | None:
@@ -26,7 +26,7 @@ def reserve(fd: int, size: int, *, huge: bool) -> _core.Mapping:
     """Give the file all of its space, so that no access can fault later, and map it."""
     os.ftruncate(fd, size)
     mapping = _core.Mapping(fd, size, True)
-    if sys.platform == "linux":
+    if LINUX:
         # Huge pages spare the first lap its page faults, and every draw a TLB miss. Where the
         # kernel cannot give one, the rest is ordinary pages.
         for offset in range(0, size if huge else 0, _HUGE_PAGE):

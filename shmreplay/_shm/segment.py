@@ -18,9 +18,11 @@ from typing import Any
 from shmreplay import _core
 from shmreplay._base import checks
 from shmreplay._base.files import Path, described_by, storage_errors
+from shmreplay._base.system import LINUX
 from shmreplay._shm import locks, memory
 from shmreplay._shm.descriptors import Descriptor, Seat
 from shmreplay._shm.janitor import hire_janitor
+from shmreplay._shm.spare import Spare
 from shmreplay.errors import (
     ClosedError,
     FormatError,
@@ -119,6 +121,7 @@ class Segment:
         self.body = body_offset(header.description_size)
         self._file: Descriptor | None = file
         self._mapping: _core.Mapping | None = None
+        self._spare: Spare | None = None
         self._cleanup = contextlib.ExitStack()
         self._finalize = weakref.finalize(self, _clean_up, self._cleanup, os.getpid())
 
@@ -166,6 +169,7 @@ class Segment:
 
     def _build(self, text: bytes, janitor: contextlib.ExitStack, huge: bool, remedies: str) -> None:
         fd, size = self.file.fd, self.header.size
+        self._keep_spare()
         owner = self.seat()
         owner.take([_OWNER])
         self._cleanup.callback(owner.release)
@@ -203,6 +207,7 @@ class Segment:
             locks.try_lock(file.fd, _ATTACHED, shared=True)
             self = cls(path, file, header, writable)
             self._mapping = _core.Mapping(file.fd, header.size, writable)
+            self._keep_spare()
         if self.mapping.load(_STATE_AT) not in (_READY, _REMOVED):
             raise FormatError(f"{path} is still being created, or its creator died doing so")
         self.description = description
@@ -220,10 +225,19 @@ class Segment:
             raise ClosedError(f"this handle on {self.name} is closed")
         return mapping
 
+    def _keep_spare(self) -> None:
+        if self.writable and not LINUX:
+            self._spare = Spare(self.file.fd, self.path)
+
     def seat(self) -> Seat:
-        file = self.file
+        spare, file = self._spare, self.file
         with storage_errors(f"open another descriptor on {self.path}"):
-            return Seat(lambda: locks.reopen(file.fd, self.path))
+            try:
+                return Seat(lambda: locks.reopen(file.fd, self.path))
+            except FileNotFoundError:
+                if not spare:
+                    raise
+                return spare.seat()
 
     def is_locked(self, number: int) -> bool:
         file = self.file
@@ -242,7 +256,7 @@ class Segment:
 
     def close(self) -> None:
         self._finalize()
-        self._file = self._mapping = None
+        self._file = self._mapping = self._spare = None
 
 
 def body_offset(description_size: int) -> int:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 
 from shmreplay import _core
 from shmreplay._base import checks, limits
+from shmreplay._base.aliases import Eviction
 from shmreplay._base.files import NewerFormatError
 from shmreplay._shm.segment import TABLE, VERSION
 from shmreplay._table.limiter import RateLimiter
@@ -58,7 +59,7 @@ class Layout:
     limiter: RateLimiter | None = None
     max_writers: int = 256
     rewritable: Sequence[str] = ()
-    eviction: str = "oldest"
+    eviction: Eviction = "oldest"
     max_times_sampled: int | None = None
     heap_bytes: int | None = None
     compress: Sequence[str] = ()

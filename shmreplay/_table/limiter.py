@@ -10,12 +10,19 @@ from shmreplay.errors import InputError
 
 @dataclass(frozen=True)
 class RateLimiter:
-    """Holds the rows sampled per row added, across all processes.
+    """Holds the rows sampled for each row added, across all processes. Pass it as `limiter=`.
 
-    Sampling waits for the first `min_size` rows. From then on learners owe `samples_per_insert`
-    rows for each row added, and whichever side is ahead by more than `tolerance` sampled rows
-    waits. The default tolerance is 32 inserts' worth. A call is admitted whole, so no batch size
-    deadlocks. Without `samples_per_insert`, only `min_size` is held.
+    Whichever side is ahead waits. A call is admitted whole, so no batch size deadlocks.
+
+    Args:
+        samples_per_insert: Rows that learners owe for each row added. With None, only `min_size` is
+            held.
+        min_size: Sampling waits until so many rows have been added.
+        tolerance: How far a side may be ahead, in sampled rows. By default `32 *
+            max(samples_per_insert, 1)`.
+
+    Raises:
+        InputError: A number is out of range, or `tolerance` has no `samples_per_insert`.
     """
 
     samples_per_insert: float | None = None

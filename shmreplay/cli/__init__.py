@@ -56,6 +56,14 @@ def _run(args: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command.
+
+    Args:
+        argv: Its arguments; by default those of the process.
+
+    Returns:
+        The exit status.
+    """
     try:
         _run(_parser().parse_args(argv))
     except ShmReplayError as error:

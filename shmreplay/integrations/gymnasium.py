@@ -1,7 +1,7 @@
 """Gymnasium wrappers that write every step to a buffer.
 
-Extras that the buffer declares are taken from each step's `info`. The options are those of
-`buffer.vector_writer`. The slot is taken at the first reset, in the process that steps the env.
+Extras that the buffer declares are taken from each step's `info`. The slot is taken at the first
+reset, in the process that steps the env. `reset`, `step` and `close` are Gymnasium's.
 """
 
 from __future__ import annotations
@@ -9,37 +9,65 @@ from __future__ import annotations
 from typing import Any
 
 import gymnasium as gym
+from typing_extensions import Unpack
 
 from shmreplay import ReplayBuffer, VectorWriter, Writer
+from shmreplay._base import checks
 from shmreplay._rollout.infos import InfoReader
 from shmreplay._rollout.stepping import Stepper, require_spaces
 from shmreplay._rollout.vector_stepping import VectorStepper
 from shmreplay.errors import InputError
+from shmreplay.typing import (
+    VectorWriterOptions,
+    WriterOptions,
+)
 
 __all__ = ["VectorWriteToBuffer", "WriteToBuffer"]
 
 
 class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
-    """For one env."""
+    """Writes every step of one env to a buffer.
+
+    Args:
+        env: The env. It may reset itself.
+        buffer: One with the env's spaces.
+        **options: Those of `ReplayBuffer.vector_writer`.
+
+    Raises:
+        InputError: It is another kind of env, its spaces are not the buffer's, or an option is
+            unknown.
+    """
 
     _writer: Writer | None = None
     _ended = False  # whether the last step that was stored ended its episode
 
-    def __init__(self, env: gym.Env[Any, Any], buffer: ReplayBuffer, **options: Any) -> None:
+    def __init__(
+        self, env: gym.Env[Any, Any], buffer: ReplayBuffer, **options: Unpack[VectorWriterOptions]
+    ) -> None:
         if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "single_observation_space"):
             raise InputError("env: use VectorWriteToBuffer for a vector env")
         if callable(getattr(env, "observation_space", None)):
             raise InputError("env: use shmreplay.integrations.pettingzoo.ParallelWriteToBuffer")
+        checks.keywords(options, VectorWriterOptions)
         super().__init__(env)
         require_spaces(buffer, env)
         self._stepper = Stepper(env, options.pop("autoreset_mode", None))
-        self._buffer, self._options, self._extras = (
-            buffer,
-            options,
-            InfoReader(buffer, buffer.extras),
-        )
+        self._options: WriterOptions = options
+        self._buffer, self._extras = buffer, InfoReader(buffer, buffer.extras)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """Reset the env, and cut any open episode.
+
+        Args:
+            seed: Passed on.
+            options: Passed on.
+
+        Returns:
+            What the env returns.
+
+        Raises:
+            NoSlotError: At the first reset, the buffer's `max_writers` are open.
+        """
         self._writer = self._writer or self._buffer.writer(**self._options)
         if not self._ended:  # a cut would also keep windows from running on into the next episode
             self._writer.end_episode()
@@ -48,6 +76,18 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
     def step(self, action: Any) -> Any:
+        """Step the env, and store what happened.
+
+        Args:
+            action: Passed on.
+
+        Returns:
+            What the env returns.
+
+        Raises:
+            InputError: A value does not fit the buffer, or the info lacks an extra.
+            WaitTimeoutError: The writer's `timeout` ran out.
+        """
         if not self._writer:
             raise gym.error.ResetNeeded("call reset() before step()")
         result, step = self._stepper.step(action)
@@ -58,39 +98,85 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
     def close(self) -> None:
+        """Give the slot back, and close the env."""
         if self._writer:
             self._writer.close()
         self.env.close()
 
 
 class VectorWriteToBuffer(gym.vector.VectorWrapper):
-    """For a vector env, in any autoreset mode."""
+    """Writes every step of a vector env to a buffer.
+
+    Args:
+        env: A Gymnasium VectorEnv, in any autoreset mode.
+        buffer: One with the spaces of a sub-environment.
+        **options: Those of `ReplayBuffer.vector_writer`.
+
+    Raises:
+        InputError: It is another kind of env, its spaces are not the buffer's, or an option is
+            unknown.
+    """
 
     _writer: VectorWriter | None = None
 
-    def __init__(self, env: Any, buffer: ReplayBuffer, **options: Any) -> None:
+    def __init__(
+        self,
+        env: gym.vector.VectorEnv[Any, Any, Any],
+        buffer: ReplayBuffer,
+        **options: Unpack[VectorWriterOptions],
+    ) -> None:
         if not isinstance(env, gym.vector.VectorEnv):
             raise InputError(
                 "env: expected a Gymnasium VectorEnv. Use WriteToBuffer for a single env, and "
                 "buffer.vector_writer for other vector envs"
             )
+        checks.keywords(options, VectorWriterOptions)
         require_spaces(buffer, env)
         super().__init__(env)
         self._buffer, self._options = buffer, options
         self._extras = InfoReader(buffer, buffer.extras)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        """Reset the env, and cut any open episode.
+
+        Args:
+            seed: Passed on.
+            options: Passed on.
+
+        Returns:
+            What the env returns.
+
+        Raises:
+            NoSlotError: At the first reset, the buffer's `max_writers` are open.
+        """
         if not self._writer:
             writer = self._buffer.vector_writer(self.env, **self._options)
             self._stepper, self._writer = VectorStepper(self.env, writer, self._extras), writer
         return self._stepper.reset(seed=seed, options=options)
 
     def step(self, actions: Any) -> Any:
+        """Step the env, and store what happened.
+
+        Args:
+            actions: Passed on.
+
+        Returns:
+            What the env returns.
+
+        Raises:
+            InputError: A value does not fit the buffer, or the info lacks an extra.
+            WaitTimeoutError: The writer's `timeout` ran out.
+        """
         if not self._writer:
             raise gym.error.ResetNeeded("call reset() before step()")
         return self._stepper.step(actions)[0]
 
     def close(self, **kwargs: Any) -> None:
+        """Give the slot back, and close the env.
+
+        Args:
+            **kwargs: Passed on.
+        """
         if self._writer:
             self._writer.close()
         self.env.close(**kwargs)

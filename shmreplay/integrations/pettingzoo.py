@@ -5,13 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
+from typing_extensions import Unpack
 
 from shmreplay import ReplayBuffer, Writer
-from shmreplay._base import optional
+from shmreplay._base import checks, optional
+from shmreplay._base.aliases import Env
 from shmreplay._rollout.agents import AgentStepper
 from shmreplay._rollout.infos import InfoReader
 from shmreplay._rollout.stepping import require_spaces
 from shmreplay.errors import InputError
+from shmreplay.typing import (
+    WriterOptions,
+)
 
 if TYPE_CHECKING:
     _Wrapper: Any
@@ -22,34 +27,69 @@ __all__ = ["ParallelWriteToBuffer"]
 
 
 class ParallelWriteToBuffer(_Wrapper):  # type: ignore[misc]
-    """For a ParallelEnv. Each agent is a stream, and declared extras come from its info.
+    """Writes every step of a ParallelEnv to a buffer, with a stream for each agent.
 
-    The options are those of `buffer.writer`. The slot is taken at the first reset, in the process
-    that steps the env.
+    Declared extras come from each agent's info. The slot is taken at the first reset, in the
+    process that steps the env.
+
+    Args:
+        env: A ParallelEnv whose agents all have the same spaces.
+        buffer: One with those spaces.
+        **options: Those of `ReplayBuffer.writer`.
+
+    Raises:
+        InputError: It is another kind of env, its spaces are not the buffer's, or an option is
+            unknown.
     """
 
     _writer: Writer | None = None
 
-    def __init__(self, env: Any, buffer: ReplayBuffer, **options: Any) -> None:
+    def __init__(self, env: Env, buffer: ReplayBuffer, **options: Unpack[WriterOptions]) -> None:
         if not callable(getattr(env, "observation_space", None)):
             raise InputError(f"env: expected a PettingZoo ParallelEnv, got {env!r}")
+        checks.keywords(options, WriterOptions)
         require_spaces(buffer, env)
         super().__init__(env)
         self._buffer, self._options = buffer, options
         self._extras = InfoReader(buffer, buffer.extras)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        """Reset the env, and cut any open episode.
+
+        Args:
+            seed: Passed on.
+            options: Passed on.
+
+        Returns:
+            What the env returns.
+
+        Raises:
+            NoSlotError: At the first reset, the buffer's `max_writers` are open.
+        """
         if not self._writer:
             writer = self._buffer.writer(**self._options)
             self._stepper, self._writer = AgentStepper(self.env, writer, self._extras), writer
         return self._stepper.reset(seed=seed, options=options)
 
     def step(self, actions: Any) -> Any:
+        """Step the env, and store what happened.
+
+        Args:
+            actions: Passed on.
+
+        Returns:
+            What the env returns.
+
+        Raises:
+            InputError: A value does not fit the buffer, or the info lacks an extra.
+            WaitTimeoutError: The writer's `timeout` ran out.
+        """
         if not self._writer:
             raise gym.error.ResetNeeded("call reset() before step()")
         return self._stepper.step(actions)[0]
 
     def close(self) -> None:
+        """Give the slot back, and close the env."""
         if self._writer:
             self._writer.close()
         self.env.close()

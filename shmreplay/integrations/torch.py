@@ -5,15 +5,20 @@ from __future__ import annotations
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+from typing_extensions import Unpack
 
-from shmreplay import Mixture, RaggedArray, ReplayBuffer, SharedWeights, Table
+from shmreplay import Batches, RaggedArray, SharedWeights
+from shmreplay._api.options import OptionsBesideCount
 from shmreplay._base import checks, optional
 from shmreplay._base.ragged import check_fill
 from shmreplay._base.tree import Batch, tree_map
 from shmreplay.errors import InputError
+from shmreplay.typing import (
+    BatchOptions,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -21,6 +26,13 @@ else:
     torch = optional.require("torch", "torch")
 
 __all__ = ["ReplayDataset", "pull_state_dict", "tensor_batches", "to_tensors"]
+
+
+class _Source(Protocol):
+    """A Table, a ReplayBuffer, a Mixture or a ShardedBuffer."""
+
+    @property
+    def batches(self) -> Callable[..., Batches]: ...
 
 
 class _RaggedTensor(RaggedArray):
@@ -48,11 +60,16 @@ class _RaggedTensor(RaggedArray):
         return array, mask
 
 
-def to_tensors(batch: Batch, device: Any = None) -> Batch:
-    """The batch as tensors that share its memory, or as copies on `device`.
+def to_tensors(batch: Batch, device: torch.device | str | int | None = None) -> Batch:
+    """Turn a batch into tensors. Text and bytes stay as they are.
 
-    A ragged field stays a RaggedArray, of tensors. Text and bytes stay as they are. `ids` and
-    `step_ids` stay on the CPU, where updates need them.
+    Args:
+        batch: From any call that returns one.
+        device: Copy to it, apart from `ids` and `step_ids`, which updates need on the CPU.
+
+    Returns:
+        Tensors that share the batch's memory, unless they were copied. A ragged field stays a
+        RaggedArray, of tensors.
     """
     tensors: Batch = tree_map(_as_tensor, batch)
     return tensors if device is None else _move(tensors, lambda tensor: tensor.to(device))
@@ -77,12 +94,26 @@ def _move(tensors: Batch, move: Callable[[Any], Any]) -> Batch:
 
 
 def tensor_batches(
-    buffer: ReplayBuffer | Table | Mixture, batch_size: int, *, device: Any = None, **options: Any
+    buffer: _Source,
+    batch_size: int,
+    *,
+    device: torch.device | str | int | None = None,
+    **options: Unpack[BatchOptions],
 ) -> Iterator[Batch]:
-    """`buffer.batches` as tensors on `device`.
+    """Iterate over `buffer.batches` as tensors.
 
-    For a CUDA device, each batch goes through pinned memory on a stream of its own, so its copy
-    overlaps the work that you have queued for the one before.
+    Args:
+        buffer: A table, a buffer, a mixture or a `ShardedBuffer`.
+        batch_size: As for `batches`.
+        device: As for `to_tensors`. To a CUDA device, each batch goes through pinned memory on a
+            stream of its own, so its copy overlaps the work that you have queued.
+        **options: Those of `batches`.
+
+    Returns:
+        The iterator.
+
+    Raises:
+        InputError: An option is refused, or there is no such CUDA device.
     """
     batches = buffer.batches(batch_size, **options)
     if device is None or torch.device(device).type != "cuda":
@@ -112,16 +143,23 @@ def _through_pinned_memory(batches: Iterator[Batch], device: torch.device) -> It
 class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
     """Whole batches, for `DataLoader(dataset, batch_size=None)`. Its workers draw different rows.
 
-    The options are those of `buffer.batches`; `count` is shared among the workers.
+    Args:
+        buffer: A table, a buffer or a mixture.
+        batch_size: As for `batches`.
+        count: Batches in all, which the workers share. By default there is no end.
+        **options: The others of `batches`.
+
+    Raises:
+        InputError: An option is refused.
     """
 
     def __init__(
         self,
-        buffer: ReplayBuffer | Table | Mixture,
+        buffer: _Source,
         batch_size: int,
         *,
         count: int | None = None,
-        **options: Any,
+        **options: Unpack[OptionsBesideCount],
     ) -> None:
         buffer.batches(batch_size, count=count, **options)  # refuses bad options here and now
         self._buffer, self._batch_size = buffer, batch_size
@@ -133,7 +171,11 @@ class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
         _datasets.setdefault(self._token, self)
 
     def __iter__(self) -> Iterator[Batch]:
-        count, options, worker = self._count, self._options, torch.utils.data.get_worker_info()
+        count, options, worker = (
+            self._count,
+            self._options.copy(),
+            torch.utils.data.get_worker_info(),
+        )
         if worker and worker.num_workers > 1 and options.get("epochs"):
             raise InputError(
                 "epochs is refused with several DataLoader workers: each would return every row. "
@@ -143,7 +185,7 @@ class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
             count = len(range(worker.id, count, worker.num_workers))
         if not worker or not callable(options.get("beta")):
             return tensor_batches(self._buffer, self._batch_size, count=count, **options)
-        options = options | {"beta": _WORKER_BETA}
+        options["beta"] = _WORKER_BETA
         batches = tensor_batches(self._buffer, self._batch_size, count=count, **options)
         return (b | {"weights": _LateWeights(self._token, b["weights"])} for b in batches)
 
@@ -166,7 +208,8 @@ class _LateWeights:
 
 
 def _weigh(token: uuid.UUID, weights: torch.Tensor) -> torch.Tensor:
-    beta = checks.number("beta", _datasets[token]._options["beta"]())
+    schedule: Any = _datasets[token]._options["beta"]
+    beta = checks.number("beta", schedule())
     return weights ** (beta / _WORKER_BETA)
 
 
@@ -174,9 +217,14 @@ _loaded: weakref.WeakKeyDictionary[torch.nn.Module, object] = weakref.WeakKeyDic
 
 
 def pull_state_dict(weights: SharedWeights, module: torch.nn.Module) -> bool:
-    """Load the newest weights into `module`. False, at once, if this call has loaded them already.
+    """Load the newest weights into a module. For the other way, publish `module.state_dict()`.
 
-    The other way needs no helper: `weights.publish(module.state_dict())`.
+    Args:
+        weights: With the names and shapes of the module's state dict.
+        module: It is changed in place.
+
+    Returns:
+        True; or False, at once, if this function has loaded that version into it already.
     """
     arrays = weights.pull()
     if _loaded.get(module) is arrays:

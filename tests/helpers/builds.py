@@ -27,10 +27,10 @@ SANITIZED = [
     "faults/test_hostile.py",
     "rollout/test_weights.py",
 ]
-# These are slow, and take no new path through the core.
+# These are slow, and take no new path through the core. EnvPool has faults of its own.
 SELECTION = (
     "not (128_writers or spawn or forkserver or test_scale or test_limiter"
-    " or torch_helpers or ale_vector or real_pong)"
+    " or torch_helpers or ale_vector or real_pong or envpool or short_fuzzing)"
 )
 
 
@@ -53,7 +53,7 @@ def includes(source, header):
 
 def build(directory, flags=(), edit=None):
     """Commands that run in `directory` import the copy. `edit` is (file, old text, new text)."""
-    for part in ("shmreplay", "tests", "demos"):
+    for part in ("shmreplay", "tests", "demos", "docs"):
         shutil.copytree(ROOT / part, directory / part, ignore=shutil.ignore_patterns("*.so"))
     for part in ("pyproject.toml", "LICENSE"):
         shutil.copy(ROOT / part, directory)

@@ -1,3 +1,7 @@
+import copy
+import pickle
+import tracemalloc
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -5,7 +9,7 @@ from gymnasium import spaces
 
 import shmreplay as sr
 from shmreplay._base.tree import tree_leaves
-from tests.helpers.support import assert_same, contents, need
+from tests.helpers.support import ROOT, assert_same, contents, need
 
 sb3, torch = need("stable_baselines3"), need("torch")
 torch.set_num_threads(1)
@@ -16,6 +20,8 @@ from stable_baselines3.common.evaluation import evaluate_policy  # noqa: E402
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize  # noqa: E402
 
 from shmreplay.integrations.sb3 import SharedReplayBuffer  # noqa: E402
+
+ARRAYS = ["observations", "next_observations", "actions", "rewards", "dones", "timeouts"]
 
 
 def as_dict(env):
@@ -68,7 +74,168 @@ def test_the_same_inputs_give_the_same_samples(env_id, wrapper, theirs, options,
     assert type(actual) is type(expected) and (ours.size(), ours.pos) == (theirs.size(), theirs.pos)
     assert distinct_rows(actual)[1] == distinct_rows(expected)[1]
     np.testing.assert_allclose(distinct_rows(actual)[0], distinct_rows(expected)[0], rtol=1e-5)
+    inds = np.tile(np.arange(ours.size()), 60)
+    actual = ours._get_samples(inds, model._vec_normalize_env)
+    assert distinct_rows(actual)[1][0][0] == distinct_rows(expected)[1][0][0]
+    np.testing.assert_allclose(distinct_rows(actual)[0], distinct_rows(expected)[0], rtol=1e-5)
+    for name in ARRAYS:
+        assert_same(getattr(ours, name), getattr(theirs, name))
     ours.shared.close()
+
+
+def filled(kind=SharedReplayBuffer, size=12, steps=7, envs=2, shape=(3, 2), **options):
+    """Each row's numbers tell its step and its env."""
+    buffer = kind(size, spaces.Box(0, 999, shape), spaces.Discrete(999), n_envs=envs, **options)
+    return go_on(buffer, range(steps), envs)
+
+
+def go_on(buffer, steps, envs):
+    for step in steps:
+        codes = 10 * step + np.arange(envs) + 1
+        obs = np.add.outer(codes, np.zeros(buffer.obs_shape, np.float32))
+        buffer.add(obs, obs + 10, codes, codes, codes % 7 == 0, [{}] * envs)
+    return buffer
+
+
+@pytest.mark.parametrize("steps", [4, 7])
+def test_the_arrays_are_indexed_as_numpys_are(steps):
+    ours, theirs = filled(steps=steps), filled(buffers.ReplayBuffer, steps=steps)
+    at, flags = np.s_, np.arange(12).reshape(6, 2) % 5 == 0
+    indices = [at[2], at[-1, 0], at[:3], at[[1, 4], [0, 1]], at[...], at[..., 0], at[None], at[()]]
+    indices += [flags, flags[:, 0], at[:, [1]], at[np.int64(1)], at[True], np.ones((6, 2), int)]
+    deeper = [
+        at[[1, 4], [0, 1], :],
+        at[[1, 2], :, 0],
+        at[0, :, 1],
+        at[:, 1, [0, 2]],
+        at[1, 1, 1, 1],
+    ]
+    for name in ARRAYS:
+        for index in indices + deeper * ("obs" in name):
+            assert_same(getattr(ours, name)[index], getattr(theirs, name)[index])
+    assert ours.observations.shape == (6, 2, 3, 2) and len(ours.rewards) == 6
+    assert ours.rewards.mean() == theirs.rewards.mean() == np.mean(ours.rewards)
+    assert_same((1 - ours.dones) * ours.rewards, (1 - theirs.dones) * theirs.rewards)
+    assert_same(copy.deepcopy(ours.actions), theirs.actions)
+    with pytest.raises(IndexError):
+        ours.rewards[6]
+
+
+def test_the_arrays_refuse_every_write():
+    buffer = filled()
+    for write in [
+        "buffer.rewards[0] = 1",
+        "buffer.rewards[0][0] = 1",
+        "buffer.rewards += 1",
+        "buffer.dones = buffer.dones[:]",
+        "buffer.actions.fill(0)",
+        "np.asarray(buffer.observations)[0] = 1",
+    ]:
+        with pytest.raises(ValueError, match="read-only"):
+            exec(write, {"buffer": buffer, "np": np})
+
+
+def test_reading_one_position_copies_one_position():
+    buffer = filled(size=4000, steps=3, shape=(5000,))
+    assert peak_of(lambda: buffer.observations[buffer.pos - 1].sum()) < 200_000
+
+
+def peak_of(call):
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_positions_that_other_writers_have_taken_are_not_passed_off_as_steps():
+    buffer, zeros = filled(steps=2), np.zeros((9, 3, 2))
+    buffer.shared.writer().add_transitions(zeros, [0] * 9, [0] * 9, zeros + 1, [1] * 9, [0] * 9)
+    assert buffer.rewards[1].tolist() == [11, 12]
+    for position, cause in [(0, "evicted"), (2, "own steps")]:
+        with pytest.warns(sr.errors.ShmReplayWarning, match=cause):
+            buffer.rewards[position]
+        with pytest.raises(sr.errors.EmptyError, match=f"position {position}"):
+            buffer._get_samples(np.full(99, position))
+
+
+def test_sample_goes_through_a_subclasss_get_samples():
+    class Doubling(SharedReplayBuffer):
+        def _get_samples(self, batch_inds, env=None):
+            samples = super()._get_samples(batch_inds, env)
+            return samples._replace(rewards=2 * samples.rewards)
+
+    buffer = filled(Doubling, size=20, steps=30, frame_stack=1)  # some positions have gone
+    samples = buffer.sample(300)
+    assert len(samples.rewards) == 300 and (samples.rewards == 2 * samples.actions).all()
+    buffer.shared.writer().add_transition(np.zeros((3, 2)), 0, 0, np.zeros((3, 2)), True, False)
+    with pytest.raises(sr.errors.InputError, match="other writers"):
+        buffer.sample(1)
+
+
+def test_get_samples_joins_no_steps_across_a_reset_without_a_flag():
+    buffer = go_on(filled(steps=2, envs=1, n_steps=3, gamma=1), [8, 9], 1)
+    assert buffer._get_samples(np.arange(4)).rewards.ravel().tolist() == [12, 11, 172, 91]
+
+
+@pytest.mark.parametrize("envs", [1, 2, 5])
+def test_resuming_with_other_envs_and_settings(tmp_path, envs):
+    def model(count, **options):
+        options |= {"replay_buffer_class": SharedReplayBuffer, "buffer_size": 1000, "seed": 0}
+        return sb3.DQN("MlpPolicy", make_vec_env("CartPole-v1", count, 0), **options)
+
+    (scratch := tmp_path / "scratch").mkdir()
+    first = model(2, replay_buffer_kwargs={"directory": scratch}).learn(120)
+    first.save_replay_buffer(tmp_path / "rows")
+    saved = contents(first.replay_buffer.shared)
+    first.replay_buffer.shared.close(), scratch.rmdir()
+
+    again = model(envs)
+    with pytest.warns(sr.errors.ShmReplayWarning, match="scratch is not here"):
+        again.load_replay_buffer(tmp_path / "rows")
+    buffer = again.replay_buffer
+    buffer.n_steps, buffer.gamma = 2, 0.5
+    again.learn(120)
+    rows = contents(buffer.shared)
+    assert_same(rows["obs"][:120], saved["obs"])
+    assert (buffer.size(), buffer.pos, buffer.n_envs) == (240 // envs, 240 // envs, envs)
+    assert_same(buffer.observations[: buffer.pos].reshape(240, 4), rows["obs"])
+    assert set(buffer.sample(999).discounts.ravel().tolist()) == {0.5, 0.25}
+    steps = buffer.shared.sample_sequences(999, 2)
+    assert_same(steps["next_obs"][steps["mask"][:, 1], 0], steps["obs"][steps["mask"][:, 1], 1])
+    buffer.shared.close()
+
+
+def test_saving_and_loading_stream(tmp_path):
+    buffer, path = filled(size=400, steps=200, shape=(25_000,)), tmp_path / "rows"
+    assert buffer.shared.nbytes > 80e6
+    with path.open("wb") as file:
+        assert peak_of(lambda: pickle.dump(buffer, file, pickle.HIGHEST_PROTOCOL)) < 3e6
+    with path.open("rb") as file:
+        assert peak_of(lambda: assert_same(pickle.load(file).rewards, buffer.rewards)) < 25e6
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5, "deepcopy"])
+def test_copies(protocol):
+    buffer = filled(shape=(999,))
+    again = (
+        copy.deepcopy(buffer)
+        if protocol == "deepcopy"
+        else pickle.loads(pickle.dumps(buffer, protocol))
+    )
+    assert again.shared.name != buffer.shared.name
+    assert_same(again.observations, buffer.observations)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_buffer_of_each_format(version):
+    ours = pickle.loads((ROOT / f"tests/fixtures/sb3-{version}.pickle").read_bytes())
+    theirs = filled(buffers.ReplayBuffer)
+    for steps in [], [7, 8]:
+        go_on(ours, steps, 2), go_on(theirs, steps, 2)
+        for name in ARRAYS:
+            assert_same(getattr(ours, name), getattr(theirs, name))
 
 
 def test_frames_saving_loading_and_a_second_learn(tmp_path):
@@ -155,7 +322,14 @@ def test_learning(algorithm, env_id, goal, settings):
 
 @pytest.mark.parametrize(
     "options",
-    [{"alpha": 1}, {"n_steps": 2}, {"optimize_memory_usage": True}, {"name": "x"}],
+    [
+        {"alpha": 1},
+        {"n_steps": 2},
+        {"optimize_memory_usage": True},
+        {"name": "x"},
+        {"n_sampled_goal": 4},
+        {"frame_stak": 4},
+    ],
     ids=str,
 )
 def test_refusals(options):

@@ -28,7 +28,10 @@ from shmreplay.errors import ClosedError, InputError
 
 
 class Cursor(Handle):
-    """Returns each row once, in order within its stream. One thread reads; any may close it."""
+    """Returns each row once, in order within its stream.
+
+    `cursor()` of a table or a buffer makes one. One thread reads it, and any may close it.
+    """
 
     def __init__(self, store: Store, lossless: bool, group: Any) -> None:
         self._store, self._ring = store, store.ring
@@ -56,9 +59,18 @@ class Cursor(Handle):
         self._loan = Loan(store)  # it remembers for how long no learner has been at work
 
     def read(self, max_rows: int | None = None, *, fields: Sequence[str] | None = None) -> Batch:
-        """The oldest rows that have not been returned yet. There may be none.
+        """Read the oldest rows that have not been returned yet, without waiting.
 
-        `fields` are the paths to copy, by default all.
+        Args:
+            max_rows: By default all that are there.
+            fields: The paths to copy, by default all.
+
+        Returns:
+            A batch, which may be empty.
+
+        Raises:
+            InputError: A path is unknown, or rows are kept from a `take` that asked for other
+                fields.
         """
         most = 2**62 if max_rows is None else checks.integer("max_rows", max_rows, 0)
         if self._pid != os.getpid():  # before the lock, which a fork may have copied as held
@@ -89,9 +101,20 @@ class Cursor(Handle):
     def take(
         self, count: int, timeout: float | None = None, *, fields: Sequence[str] | None = None
     ) -> Batch:
-        """Wait for exactly `count` rows, which may be more than the ring holds.
+        """Wait for exactly `count` rows. They move into the cursor as they arrive.
 
-        They move into the cursor as they arrive. After a timeout the next call returns them.
+        Args:
+            count: It may be more than the ring holds.
+            timeout: In seconds; by default none.
+            fields: The paths to copy, by default all.
+
+        Returns:
+            A batch of `count` rows.
+
+        Raises:
+            WaitTimeoutError: The time ran out. The next call, with the same `fields`, returns the
+                rows so far.
+            ClosedError: The cursor was closed, or the owner is gone.
         """
         count, timeout = (
             checks.integer("count", count, 0, limits.MAX_BATCH),
@@ -175,7 +198,15 @@ class Cursor(Handle):
         return result
 
     def wait(self, timeout: float | None = None) -> None:
-        """Wait until there is a row to read. In a group, another member may take it first."""
+        """Wait until there is a row to read. In a group, another member may take it first.
+
+        Args:
+            timeout: In seconds; by default none.
+
+        Raises:
+            WaitTimeoutError: The time ran out.
+            ClosedError: The cursor was closed, or the owner is gone.
+        """
 
         def has_rows() -> bool:
             self._check()
@@ -199,7 +230,7 @@ class Cursor(Handle):
         with self._lock:
             oldest = self._ring.counters()["head"] - self._store.layout.capacity
             first = self._sweep.first()
-            if first is None or self._closed or not seats.is_only_holder(self._hold):
+            if first is None or self._closed or not self._hold.is_only_holder():
                 return False
             slots = [s["slot"] for s in slots_in_use(self._store) if s["waiting_for"] == "cursor"]
             in_the_heap = np.array(list(map(self._ring.in_the_way, slots)), np.int64)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from shmreplay._shm import locks
 from shmreplay._shm.descriptors import Seat
 from shmreplay._table.reading import groups
 from shmreplay._table.slots import CURSOR_LOCKS, member_lock
@@ -37,10 +36,6 @@ def hold_writers(store: Store, group: groups.Group | None) -> tuple[Seat, int]:
         raise NoSlotError(groups.NO_SEAT)
     store.ring.activate_seat(seat)
     return lock, seat
-
-
-def is_only_holder(lock: Seat) -> bool:
-    return not locks.is_locked(lock.fd, lock.number)
 
 
 def lossless_seats(store: Store) -> list[int]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from shmreplay import _core
+from shmreplay._base.aliases import (
+    Numbers,
+)
 from shmreplay._base.convert import OMITTED, Ids
 from shmreplay._table.store import Store
 from shmreplay._table.writing.base import BaseWriter
@@ -25,7 +28,11 @@ class KeyedWriter(BaseWriter):
         self._forget_at = _KEYS_KEPT
 
     def end_episode(self, stream: Hashable = None) -> None:
-        """Cut `stream`, or all streams: no sequence joins its earlier rows to later ones."""
+        """Cut a stream. No sequence joins its earlier rows to later ones.
+
+        Args:
+            stream: The stream's key, which is then forgotten. By default all are cut.
+        """
         self._check()
         key = stream_key(stream)
         self._forget(list(self._lanes) if key is None else [key] * (key in self._lanes))
@@ -72,20 +79,31 @@ class KeyedWriter(BaseWriter):
 
 
 class TableWriter(KeyedWriter, _core.RowWriter):
-    """One slot, and any number of streams of rows. It belongs to one thread of one process."""
+    """Adds rows, in any number of streams. `Table.writer` makes one, for one thread."""
 
     def add_batch(
         self,
         rows: Mapping[str, Any],
         *,
-        priority: Any = None,
+        priority: Numbers | None = None,
         stream: Hashable = None,
-        streams: Any = None,
+        streams: Iterable[Hashable] | None = None,
     ) -> Ids:
-        """Add rows in order, and return their ids.
+        """Add rows, in order.
 
-        Each field has a leading axis; `priority` may be one number. All rows belong to `stream`,
-        or each to its key in `streams`.
+        Args:
+            rows: Values with a leading axis for each field. Rewritable ones may be left out.
+            priority: With `alpha`: one for each row, or one for all. By default the largest so far.
+            stream: The key of the stream that all rows belong to.
+            streams: Or a key for each row.
+
+        Returns:
+            Their ids, with -1 where a reservoir did not keep one.
+
+        Raises:
+            InputError: A value does not fit its field. Nothing was added.
+            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how far
+                it got.
         """
         schema = self._store.schema
         for leaf, value in zip(schema.leaves, schema.flatten([rows]), strict=True):

@@ -1,5 +1,6 @@
 /* The Writer type, and its two subtypes whose public add is the core's own. */
 #include "writer.h"
+#include "docstrings.h"
 
 #include <structmember.h>
 
@@ -192,20 +193,15 @@ static PyObject *add_transition(Writer *self, PyObject *const *given, Py_ssize_t
     return add_one(self, &form, given, count, keywords);
 }
 
-#define SUBTYPE(name, function, parameters, purpose)                                               \
+#define SUBTYPE(name, function, doc)                                                               \
     PyTypeObject name##Type = {                                                                    \
         PyVarObject_HEAD_INIT(NULL, 0).tp_name = "shmreplay._core." #name,                         \
         .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,                                      \
         .tp_base = &WriterType,                                                                    \
-        .tp_methods =                                                                              \
-            (PyMethodDef[]){{#function, (PyCFunction)(void (*)(void))function,                     \
-                             METH_FASTCALL | METH_KEYWORDS,                                        \
-                             #function "($self, /, " parameters                                    \
-                                       ", priority=None, stream=None)\n--\n\n" purpose             \
-                                       ", and return its id. Every process can then read it."},    \
-                            {0}},                                                                  \
+        .tp_methods = (PyMethodDef[]){{#function, (PyCFunction)(void (*)(void))function,           \
+                                       METH_FASTCALL | METH_KEYWORDS, doc},                        \
+                                      {0}},                                                        \
     }
 
-SUBTYPE(RowWriter, add, "row, *", "Add one row");
-SUBTYPE(StepWriter, add_transition,
-        "obs, action, reward, next_obs, terminated, truncated, *, extras=None", "Add one step");
+SUBTYPE(RowWriter, add, ADD_DOC);
+SUBTYPE(StepWriter, add_transition, ADD_TRANSITION_DOC);

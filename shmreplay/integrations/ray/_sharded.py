@@ -6,13 +6,16 @@ import collections
 import contextlib
 import functools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from typing_extensions import Unpack
 
 from shmreplay import SharedWeights, VectorWriter
 from shmreplay._api import parts
 from shmreplay._api.remote import Remote, deadline_after
 from shmreplay._base import bfloat16, checks, waiting
+from shmreplay._base.aliases import HasEnvs, HasSpaces
 from shmreplay._base.files import Path
 from shmreplay.errors import ClosedError, InputError
 from shmreplay.integrations.ray import _checkpoint
@@ -26,42 +29,90 @@ from shmreplay.integrations.ray._actors import (
     on_node,
     ray,
 )
+from shmreplay.typing import (
+    Field,
+    ShardLoadOptions,
+    ShardOptions,
+    VectorWriterOptions,
+    WriterOptions,
+)
 
 
 class ShardedBuffer(Remote):
-    """One ReplayBuffer of `capacity` rows on each node; or, given a dict of fields in place of the
-    two spaces, one Table. The options are theirs.
+    """One `ReplayBuffer` or `Table` on each node of a Ray cluster, sampled as if they were one.
 
-    Pass the handle to any task or actor. Writers use their own node's shard, with no RPC. Samples
-    come from all shards, as if from one buffer.
+    Pass the handle to any task or actor. Writers use their own node's shard, with no RPC. `len`
+    gives the rows of all live shards.
+
+    Args:
+        capacity: Rows on each node.
+        observation_space: That of one env; or, for tables, their dict of fields.
+        action_space: That of one env; left out for tables.
+        **options: Those of `ReplayBuffer` or `Table`, apart from `name` and `keep`.
+
+    Raises:
+        InputError: Ray has not been started, or an option is refused.
+        NoSpaceError: A shard does not fit.
     """
 
     def __init__(
-        self, capacity: int, observation_space: Any, action_space: Any = None, **options: Any
+        self,
+        capacity: int,
+        observation_space: Field,
+        action_space: Field | None = None,
+        **options: Unpack[ShardOptions],
     ) -> None:
         row = (observation_space,) if action_space is None else (observation_space, action_space)
         self._start(parts.kind_for(row), (capacity, *row), options, [])
 
     @classmethod
-    def from_env(cls, env: Any, capacity: int, **options: Any) -> ShardedBuffer:
+    def from_env(
+        cls, env: HasSpaces, capacity: int, **options: Unpack[ShardOptions]
+    ) -> ShardedBuffer:
+        """Create one for an env's spaces.
+
+        Args:
+            env: As for `ReplayBuffer.from_env`.
+            capacity: Rows on each node.
+            **options: Those of the constructor.
+
+        Returns:
+            The owner of new shards.
+
+        Raises:
+            InputError: It is no env. The constructor's errors apply too.
+        """
         return cls(capacity, *cls._spaces_of(env), **options)
 
     @classmethod
-    def load(cls, directory: Path, **options: Any) -> ShardedBuffer:
-        """Put each saved shard on a node of its own. The options are those of ReplayBuffer.load."""
+    def load(cls, directory: Path, **options: Unpack[ShardLoadOptions]) -> ShardedBuffer:
+        """Put each saved shard on a node of its own.
+
+        Args:
+            directory: What `save` wrote. All nodes must see it.
+            **options: Those of `ReplayBuffer.load`, apart from `name`, `keep` and `directory`.
+
+        Returns:
+            The owner of new shards.
+
+        Raises:
+            NotFoundError: There is no checkpoint there.
+            FormatError: It is damaged or newer.
+            InputError: There are fewer nodes than shards, or an option is refused.
+        """
         self, (kind, paths) = cls.__new__(cls), _checkpoint.shard_files(directory)
         self._start(kind, (), options, paths)
         return self
 
     def _start(
-        self, kind: str, arguments: tuple[Any, ...], options: dict[str, Any], paths: list[str]
+        self, kind: str, arguments: tuple[Any, ...], options: Mapping[str, Any], paths: list[str]
     ) -> None:
         if options.keys() & {"name", "keep"}:
             raise InputError("name and keep are refused: shards come and go with their nodes")
         if not ray.is_initialized():
             raise InputError("call ray.init() before creating a ShardedBuffer")
         registry = on_node(ray.remote(Registry), _this_node()).remote()
-        description = get(registry.start.remote(kind, arguments, options, paths))
+        description = get(registry.start.remote(kind, arguments, dict(options), paths))
         self.__setstate__((registry, description), options.get("seed"))
         self._owner = True
 
@@ -144,8 +195,14 @@ class ShardedBuffer(Remote):
         return names
 
     def local(self) -> Any:
-        """This node's shard, as an ordinary buffer or table with ids of its own and no
-        serialization."""
+        """Open this node's shard, which needs no serialization. A new node gets its shard now.
+
+        Returns:
+            An ordinary `ReplayBuffer` or `Table`, with ids of its own.
+
+        Raises:
+            ClosedError: The creator is gone.
+        """
         with contextlib.suppress(ClosedError):
             if self._local is not None:
                 self._local.check_owner()
@@ -154,10 +211,35 @@ class ShardedBuffer(Remote):
         self._local = self._children.adopt(parts.attach(self._kind, name, directory))
         return self._local
 
-    def writer(self, **options: Any) -> Any:
+    def writer(self, **options: Unpack[WriterOptions]) -> Any:
+        """Take a slot in this node's shard.
+
+        Args:
+            **options: Those of `ReplayBuffer.writer` or `Table.writer`.
+
+        Returns:
+            A `Writer`, or for tables a `TableWriter`. Its adds raise ClosedError once the shard's
+            actor has died.
+
+        Raises:
+            NoSlotError: The shard's `max_writers` are open.
+            ClosedError: The creator is gone.
+        """
         return self.local().writer(**options)
 
-    def vector_writer(self, envs: Any, **options: Any) -> VectorWriter:
+    def vector_writer(self, envs: HasEnvs, **options: Unpack[VectorWriterOptions]) -> VectorWriter:
+        """Take a slot in this node's shard, for a vector env.
+
+        Args:
+            envs: As for `ReplayBuffer.vector_writer`.
+            **options: Its other options.
+
+        Returns:
+            The writer.
+
+        Raises:
+            InputError: The shards are tables. The errors of `writer` apply too.
+        """
         if self._kind == "Table":
             raise InputError(
                 "vector_writer needs the steps of a ReplayBuffer, and these shards are Tables"
@@ -165,12 +247,26 @@ class ShardedBuffer(Remote):
         writer: VectorWriter = self.local().vector_writer(envs, **options)
         return writer
 
-    def publish(self, arrays: Any) -> None:
-        """Send policy weights to every node, once each. Nodes that join later get the newest."""
+    def publish(self, arrays: Mapping[str, Any]) -> None:
+        """Send policy weights to every node, once each. Nodes that join later get the newest.
+
+        Args:
+            arrays: As for `SharedWeights.publish`. The first call fixes names, shapes and dtypes.
+
+        Raises:
+            InputError: They do not fit the first.
+        """
         self._ask("publish", {key: bfloat16.portable(arrays[key], key) for key in arrays})
 
     def weights(self) -> SharedWeights:
-        """This node's copy of what was published. Keep it, and `pull` from it."""
+        """Open this node's copy of what was published.
+
+        Returns:
+            A handle to keep, and to `pull` from.
+
+        Raises:
+            InputError: Nothing has been published yet.
+        """
         if not (name := self._local_names()[2]):
             raise InputError("no weights have been published yet")
         return SharedWeights.attach(name)
@@ -179,7 +275,16 @@ class ShardedBuffer(Remote):
         return sum(load.size for _, load in self._ask_every_shard("load"))
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
-        """Wait until the shards together hold `size` rows."""
+        """Wait until the shards together hold `size` rows.
+
+        Args:
+            size: How many.
+            timeout: In seconds; by default none.
+
+        Raises:
+            WaitTimeoutError: The time ran out.
+            ClosedError: The creator is gone.
+        """
         size = checks.integer("size", size, 0)
         timeout, waiter = checks.seconds(timeout), secrets.token_hex(8)
         deadline, lenders = deadline_after(timeout), set()
@@ -199,7 +304,11 @@ class ShardedBuffer(Remote):
             gather((actor.call.remote("lend", waiter, 0) for actor in lenders), deadline)
 
     def stats(self) -> dict[str, Any]:
-        """Totals, and under "shards" each live shard's own stats by node id."""
+        """Read the counters of all live shards.
+
+        Returns:
+            Their totals, and under `shards` each one's own stats by node id.
+        """
         shards = {member.node: stats for member, stats in self._ask_every_shard("stats")}
         totals = collections.Counter[str]()
         for stats in shards.values():
@@ -211,7 +320,15 @@ class ShardedBuffer(Remote):
         self._ask_every_shard("clear")
 
     def save(self, directory: Path) -> None:
-        """Checkpoint every shard, in parallel, into a directory that all nodes share."""
+        """Checkpoint every shard, in parallel.
+
+        Args:
+            directory: One that all nodes share.
+
+        Raises:
+            StorageError: A file could not be written. The previous checkpoint is whole.
+            ClosedError: No shard is alive.
+        """
         _checkpoint.save(
             self._kind, self._members(), directory, functools.partial(self._ask, "files")
         )

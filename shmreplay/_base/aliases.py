@@ -1,0 +1,57 @@
+"""The types of arguments that take more than one class. `shmreplay.typing` exports them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol, SupportsFloat, TypeAlias
+
+from gymnasium import Space
+from numpy.typing import ArrayLike, DTypeLike
+
+from shmreplay._base.ragged import Ragged, RaggedArray
+
+# A checker infers `object` for the values of a dict with several kinds in it, so those stay Any.
+
+Fields: TypeAlias = Mapping[str, Any]
+"""A `Field` for each name."""
+
+Field: TypeAlias = Space[Any] | DTypeLike | Ragged | Fields
+"""What declares a field: a space, a dtype, a `Ragged`, `str`, `bytes`, or a dict of fields."""
+
+Numbers: TypeAlias = ArrayLike | SupportsFloat
+"""A number, or a list, array or tensor of numbers."""
+
+Value: TypeAlias = Numbers | RaggedArray | Mapping[Any, Any] | Sequence[Any]
+"""What a field is given: numbers, text or bytes, nested as the field is."""
+
+Eviction: TypeAlias = Literal["oldest", "reservoir"]
+"""Which rows a full ring keeps."""
+
+Link: TypeAlias = Literal["obs", "flags"]
+"""What shows that a step continues its stream's episode."""
+
+
+class Env(Protocol):
+    """An env, a vector env or a ParallelEnv, whether or not it derives from Gymnasium's classes."""
+
+    def reset(self, *arguments: Any, **options: Any) -> Any:
+        """Start an episode."""
+
+    def step(self, *arguments: Any, **options: Any) -> Any:
+        """Take an action."""
+
+
+class HasSpaces(Protocol):
+    """An env of any kind, or something else that has its spaces."""
+
+    @property
+    def observation_space(self) -> object:
+        """A space, or for a ParallelEnv a method."""
+
+
+class HasEnvs(Protocol):
+    """A vector env, or something else that has its `num_envs` and its `single_` spaces."""
+
+    @property
+    def num_envs(self) -> int:
+        """How many sub-environments there are."""

@@ -1,0 +1,101 @@
+"""Seats on a segment whose name is gone, for macOS, which cannot open such a file again.
+
+A seat needs an open file description that no other process has. So each handle opens one spare
+while the name exists, and so does each fork. All later seats share it. The kernel then keeps other
+descriptions out, and this module keeps the sharing seats apart.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import threading
+import weakref
+from collections.abc import Callable
+
+from shmreplay._shm import locks
+from shmreplay._shm.descriptors import Descriptor, PrivateDescriptor, Seat
+from shmreplay.errors import NotFoundError
+
+_ALONE = -1  # in place of a count of holders
+
+
+class Spare:
+    def __init__(self, fd: int, path: str) -> None:
+        self._path = path
+        self._heirs: dict[int, Descriptor] = {}  # by the thread that is forking
+        self._begin(PrivateDescriptor(lambda: locks.reopen(fd, path)))
+        _spares.add(self)
+
+    def _begin(self, file: Descriptor) -> None:
+        self._file, self.pid = file, os.getpid()
+        self.holders: dict[int, int] = {}
+        self.guard = threading.RLock()
+
+    def seat(self) -> Seat:
+        if self._file.fd < 0:
+            raise NotFoundError(
+                errno.ENOENT,
+                f"{self._path} was removed before this process was forked, and on macOS it can "
+                "then only be read. Fork before the owner closes it",
+            )
+        return _SharedSeat(self, self._file.fd)
+
+    def bequeath(self) -> None:
+        with contextlib.suppress(OSError):
+            self._heirs[threading.get_ident()] = Descriptor(locks.reopen(self._file.fd, self._path))
+
+    def after_fork(self, in_child: bool) -> None:
+        heir = self._heirs.pop(threading.get_ident(), None)
+        if in_child:
+            self._heirs.clear()
+            self._begin(PrivateDescriptor(lambda: os.dup(heir.fd)) if heir else Descriptor(-1))
+
+
+class _SharedSeat(Seat):
+    def __init__(self, spare: Spare, fd: int) -> None:
+        self._spare, self._pid = spare, spare.pid
+        super().__init__(lambda: os.dup(fd))
+
+    def _lock(self, number: int, shared: bool) -> bool:
+        with self._spare.guard:
+            holders = self._spare.holders.get(number, 0)
+            free = not holders or (shared and holders != _ALONE)
+            if taken := free and super()._lock(number, shared):
+                self._spare.holders[number] = holders + 1 if shared else _ALONE
+            return taken
+
+    def _unlock(self, fd: int, number: int) -> None:
+        with self._spare.guard:
+            if (left := self._spare.holders.pop(number) - 1) > 0:
+                self._spare.holders[number] = left
+            else:
+                super()._unlock(fd, number)
+
+    def is_only_holder(self) -> bool:
+        return self._spare.holders.get(self.number, 0) <= 1 and super().is_only_holder()
+
+    def __del__(self, _getpid: Callable[[], int] = os.getpid) -> None:
+        if self._pid == _getpid():  # closing would not unlock, since the spare stays open
+            self.release()
+
+
+_spares: weakref.WeakSet[Spare] = weakref.WeakSet()
+
+
+def _before_fork() -> None:
+    for spare in list(_spares):
+        spare.bequeath()
+
+
+def _after_fork(in_child: bool) -> None:
+    for spare in list(_spares):
+        spare.after_fork(in_child)
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=lambda: _after_fork(False),
+    after_in_child=lambda: _after_fork(True),
+)

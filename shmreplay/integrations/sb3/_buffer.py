@@ -1,0 +1,364 @@
+"""SharedReplayBuffer: SB3's buffer interface over a ReplayBuffer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+from numpy.typing import ArrayLike, NDArray
+from typing_extensions import Unpack
+
+from shmreplay import ReplayBuffer, VectorWriter
+from shmreplay._base import checks, limits, optional
+from shmreplay._base.tree import tree_map, tree_take
+from shmreplay._base.warning import warn
+from shmreplay.errors import EmptyError, FormatError, InputError
+from shmreplay.integrations.sb3 import _returns
+from shmreplay.integrations.sb3._arrays import NOT_KEPT, UNUSED, Array, ArraysByKey, refuse_write
+from shmreplay.integrations.sb3._pickling import Spool
+from shmreplay.typing import Batch, Ids, SB3Options, Value
+
+if TYPE_CHECKING:
+    import torch
+    from stable_baselines3.common import buffers, type_aliases
+    from stable_baselines3.common.vec_env import VecNormalize
+else:
+    buffers = optional.require("stable_baselines3.common.buffers", "sb3")
+    type_aliases = optional.require("stable_baselines3.common.type_aliases", "sb3")
+
+_FORMAT = 2  # of the pickle. Format 1 has no number, no ids, and its checkpoint as bytes.
+_REFUSED = {
+    "alpha": "SB3 neither applies importance weights nor updates priorities",
+    "extras": "SB3 has none to add",
+    "reward_shape": "SB3's rewards are single numbers",
+    "limiter": "SB3 adds and samples in one thread, which would wait for itself",
+    "name": "SB3 builds a second buffer when it loads one; use `shared.name`",
+    "keep": "SB3 builds a new buffer with each model; use save_replay_buffer",
+} | dict.fromkeys(
+    ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict", "env"),
+    "it is an option of HerReplayBuffer, and this buffer relabels nothing for SB3. Keep that "
+    "class, or use shmreplay.Hindsight in a loop of your own",
+)
+_GONE = "frames, the heap, other writers or the buffer's options have evicted rows ahead of `pos`"
+
+
+def _array(doc: str, paths: list[str], pick: Callable[[Any, Batch], Any]) -> Any:
+    """A property for one of SB3's arrays. `pick` makes its values from rows with those paths."""
+
+    def view(self: SharedReplayBuffer) -> Array | ArraysByKey:
+        def read(ids: Ids, key: str | None = None) -> Any:
+            values = pick(self, self._rows_for_array(ids, paths))
+            return values if key is None else values[key]
+
+        if not isinstance(leaves := read(self._ids[:0]), dict):
+            return Array(self._ids, read)
+        return ArraysByKey({key: Array(self._ids, partial(read, key=key)) for key in leaves})
+
+    return property(view, refuse_write, doc=doc)
+
+
+class SharedReplayBuffer(buffers.ReplayBuffer):
+    """A `replay_buffer_class` for DQN, SAC and TD3 that other processes can feed.
+
+    SB3 passes the first six arguments, and the others come from `replay_buffer_kwargs`. Pickling
+    this object streams its rows, as `save_replay_buffer` expects.
+
+    Args:
+        buffer_size: Rows, for all envs and other writers together.
+        observation_space: That of one env.
+        action_space: That of one env.
+        device: For the sampled tensors.
+        n_envs: Rows in each add.
+        optimize_memory_usage: Refused: `frame_stack=1` saves as much.
+        handle_timeout_termination: Bootstrap through a time limit.
+        n_steps: For n-step returns. SB3 does not pass its own to a custom buffer.
+        gamma: The model's, which `n_steps` needs.
+        **options: Those of `ReplayBuffer` that SB3 can work with, such as `frame_stack`.
+
+    Attributes:
+        shared: The rows, as an ordinary `ReplayBuffer`. Hand it to other processes.
+
+    Raises:
+        InputError: A space or an option is refused.
+    """
+
+    observations = _array(
+        "As in SB3, by position and env, but read-only. Like the next five, it shows the model's "
+        "own steps, and copies only those that you index.",
+        ["obs"],
+        lambda self, rows: _in_columns(rows["obs"], rows["ids"]),
+    )
+    next_observations = _array(
+        "Read-only.", ["next_obs"], lambda self, rows: _in_columns(rows["next_obs"], rows["ids"])
+    )
+    actions = _array(
+        "Read-only.",
+        ["action"],
+        lambda self, rows: rows["action"].reshape(*rows["ids"].shape, self.action_dim),
+    )
+    rewards = _array("Read-only.", ["reward"], lambda self, rows: rows["reward"])
+    dones = _array(
+        "Read-only.",
+        ["terminated", "truncated"],
+        lambda self, rows: np.asarray(rows["terminated"] | rows["truncated"], np.float32),
+    )
+    timeouts = _array(
+        "Read-only.",
+        ["truncated"],
+        lambda self, rows: np.asarray(rows["truncated"] & self.handle_timeout_termination, "f4"),
+    )
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        device: torch.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        n_steps: int = 1,
+        gamma: float | None = None,
+        **options: Unpack[SB3Options],
+    ) -> None:
+        if optimize_memory_usage:
+            raise InputError("optimize_memory_usage: pass frame_stack=1, which also keeps timeouts")
+        for option in options.keys() & _REFUSED:
+            raise InputError(f"{option} is refused here: {_REFUSED[option]}")
+        checks.keywords(options, SB3Options)
+        for space in (observation_space, action_space):
+            parts = space.values() if isinstance(space, spaces.Dict) else [space]
+            if any(part.shape is None for part in parts):
+                raise InputError(f"{space} is refused here: SB3's samples are arrays of one shape")
+        self.n_steps, self.gamma = n_steps, gamma
+        self._horizon()
+        # The parent's own constructor would allocate its arrays.
+        steps = max(checks.integer("buffer_size", buffer_size) // n_envs, 1)
+        buffers.BaseBuffer.__init__(self, steps, observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage = False
+        self.handle_timeout_termination = handle_timeout_termination
+        self._options = options
+        self._create()
+
+    def _horizon(self) -> tuple[int, float]:
+        """`n_steps` and `gamma`, which a user may set at any time."""
+        steps = checks.integer("n_steps", self.n_steps, 1, limits.MAX_STEPS)
+        if steps > 1 and self.gamma is None:
+            raise InputError("n_steps needs the model's gamma in replay_buffer_kwargs too")
+        return steps, 1 if self.gamma is None else checks.number("gamma", self.gamma, 1)
+
+    def _create(self) -> None:
+        actions = self.action_space
+        if isinstance(actions, spaces.Box):  # SB3 stores them scaled
+            dtype: Any = self._maybe_cast_dtype(actions.dtype)
+            actions = spaces.Box(-1, 1, actions.shape, dtype)
+        options: Any = {"seed": np.random.randint(2**31)} | self._options  # as the model is seeded
+        capacity = self.buffer_size * self.n_envs
+        self.shared = ReplayBuffer(capacity, self.observation_space, actions, **options)
+        self._own = 0  # of `shared.added`
+        self._lay_out(np.zeros(0, np.int64), self.n_envs)
+
+    def _lay_out(self, ids: Ids, n_envs: int) -> None:
+        """Start streams for so many envs, and give positions to these rows, the oldest first."""
+        self.n_envs, self.buffer_size = n_envs, max(self.shared.capacity // n_envs, 1)
+        steps = min(len(ids) // n_envs, self.buffer_size)
+        self._ids: Ids = np.full((self.buffer_size, n_envs), UNUSED)
+        self._ids[:steps] = ids[len(ids) - steps * n_envs :].reshape(steps, n_envs)
+        self.pos, self.full = steps % self.buffer_size, steps == self.buffer_size
+        self._open_writer()
+
+    def _open_writer(self) -> None:
+        envs = SimpleNamespace(  # SB3 has put the final observations back already
+            num_envs=self.n_envs,
+            single_observation_space=self.shared.observation_space,
+            single_action_space=self.shared.action_space,
+            autoreset_mode=AutoresetMode.DISABLED,
+        )
+        self._writer: VectorWriter = self.shared.vector_writer(envs)
+
+    def add(
+        self,
+        obs: Value,
+        next_obs: Value,
+        action: ArrayLike,
+        reward: ArrayLike,
+        done: ArrayLike,
+        infos: Sequence[Mapping[str, Any]],
+    ) -> None:
+        """Add one step of each env. Their number may differ from before, as in a resumed run.
+
+        Args:
+            obs: The observations that the actions were chosen on.
+            next_obs: Those that followed; at an episode's end, the final one.
+            action: The actions, with a Box scaled to [-1, 1].
+            reward: The rewards.
+            done: Whether each episode has ended.
+            infos: Each env's, for "TimeLimit.truncated".
+
+        Raises:
+            InputError: A value does not fit its space. Nothing was added.
+        """
+        done = np.asarray(done, bool).reshape(-1)
+        if not 0 < len(done) == np.size(reward) or len(infos) not in (1, len(done)):
+            raise InputError("reward, done and infos: expected one of each for each env")
+        if len(done) != self._ids.shape[1]:
+            self._writer.close()
+            in_order = np.roll(self._ids, -self.pos, 0)
+            self._lay_out(in_order[in_order != UNUSED], len(done))
+        timeout = done & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
+        action = np.reshape(action, (len(done), *(self.action_space.shape or ())))
+        ids = self._writer.add_step(obs, action, reward, next_obs, done & ~timeout, timeout, {})
+        self._ids[self.pos] = np.where(ids < 0, NOT_KEPT, ids)
+        self._own += len(ids)
+        self.pos = (self.pos + 1) % self.buffer_size
+        self.full |= self.pos == 0
+
+    def size(self) -> int:
+        """Count as SB3 does.
+
+        Returns:
+            The rows held for each env, whoever added them.
+        """
+        return len(self.shared) // self.n_envs
+
+    def reset(self) -> None:
+        """Start again with a new, empty `shared`."""
+        self.shared.close()
+        self._create()
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        """Draw among all rows, whoever added them; or through a subclass's `_get_samples`.
+
+        Args:
+            batch_size: How many.
+            env: Normalizes observations and rewards.
+
+        Returns:
+            SB3's ReplayBufferSamples or DictReplayBufferSamples.
+
+        Raises:
+            EmptyError: There is no row.
+            InputError: A subclass's `_get_samples` could not reach all rows, or count its draws.
+        """
+        if getattr(self._get_samples, "__func__", None) is not SharedReplayBuffer._get_samples:
+            return self._get_samples(self._whole_positions(batch_size), env)
+        n_steps, gamma = self._horizon()
+        if n_steps == 1:
+            batch = self.shared.sample(batch_size)
+            return self._samples(batch, self._normalize_reward(batch["reward"], env), env)
+        while True:
+            batch = self.shared.sample(batch_size, n_step=n_steps, gamma=gamma, step_ids=True)
+            batch = _returns.with_discount(batch, taken := batch["step_ids"] >= 0, gamma)
+            if env is None:
+                return self._samples(batch, batch["reward"], env)
+            # SB3 normalizes and clips each reward before the sum.
+            steps = self.shared.get(batch["step_ids"], fields=["reward"])
+            if (steps["mask"] == taken).all():  # or else some have just been overwritten
+                rewards = self._normalize_reward(steps["reward"], env)
+                return self._samples(batch, _returns.summed(rewards, taken, gamma), env)
+
+    def _whole_positions(self, count: int) -> Ids:
+        """Draw among the positions whose rows are all held."""
+        if self.shared.added != self._own or self.shared.max_times_sampled:
+            raise InputError(
+                "overriding _get_samples is refused with other writers or max_times_sampled: its "
+                "positions reach only the model's own steps, and count no draw. Override sample"
+            )
+        used, found = self.buffer_size if self.full else self.pos, np.zeros(0, np.int64)
+        for _ in range(1000 if used else 0):
+            drawn = np.random.randint(0, used, count)
+            held = self.shared.get(self._ids[drawn], fields=["reward"])["mask"].all(1)
+            if len(found := np.concatenate([found, drawn[held]])) >= count:
+                return found[:count]
+        raise EmptyError("nothing to sample: too few positions have a row of every env")
+
+    def _get_samples(self, batch_inds: ArrayLike, env: VecNormalize | None = None) -> Any:
+        """As in SB3: the model's own steps at these positions, each of a random env."""
+        (n_steps, gamma), places = self._horizon(), np.asarray(batch_inds)
+        self._ids[places]  # raises as SB3's arrays do
+        envs = np.random.randint(0, self.n_envs, len(places))
+        ids = self._ids[(places[:, None] + np.arange(n_steps)) % self.buffer_size, envs[:, None]]
+        steps = self.shared.get(ids)
+        if not steps["mask"][:, 0].all():
+            raise EmptyError(
+                f"batch_inds: position {places[~steps['mask'][:, 0]][0]} holds no step of the "
+                f"model's. It has not got that far, or {_GONE}. `sample` draws among all held rows"
+            )
+        rewards = self._normalize_reward(steps["reward"], env)
+        if n_steps == 1:
+            return self._samples(tree_take(steps, (slice(None), 0)), rewards[:, 0], env)
+        batch, taken = _returns.fold(steps)
+        batch = _returns.with_discount(batch, taken, gamma)
+        return self._samples(batch, _returns.summed(rewards, taken, gamma), env)
+
+    def _samples(self, batch: Batch, rewards: NDArray[Any], env: VecNormalize | None) -> Any:
+        def observations(key: str) -> Any:
+            return tree_map(tensor, self._normalize_obs(_in_columns(batch[key], rewards), env))
+
+        def tensor(values: Any) -> Any:
+            return self.to_torch(np.ascontiguousarray(values), copy=False)
+
+        dones = batch["terminated"] | (batch["truncated"] & (not self.handle_timeout_termination))
+        nested = isinstance(self.observation_space, spaces.Dict)
+        kind = type_aliases.DictReplayBufferSamples if nested else type_aliases.ReplayBufferSamples
+        return kind(
+            observations=observations("obs"),
+            actions=tensor(batch["action"].reshape(len(rewards), self.action_dim)),
+            next_observations=observations("next_obs"),
+            dones=tensor(dones.astype(np.float32)[:, None]),
+            rewards=tensor(rewards[:, None]),
+            discounts=tensor(batch["discount"][:, None]) if "discount" in batch else None,
+        )
+
+    def _rows_for_array(self, ids: Ids, paths: list[str]) -> Batch:
+        rows = self.shared.get(ids, fields=paths)
+        if (~rows["mask"] & (ids != UNUSED)).any():
+            warn(f"some of these positions read as zeros, because {_GONE}")
+        elif (ids == UNUSED).any() and self.shared.added != self._own:
+            warn("these arrays show only the model's own steps; read other writers' from `shared`")
+        return rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {
+            key: value for key, value in vars(self).items() if key not in ("shared", "_writer")
+        }
+        self.shared.save((spool := Spool()).path)
+        return state | {"_format": _FORMAT, "checkpoint": spool}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version, spool = state.pop("_format", 1), state.pop("checkpoint")
+        if version > _FORMAT:
+            raise FormatError(f"this saved buffer has format {version}. Upgrade shmreplay")
+        if version == 1:
+            data, spool = spool, Spool()
+            spool.write([data])
+        vars(self).update(state)
+        directory = self._options.get("directory")
+        if directory is not None and not os.path.isdir(checks.path("directory", directory)):
+            warn(f"the saved buffer's directory {directory} is not here, so it is put in memory")
+            self._options, directory = self._options | {"directory": None}, None
+        try:
+            seed = np.random.randint(2**31)
+            self.shared = ReplayBuffer.load(spool.path, seed=seed, directory=directory)
+        finally:
+            spool.remove()
+        if version > 1:
+            self._open_writer()
+        else:
+            self._own = self.shared.added
+            ids, saved = self.shared.newest(len(self.shared), fields=["reward"])["ids"], self.pos
+            self._lay_out(ids, self.n_envs)
+            self._ids = np.roll(self._ids, saved - self.pos, 0)
+            self.pos, self.full = saved, state["full"]
+
+
+def _in_columns(observations: Any, lead: NDArray[Any]) -> Any:
+    """SB3 gives a single number the shape (1,). `lead` has the leading axes."""
+    return tree_map(lambda a: a[..., None] if a.ndim == lead.ndim else a, observations)

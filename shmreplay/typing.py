@@ -1,0 +1,43 @@
+"""Types for your own annotations.
+
+Each `...Options` is a TypedDict, for a dict of keywords or for `**options: Unpack[...]`.
+"""
+
+from shmreplay._api.options import (
+    BatchOptions,
+    BufferOptions,
+    DatasetOptions,
+    LoadOptions,
+    MinariOptions,
+    SB3Options,
+    ShardLoadOptions,
+    ShardOptions,
+    TableOptions,
+    VectorWriterOptions,
+    WriterOptions,
+)
+from shmreplay._base.aliases import Eviction, Field, Fields, Link, Numbers, Value
+from shmreplay._base.convert import Ids
+from shmreplay._base.tree import Batch
+
+__all__ = [
+    "Batch",
+    "BatchOptions",
+    "BufferOptions",
+    "DatasetOptions",
+    "Eviction",
+    "Field",
+    "Fields",
+    "Ids",
+    "Link",
+    "LoadOptions",
+    "MinariOptions",
+    "Numbers",
+    "SB3Options",
+    "ShardLoadOptions",
+    "ShardOptions",
+    "TableOptions",
+    "Value",
+    "VectorWriterOptions",
+    "WriterOptions",
+]

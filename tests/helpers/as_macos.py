@@ -1,0 +1,55 @@
+"""`make as-macos`: tests of a copy of the project that takes its macOS branches on Linux.
+
+The copy imports this module, which translates macOS's fcntl calls into Linux's. That shows that the
+branches' logic holds, not that macOS behaves as its manual says.
+"""
+
+import fcntl
+import os
+import pathlib
+import struct
+import subprocess
+import sys
+import tempfile
+
+TESTS = ["shm", "table/test_cursor.py", "table/test_groups.py", "table/test_update.py"]
+TESTS += ["formats/test_checkpoint.py", "rollout/test_weights.py", "faults/test_queues.py"]
+EDIT = (
+    "_base/system.py",
+    'LINUX = sys.platform == "linux"',
+    "import tests.helpers.as_macos as shim\nLINUX = shim.install()",
+)
+_linux_fcntl = fcntl.fcntl
+
+
+def _fcntl(fd, command, argument=0):
+    if command == 51:  # F_FULLFSYNC
+        return os.fsync(fd) or 0
+    if command not in (90, 92):  # F_OFD_SETLK, F_OFD_GETLK
+        return _linux_fcntl(fd, command, argument)
+    start, length, pid, kind, whence = struct.unpack("qqihh", argument)
+    request = struct.pack("hhqqi4x", kind, whence, start, length, pid)
+    answer = _linux_fcntl(fd, fcntl.F_OFD_SETLK if command == 90 else fcntl.F_OFD_GETLK, request)
+    kind, whence, start, length, pid = struct.unpack("hhqqi4x", answer)
+    return struct.pack("qqihh", start, length, pid, kind, whence)
+
+
+def install():
+    """Returns what LINUX is to be."""
+    fcntl.fcntl = _fcntl
+    del os.posix_fallocate
+    return False
+
+
+def run(directory, arguments):
+    from tests.helpers.builds import build  # not for every process of the copy
+
+    # The tests look for segments in /dev/shm, and macOS puts them in the temporary folder.
+    environment = os.environ | {"TMPDIR": "/dev/shm", "PYTHONPATH": str(directory)}
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={directory}/tmp", *arguments]
+    return subprocess.run(command, cwd=build(directory, edit=EDIT), env=environment).returncode
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        sys.exit(run(pathlib.Path(name), [*sys.argv[1:], *(f"tests/{test}" for test in TESTS)]))

@@ -1,0 +1,106 @@
+"""What differs between Linux and macOS. The last test runs the others on the macOS branches."""
+
+import fcntl
+import gc
+import os
+
+import pytest
+
+import shmreplay as sr
+from shmreplay._base.system import LINUX
+from tests.helpers import as_macos, rows
+from tests.helpers.support import FORK, PATIENCE
+
+
+@pytest.fixture
+def ownerless(make):
+    with make(max_writers=2) as owner:
+        handle = sr.ReplayBuffer.attach(owner.name)
+    with handle:
+        yield handle
+
+
+def test_writers_keep_their_slots_apart_once_the_owner_has_closed(ownerless):
+    one, other = ownerless.writer(), ownerless.writer()
+    with pytest.raises(sr.errors.NoSlotError):
+        ownerless.writer()
+    one.add_transitions(**rows.stream(1, 0, 5)), other.add_transitions(**rows.stream(2, 0, 5))
+    assert (len(ownerless), ownerless.stats()["writers"]) == (10, 2)
+    one.close()
+    del other
+    gc.collect()
+    assert ownerless.stats()["writers"] == 0
+    with ownerless.writer(), ownerless.writer():
+        assert ownerless.stats()["writers"] == 2
+
+
+def test_a_group_holds_writers_until_its_last_member_leaves(ownerless):
+    members = [ownerless.cursor(group="a", lossless=True) for _ in range(2)]
+    for member, left in zip(members, (1, 0), strict=True):
+        member.close()
+        assert ownerless.stats()["lossless_cursors"] == left
+
+
+def test_a_fork_writes_after_the_owner_has_closed_and_its_death_is_seen(make, children):
+    owner, closed, written = make(max_writers=2), FORK.Event(), FORK.Event()
+    handle = sr.ReplayBuffer.attach(owner.name)
+
+    def write():
+        assert closed.wait(PATIENCE)
+        writer = handle.writer()
+        writer.add_transitions(**rows.stream(1, 0, 5))
+        written.set()
+        FORK.Event().wait(PATIENCE)
+
+    with handle:
+        child = children.start(write)
+        owner.close(), closed.set()
+        assert written.wait(PATIENCE)
+        with handle.writer():
+            with pytest.raises(sr.errors.NoSlotError):
+                handle.writer()
+            children.kill(child)
+            assert (handle.stats()["dead_writers"], len(handle)) == (1, 5)
+            handle.writer().close()
+
+
+def test_a_fork_keeps_no_slot_of_its_parent_alive(ownerless, children):
+    writer, done = ownerless.writer(), FORK.Event()
+
+    def try_to_write():
+        if LINUX:
+            ownerless.writer().close()
+        else:
+            with pytest.raises(sr.errors.NotFoundError, match="Fork before"):
+                ownerless.writer()
+        assert ownerless.stats()["writers"] == 1
+        done.set()
+
+    children.join(children.start(try_to_write))
+    assert done.is_set() and ownerless.stats()["writers"] == 1
+    writer.close()
+
+
+def test_no_lock_is_taken_on_a_new_segment_of_the_same_name(ownerless, make):
+    successor = make(name=ownerless.name, max_writers=1)
+    with ownerless.writer(), successor.writer():
+        assert ownerless.stats()["writers"] == successor.stats()["writers"] == 1
+
+
+@pytest.mark.skipif(LINUX, reason="runs in the next test")
+def test_a_save_flushes_the_drives_cache_on_macos(make, tmp_path, monkeypatch):
+    calls, real = [], fcntl.fcntl
+
+    def spy(fd, command, *rest):
+        calls.append((command, os.fstat(fd).st_ino))
+        return real(fd, command, *rest)
+
+    monkeypatch.setattr(fcntl, "fcntl", spy)
+    rows.fill(make(), 5).save(path := tmp_path / "saved")
+    synced = [inode for command, inode in calls if command == 51]
+    assert synced == [path.stat().st_ino, tmp_path.stat().st_ino]
+
+
+@pytest.mark.skipif(not LINUX, reason="these are the branches")
+def test_the_macos_branches(tmp_path):
+    assert as_macos.run(tmp_path, ["tests/shm/test_systems.py"]) == 0

@@ -7,7 +7,8 @@ WARNINGS := -std=gnu11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Wer
 HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
 
-.PHONY: demo test dev lint cross sanitize fuzz torture two-nodes soak bench compare matrix clean
+.PHONY: demo test dev lint cross reference sanitize fuzz torture two-nodes soak bench compare \
+	matrix arm as-macos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python demos/replay_buffer_demo.py $(ARGS)
@@ -24,8 +25,17 @@ lint: dev
 	$(BIN)/lint-imports --no-cache
 	$(CC) $(WARNINGS) $(HEADERS) -shared -fPIC $(filter %.c,$(CORE)) -o /dev/null
 
-cross:  # the protocol, compiled for a weakly ordered processor
+cross: dev build/macos/numpy  # the protocol for Linux on Arm, and the whole extension for macOS
 	aarch64-linux-gnu-gcc $(WARNINGS) -shared -fPIC shmreplay/csrc/table/*.c shmreplay/csrc/replay/*.c -o /dev/null
+	$(BIN)/python -m ziglang cc -target aarch64-macos $(WARNINGS) -isystem build/macos/numpy/_core/include \
+		$(HEADERS) -shared -undefined dynamic_lookup $(filter %.c,$(CORE)) -o build/macos/_core.so
+
+build/macos/numpy: | $(BIN)/python  # for its headers, which differ between systems
+	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --platform macosx_14_0_arm64 \
+		--target build/macos numpy
+
+reference: dev
+	$(BIN)/python -m tests.project.reference
 
 sanitize: $(VENV)/.test
 	$(BIN)/python -m tests.helpers.builds $(ARGS)
@@ -51,6 +61,12 @@ compare: $(VENV)/.base  # the main calls beside a commit, such as ARGS=HEAD~3
 matrix: dev
 	$(BIN)/python -m tests.project.installs $(ARGS)
 
+arm: $(VENV)/.test
+	$(BIN)/python -m tests.project.arm $(ARGS)
+
+as-macos: $(VENV)/.test
+	$(BIN)/python -m tests.helpers.as_macos $(ARGS)
+
 clean:
 	rm -rf $(VENV) build dist *.egg-info shmreplay/*.so
 
@@ -66,5 +82,5 @@ $(VENV)/.test: $(CORE) | $(BIN)/python
 	touch $(VENV)/.base $@
 
 $(VENV)/.dev: $(CORE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $(VENV)/.base $(VENV)/.test $@

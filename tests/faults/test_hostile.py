@@ -1,5 +1,6 @@
 """Nothing in a segment makes a handle crash or loop for ever."""
 
+import collections
 import contextlib
 import copy
 import struct
@@ -22,7 +23,9 @@ WORDS |= st.integers(0, 200) | st.integers(0, 200 << 10) | st.integers(-(2**63),
 
 
 def use_everything(directory):
-    """Each call may fail, but only with an error of ours. Returns whether it could attach."""
+    """Each call may fail, but only with an error of ours. Returns the numbers of those that did
+    not, or None if it could not attach."""
+    worked = None
     with (
         contextlib.suppress(sr.ShmReplayError),
         sr.ReplayBuffer.attach("it", directory=directory) as it,
@@ -48,11 +51,12 @@ def use_everything(directory):
             ),
             lambda: (it.clear(), it.writer(timeout=0).add_transitions(**rows.stream(2, 0, 5))),
         ]
-        for use in uses:
+        worked = set()
+        for number, use in enumerate(uses):
             with contextlib.suppress(sr.ShmReplayError):
                 use()
-        return True
-    return False
+                worked.add(number)
+    return worked
 
 
 @pytest.mark.parametrize(
@@ -88,17 +92,24 @@ def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, optio
         st.integers(0, 7) | st.integers(0, layout.stride // 8 - 1),
     )
 
-    @settings(max_examples=300)
+    (tmp_path / "it").write_bytes(whole)
+    undamaged, counts = use_everything(tmp_path), collections.Counter()
+    assert len(undamaged) >= 6
+
+    @settings(max_examples=150)
     @given(st.lists(st.tuples(places, WORDS), min_size=1, max_size=30))
     def check(changes):
         data = bytearray(whole)
         for place, word in changes:
             struct.pack_into("<q", data, place, word)
         (tmp_path / "it").write_bytes(data)
-        assert use_everything(tmp_path)
+        worked = use_everything(tmp_path)
+        assert worked is not None
         assert (tmp_path / "it").read_bytes()[:64] == whole[:64]
+        counts.update(worked)
 
     check()
+    assert min(counts[number] for number in undamaged) >= 15  # the damage reached every call
 
 
 def test_any_flipped_bit_in_the_header_is_refused(make, tmp_path):
@@ -172,7 +183,7 @@ def test_any_stored_offset_is_refused_or_stays_within_the_segment(make, tmp_path
         true = tree[key]
         for tree[key] in (0, -8, true + 1, true + 8, true - 128, true + 128, 2**31, 2**63, None):
             redescribe(buffer, description, tmp_path)
-            outcomes.add(use_everything(tmp_path))
+            outcomes.add(bool(use_everything(tmp_path)))
         tree[key] = true
     assert outcomes == {False, True}
 

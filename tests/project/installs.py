@@ -1,94 +1,101 @@
-"""`make matrix`: every way to install, old and new versions, outside the checkout.
+"""`make matrix`: ways to install, on old and new versions, outside the checkout.
 
-It installs the last commit. NumPy 1.26 has no build for Python 3.13.
+It installs the last commit, and needs python3.10, 3.12, 3.13 and 3.14 on the PATH. Arguments choose
+the cases whose names contain them.
 """
 
-import itertools
 import os
+import re
 import shutil
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.helpers.support import ROOT, succeed
 
-OLD_NUMPY, OLD_GYMNASIUM = "numpy==1.26.*", "gymnasium==1.2.2"
-VERSIONS = [
-    ("3.10", *pair)
-    for pair in itertools.product([OLD_NUMPY, "numpy>=2"], [OLD_GYMNASIUM, "gymnasium"])
-]
-VERSIONS += [("3.13", "numpy>=2", gymnasium) for gymnasium in (OLD_GYMNASIUM, "gymnasium")]
 CORE_TESTS = [
     "replay/test_schema",
+    "replay/test_vector",
+    "replay/test_episode",
     "table/test_sampling",
     "table/test_table",
-    "replay/test_vector",
     "integrations/test_wrappers",
     "shm/test_lifetime",
     "formats/test_checkpoint",
+    "formats/test_formats",
     "rollout/test_pool",
-    "replay/test_episode",
 ]
+EXTRAS_TESTS = [
+    "table/test_heap",
+    "replay/test_frames",
+    "formats/test_offline",
+    "formats/test_recorder",
+    "formats/test_varying",
+    "integrations/test_pettingzoo",
+]
+TEST_TOOLS = ["pytest", "pytest-timeout", "hypothesis", "scipy", "pandas", "tqdm", "lz4", "pyarrow"]
+
+
+def lowest(*extras):
+    """What the project declares, with each `>=` as `==`: its dependencies, and these extras."""
+    text = (ROOT / "pyproject.toml").read_text()
+    lists = [
+        re.search(rf"^{name} = \[(.*)\]$", text, re.M)[1] for name in ("dependencies", *extras)
+    ]
+    return [item.replace(">=", "==") for item in re.findall(r'"(.*?)"', ",".join(lists))]
 
 
 def install_and_run(python, form, requirements, tests=()):
+    """Returns what the README's example prints."""
     with tempfile.TemporaryDirectory() as name:
-        scratch, options = Path(name), {"cwd": name, "timeout": 900}
+        scratch, options = Path(name), {"cwd": name, "timeout": 3000}
         succeed([python, "-m", "venv", "venv"], **options)
         inside = scratch / "venv/bin/python"
         succeed(["git", "clone", "--quiet", ROOT, "source"], **options)
         target = f"git+file://{scratch}/source"
         if form != "git":
-            succeed(
-                [sys.executable, "-m", "build", "--sdist", "--outdir", "dist", "source"], **options
-            )
+            command = [sys.executable, "-m", "build", "--sdist", "--outdir", "dist", "source"]
+            succeed(command, **options)
             (target,) = scratch.glob("dist/*.tar.gz")
         if form == "wheel":
             succeed([inside, "-m", "pip", "wheel", "--no-deps", "-w", "dist", target], **options)
             (target,) = scratch.glob("dist/*.whl")
-        succeed([inside, "-m", "pip", "install", target, *requirements], **options)
+        requirements = [target, *requirements, *TEST_TOOLS * bool(tests)]
+        succeed([inside, "-m", "pip", "install", "--no-compile", *requirements], **options)
         shutil.rmtree(scratch / "source/shmreplay")
         succeed([scratch / "venv/bin/shmreplay", "ls"], **options)
-        demo = succeed(
-            [inside, "source/demos/replay_buffer_demo.py", "--max-steps", 600_000], **options
-        )
+        readme = (scratch / "source/README.md").read_text()
+        (scratch / "example.py").write_text(re.search(r"```python\n(.*?)```", readme, re.S)[1])
+        printed = succeed([inside, "example.py"], **options).stdout.strip()
         if tests:
-            succeed(
-                [
-                    inside,
-                    "-m",
-                    "pip",
-                    "install",
-                    "pytest",
-                    "pytest-timeout",
-                    "hypothesis",
-                    "scipy",
-                    "tqdm",
-                ],
-                **options,
+            options["env"] = {key: value for key, value in os.environ.items() if key != "CI"}
+            command = [inside, "-m", "pytest", "-q", "--tb=short", "-k", "not test_learning"]
+            command += [f"tests/{test}.py" for test in tests]
+            printed += (
+                "; "
+                + succeed(command, **options | {"cwd": scratch / "source"}).stdout.splitlines()[-1]
             )
-            without_ci = {key: value for key, value in os.environ.items() if key != "CI"}
-            succeed(
-                [inside, "-m", "pytest", *(f"tests/{t}.py" for t in tests)],
-                cwd=scratch / "source",
-                env=without_ci,
-            )
-        return demo.stdout.splitlines()[-1]
+        return printed
 
 
-def check(versions, form):
-    version, *requirements = versions
-    verdict = install_and_run(
-        f"python{version}", form, requirements, CORE_TESTS * (form == "wheel")
-    )
-    print(f"{' '.join(versions)} {form}: {verdict}", flush=True)
+def cases():
+    yield "3.10 wheel, lowest dependencies", lowest(), CORE_TESTS
+    yield "3.10 sdist", [], ()
+    yield "3.12 wheel", [], CORE_TESTS
+    yield "3.13 git", [], ()
+    yield "3.14 wheel", [], CORE_TESTS
+    extras = "atari", "compress", "minari", "parquet", "pettingzoo", "progress"
+    yield "3.10 git, lowest extras", lowest(*extras), EXTRAS_TESTS
+    # Stable-Baselines3 needs a later PyTorch than the torch extra does.
+    yield "3.10 git, lowest torch", lowest("torch"), ["integrations/test_torch"]
+    yield "3.10 git, lowest sb3", [*lowest("sb3"), "torch==2.3.*"], ["integrations/test_sb3"]
 
 
 if __name__ == "__main__":
-    with ThreadPoolExecutor(2) as pool:
-        for job in [
-            pool.submit(check, *case)
-            for case in itertools.product(VERSIONS, ["wheel", "sdist", "git"])
-        ]:
-            job.result()
+    for name, requirements, tests in cases():
+        if any(word in name for word in sys.argv[1:] or [""]):
+            version, form = name.partition(",")[0].split()
+            print(
+                f"{name}: {install_and_run(f'python{version}', form, requirements, tests)}",
+                flush=True,
+            )

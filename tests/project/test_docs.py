@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import shmreplay as sr
 from tests.helpers.support import ROOT, need, succeed
 from tests.integrations.test_ray import OFFNET
 
@@ -38,18 +39,39 @@ def test_links(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub("[`,]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_reference_has_every_public_signature():
-    reference = (ROOT / "docs/api.md").read_text()
-    for line in (ROOT / "tests/project/surface.txt").read_text().splitlines():
-        path, name, arguments = re.match(r"([\w.]*)\.(\w+)(\(.*\))?", line).groups("")
-        inherited = re.search(
-            r"integrations\.\w+\.|cli|VectorWriter.add_transition\b", f"{path}.{name}"
-        ) and not re.fullmatch(r".*integrations\.\w+", path)
-        if not inherited:
-            assert name + (arguments if name != "add_transitions" else "") in reference, line
+def test_the_reference_is_up_to_date():
+    need("griffe2md")
+    from tests.project import reference
+
+    assert (ROOT / "docs/api.md").read_text() == reference.render(), "run `make reference`"
+
+
+def test_every_public_call_documents_its_arguments_and_its_result():
+    need("griffe2md")
+    from tests.project.reference import MODULES, NEVER_CONSTRUCTED, load, members, public
+
+    package, checked = load(), 0
+    values = [v for name in MODULES for v in public(package[name[1:]] if name else package)]
+    for value in values + [m for v in values for m in members(v).values() if not m.is_attribute]:
+        assert value.docstring, value.path
+        if value.is_attribute or value.name in NEVER_CONSTRUCTED:
+            continue
+        sections = {part.kind.value: part.value for part in value.docstring.parsed}
+        expected = [p.name for p in value.parameters if p.name not in ("self", "cls")]
+        assert [p.name.lstrip("*") for p in sections.get("parameters", ())] == expected, value.path
+        if value.is_function:
+            assert ("returns" in sections) == (str(value.returns) not in ("None", "NoReturn"))
+        checked += len(expected)
+    assert checked > 400
+    for kind, name in (sr.Writer, "add_transition"), (sr.TableWriter, "add"):
+        in_c, in_the_stub = (
+            getattr(kind, name).__doc__,
+            package[kind.__name__][name].docstring.value,
+        )
+        assert in_c.split() == in_the_stub.split()
 
 
 def test_the_guarantees_name_tests_that_exist():

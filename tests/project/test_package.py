@@ -3,28 +3,29 @@
 import importlib
 import inspect
 import os
+import shutil
 import sys
+from typing import get_origin, is_typeddict
 
 import pytest
 
-from tests.helpers.support import ROOT, need, program, succeed
+from tests.helpers.support import ROOT, need, program, run, succeed
 from tests.project.installs import install_and_run
 
-MODULES = ["", ".errors", ".offline", ".segments", ".cli"]
-MODULES += [f".integrations.{name}" for name in ("gymnasium", "pettingzoo", "torch", "sb3", "ray")]
+# Each public module, and the optional package that it needs.
+MODULES = dict.fromkeys(["", ".errors", ".offline", ".segments", ".typing", ".cli"])
+MODULES |= {".integrations.gymnasium": None, ".integrations.pettingzoo": "pettingzoo"}
+MODULES |= {".integrations.torch": "torch", ".integrations.sb3": "stable_baselines3"}
+MODULES |= {".integrations.ray": "ray"}
 EXTRAS = {"torch", "stable_baselines3", "ray", "pyarrow", "minari", "tqdm", "ale_py", "pandas"}
 EXTRAS |= {"lz4.block", "pettingzoo.utils"}
 
 
 @pytest.mark.timeout(900)
-def test_a_wheel_built_from_the_sdist_runs_the_main_job():
+def test_a_wheel_built_from_the_sdist_runs_the_readmes_example():
     need("build")
-    assert install_and_run(
-        sys.executable,
-        "wheel",
-        ["numpy==1.26.*"] * (sys.version_info < (3, 13)),
-        ["replay/test_vector"],
-    ).startswith("Solved")
+    oldest_numpy = ["numpy==1.26.*"] * (sys.version_info < (3, 13))
+    assert "rows from" in install_and_run(sys.executable, "wheel", oldest_numpy)
 
 
 def test_importing_loads_no_extra():
@@ -66,7 +67,11 @@ def signature(function):
 def surface(module):
     for name in getattr(module, "__all__", [n for n in vars(module) if not n.startswith("_")]):
         value, path = getattr(module, name), f"{module.__name__}.{name}"
-        if inspect.isfunction(value):
+        if is_typeddict(value):
+            yield f"{path}: {', '.join(sorted(value.__annotations__))}"
+        elif get_origin(value):
+            yield path
+        elif inspect.isfunction(value):
             yield path + signature(value)
         elif inspect.isclass(value) and issubclass(value, BaseException):
             yield f"{path}: {', '.join(base.__name__ for base in value.__bases__)}"
@@ -83,16 +88,30 @@ def surface(module):
             for member in sorted({m for base in ours for m in vars(base) if not m.startswith("_")}):
                 attribute = getattr(value, member)
                 yield f"{path}.{member}" + (
-                    signature(attribute) if inspect.isroutine(attribute) else ""
+                    signature(attribute)
+                    if callable(attribute) and inspect.isroutine(attribute)
+                    else ""
                 )
 
 
-def test_the_public_surface_is_pinned():
+@pytest.mark.parametrize("name", MODULES, ids=lambda name: f"shmreplay{name}")
+def test_the_public_surface_is_pinned(name):
     """A released line of surface.txt may gain optional arguments, and nothing else may change."""
-    need("stable_baselines3"), need("ray")
-    lines = [
-        line for name in MODULES for line in surface(importlib.import_module(f"shmreplay{name}"))
-    ]
+    if MODULES[name]:
+        need(MODULES[name])
+    pinned, heading = ROOT / "tests/project/surface.txt", f"# shmreplay{name}"
+    sections = {part.partition("\n")[0]: part for part in pinned.read_text().strip().split("\n\n")}
+    actual = "\n".join([heading, *surface(importlib.import_module(f"shmreplay{name}"))])
     if os.environ.get("WRITE_SURFACE"):
-        (ROOT / "tests/project/surface.txt").write_text("\n".join(lines) + "\n")
-    assert lines == (ROOT / "tests/project/surface.txt").read_text().splitlines()
+        sections[heading] = actual
+        pinned.write_text("\n\n".join(sections.values()) + "\n")
+    assert actual.splitlines() == sections[heading].splitlines()
+
+
+def test_importing_the_source_without_its_core_names_the_cause(tmp_path):
+    shutil.copytree(
+        ROOT / "shmreplay", tmp_path / "shmreplay", ignore=shutil.ignore_patterns("*.so")
+    )
+    # Without site-packages, where an editable install would supply the core.
+    error = run([sys.executable, "-S", "-c", "import shmreplay"], cwd=tmp_path).stderr
+    assert "C core has not been built" in error and "pip install --editable ." in error

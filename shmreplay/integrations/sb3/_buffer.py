@@ -48,7 +48,7 @@ _REFUSED = {
 _GONE = "frames, the heap, other writers or the buffer's options have evicted rows ahead of `pos`"
 
 
-def _array(doc: str, paths: list[str], pick: Callable[[Any, Batch], Any]) -> Any:
+def _array(pick: Callable[[Any, Batch], Any], *paths: str) -> Any:
     """A property for one of SB3's arrays. `pick` makes its values from rows with those paths."""
 
     def view(self: SharedReplayBuffer) -> Array | ArraysByKey:
@@ -60,7 +60,7 @@ def _array(doc: str, paths: list[str], pick: Callable[[Any, Batch], Any]) -> Any
             return Array(self._ids, read)
         return ArraysByKey({key: Array(self._ids, partial(read, key=key)) for key in leaves})
 
-    return property(view, refuse_write, doc=doc)
+    return property(view, refuse_write)
 
 
 class SharedReplayBuffer(buffers.ReplayBuffer):
@@ -83,35 +83,34 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     Attributes:
         shared: The rows, as an ordinary `ReplayBuffer`. Hand it to other processes.
+        observations: The model's own steps by position and env, as in SB3, but read-only. Indexing
+            copies only the rows that you ask for.
+        next_observations: Likewise.
+        actions: Likewise.
+        rewards: Likewise.
+        dones: Likewise.
+        timeouts: Likewise.
 
     Raises:
         InputError: A space or an option is refused.
     """
 
-    observations = _array(
-        "As in SB3, by position and env, but read-only. Like the next five, it shows the model's "
-        "own steps, and copies only those that you index.",
-        ["obs"],
-        lambda self, rows: _in_columns(rows["obs"], rows["ids"]),
-    )
+    observations = _array(lambda self, rows: _in_columns(rows["obs"], rows["ids"]), "obs")
     next_observations = _array(
-        "Read-only.", ["next_obs"], lambda self, rows: _in_columns(rows["next_obs"], rows["ids"])
+        lambda self, rows: _in_columns(rows["next_obs"], rows["ids"]), "next_obs"
     )
     actions = _array(
-        "Read-only.",
-        ["action"],
-        lambda self, rows: rows["action"].reshape(*rows["ids"].shape, self.action_dim),
+        lambda self, rows: rows["action"].reshape(*rows["ids"].shape, self.action_dim), "action"
     )
-    rewards = _array("Read-only.", ["reward"], lambda self, rows: rows["reward"])
+    rewards = _array(lambda self, rows: rows["reward"], "reward")
     dones = _array(
-        "Read-only.",
-        ["terminated", "truncated"],
-        lambda self, rows: np.asarray(rows["terminated"] | rows["truncated"], np.float32),
+        lambda self, rows: np.asarray(rows["terminated"] | rows["truncated"], "f4"),
+        "terminated",
+        "truncated",
     )
     timeouts = _array(
-        "Read-only.",
-        ["truncated"],
         lambda self, rows: np.asarray(rows["truncated"] & self.handle_timeout_termination, "f4"),
+        "truncated",
     )
 
     def __init__(
@@ -316,7 +315,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             discounts=tensor(batch["discount"][:, None]) if "discount" in batch else None,
         )
 
-    def _rows_for_array(self, ids: Ids, paths: list[str]) -> Batch:
+    def _rows_for_array(self, ids: Ids, paths: Sequence[str]) -> Batch:
         rows = self.shared.get(ids, fields=paths)
         if (~rows["mask"] & (ids != UNUSED)).any():
             warn(f"some of these positions read as zeros, because {_GONE}")

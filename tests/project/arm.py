@@ -1,0 +1,80 @@
+"""`make arm`: the core's tests on aarch64, under qemu-user. Arguments go to pytest.
+
+It needs qemu-aarch64, aarch64-linux-gnu-gcc with its C library, and micromamba, which fetches a
+Python. Emulation shows that the code runs there, not that its barriers suffice.
+"""
+
+import shutil
+import subprocess
+import sys
+
+from tests.helpers.support import ROOT, succeed
+
+HOME = ROOT / "build/arm"
+PYTHON, COPY = HOME / "python", HOME / "project"
+PACKAGES = ["numpy", "gymnasium", "multiprocess", "pytest", "pytest-timeout", "pytest-xdist"]
+PACKAGES += ["hypothesis", "scipy", "lz4", "tqdm", "pyarrow"]
+TESTS = ["table", "replay", "formats/test_checkpoint.py", "formats/test_formats.py"]
+TESTS += ["rollout/test_weights.py"]
+# Too slow under emulation; or they measure this process, and would measure the emulator.
+SELECTION = "not (128_writers or test_scale or test_model or leaks or past_4_gb or a_million)"
+
+
+def fetch():
+    slow = {"timeout": 1800}
+    succeed(
+        [
+            "micromamba",
+            "create",
+            "-yq",
+            "-p",
+            PYTHON,
+            "--platform",
+            "linux-aarch64",
+            "-c",
+            "conda-forge",
+            "python=3.11",
+        ],
+        **slow,
+    )
+    platforms = [f"--platform=manylinux{name}_aarch64" for name in ("2014", "_2_27", "_2_28")]
+    target = f"--target={PYTHON}/lib/python3.11/site-packages"
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--python-version=3.11",
+        "--only-binary=:all:",
+    ]
+    succeed([*command, *platforms, target, *PACKAGES], **slow)
+    # Child processes start through this script too, so the kernel needs no binfmt entry.
+    emulator = 'qemu-aarch64 -L /usr/aarch64-linux-gnu -0 "$0"'
+    script = PYTHON / "bin/emulated"
+    script.write_text(f'#!/bin/sh\nexec {emulator} {PYTHON}/bin/python3.11 "$@"\n')
+    script.chmod(0o755)
+
+
+def build():
+    shutil.rmtree(COPY, ignore_errors=True)
+    for part in ("shmreplay", "tests", "demos", "docs"):
+        shutil.copytree(ROOT / part, COPY / part, ignore=shutil.ignore_patterns("*.so"))
+    shutil.copy(ROOT / "pyproject.toml", COPY)
+    headers = ["include/python3.11", "lib/python3.11/site-packages/numpy/_core/include"]
+    flags = ["-std=gnu11", "-O3", "-shared", "-fPIC", *(f"-I{PYTHON / each}" for each in headers)]
+    sources = sorted(COPY.glob("shmreplay/csrc/*/*.c"))
+    succeed(
+        ["aarch64-linux-gnu-gcc", *flags, *sources, "-lm", "-o", COPY / "shmreplay/_core.so"],
+        timeout=600,
+    )
+
+
+if __name__ == "__main__":
+    if not (PYTHON / "bin/emulated").exists():
+        fetch()
+    build()
+    chosen = [
+        f"tests/{name}" for name in TESTS if not any(a.startswith("tests") for a in sys.argv[1:])
+    ]
+    command = [PYTHON / "bin/emulated", "-m", "pytest", "-q", "--timeout=1800", "-k", SELECTION]
+    sys.exit(subprocess.run([*command, *sys.argv[1:], *chosen], cwd=COPY).returncode)

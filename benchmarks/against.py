@@ -33,19 +33,8 @@ def _built(commit: str) -> Path:
         with tempfile.TemporaryDirectory() as source:
             run(["git", "clone", "--quiet", ROOT, source])
             run(["git", "checkout", "--quiet", name], cwd=source)
-            run(
-                [
-                    sys.executable,
-                    "-m",
-                    "pip",
-                    "install",
-                    "-q",
-                    "--no-deps",
-                    "--target",
-                    site,
-                    source,
-                ]
-            )
+            pip = [sys.executable, "-m", "pip"]
+            run([*pip, "install", "-q", "--no-deps", "--target", site, source])
     shutil.copytree(ROOT / "benchmarks", site / "benchmarks", dirs_exist_ok=True)
     return site
 

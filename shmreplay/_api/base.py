@@ -12,14 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Unpack
 
-from shmreplay._api.options import (
-    LoadOptions,
-)
+from shmreplay._api.options import LoadOptions
 from shmreplay._base import checks, convert
-from shmreplay._base.aliases import (
-    Eviction,
-    Numbers,
-)
+from shmreplay._base.aliases import Eviction, Numbers
 from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
 from shmreplay._base.handle import Children, Handle

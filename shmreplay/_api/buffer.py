@@ -10,19 +10,9 @@ from gymnasium.vector import AutoresetMode
 from typing_extensions import Unpack
 
 from shmreplay._api.base import TableBase
-from shmreplay._api.options import (
-    BufferOptions,
-    OptionsBesideExtras,
-)
+from shmreplay._api.options import BufferOptions, OptionsBesideExtras
 from shmreplay._base import checks, limits
-from shmreplay._base.aliases import (
-    Eviction,
-    Field,
-    Fields,
-    HasEnvs,
-    HasSpaces,
-    Link,
-)
+from shmreplay._base.aliases import Eviction, Field, Fields, HasEnvs, HasSpaces, Link
 from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
 from shmreplay._base.tree import Batch

@@ -11,10 +11,7 @@ from typing_extensions import Unpack
 from shmreplay import _core
 from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
-from shmreplay._api.options import (
-    DatasetOptions,
-    MinariOptions,
-)
+from shmreplay._api.options import DatasetOptions, MinariOptions
 from shmreplay._api.table import Table
 from shmreplay._base import checks
 from shmreplay._base.files import Path

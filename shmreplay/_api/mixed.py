@@ -12,9 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shmreplay import _core
 from shmreplay._base import checks, convert, limits
-from shmreplay._base.aliases import (
-    Numbers,
-)
+from shmreplay._base.aliases import Numbers
 from shmreplay._base.batches import Batches, Recipe
 from shmreplay._base.convert import Ids
 from shmreplay._base.handle import Children, Handle

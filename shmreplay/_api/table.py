@@ -8,13 +8,8 @@ from typing import Any
 from typing_extensions import Unpack
 
 from shmreplay._api.base import TableBase
-from shmreplay._api.options import (
-    TableOptions,
-)
-from shmreplay._base.aliases import (
-    Eviction,
-    Fields,
-)
+from shmreplay._api.options import TableOptions
+from shmreplay._base.aliases import Eviction, Fields
 from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
 from shmreplay._base.tree import Batch

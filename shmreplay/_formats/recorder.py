@@ -17,12 +17,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from shmreplay._base import checks, optional
-from shmreplay._base.aliases import (
-    Field,
-    Fields,
-    Numbers,
-    Value,
-)
+from shmreplay._base.aliases import Field, Fields, Numbers, Value
 from shmreplay._base.convert import Columns, count_rows
 from shmreplay._base.files import Path, storage_errors
 from shmreplay._base.handle import Handle

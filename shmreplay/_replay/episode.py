@@ -10,10 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from shmreplay._base import checks, ragged
-from shmreplay._base.aliases import (
-    Numbers,
-    Value,
-)
+from shmreplay._base.aliases import Numbers, Value
 from shmreplay._base.convert import as_array, count_rows
 from shmreplay._base.tree import Batch, tree_leaves, tree_map, tree_take
 from shmreplay._table.schema import Schema

@@ -12,10 +12,7 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike, NDArray
 
 from shmreplay import _core
-from shmreplay._base.aliases import (
-    Numbers,
-    Value,
-)
+from shmreplay._base.aliases import Numbers, Value
 from shmreplay._base.convert import Ids, Leaf, count_rows
 from shmreplay._replay import env_facts
 from shmreplay._replay.finals import Finals

@@ -9,10 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shmreplay import _core
-from shmreplay._base.aliases import (
-    Numbers,
-    Value,
-)
+from shmreplay._base.aliases import Numbers, Value
 from shmreplay._base.convert import count_rows
 from shmreplay._replay.episode import Episode, episode_step
 from shmreplay._table.store import Store

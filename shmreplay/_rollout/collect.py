@@ -6,9 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shmreplay._base import checks
-from shmreplay._base.aliases import (
-    Env,
-)
+from shmreplay._base.aliases import Env
 from shmreplay._replay import env_facts
 from shmreplay._replay.episode import Episode
 from shmreplay._rollout.stepping import Stepper, act

@@ -17,9 +17,7 @@ from numpy.typing import NDArray
 
 from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._base import checks, waiting
-from shmreplay._base.aliases import (
-    Env,
-)
+from shmreplay._base.aliases import Env
 from shmreplay._base.files import Path
 from shmreplay._base.handle import Handle
 from shmreplay._base.warning import warn

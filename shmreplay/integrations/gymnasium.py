@@ -11,16 +11,14 @@ from typing import Any
 import gymnasium as gym
 from typing_extensions import Unpack
 
-from shmreplay import ReplayBuffer, VectorWriter, Writer
+from shmreplay import ReplayBuffer, Writer
 from shmreplay._base import checks
 from shmreplay._rollout.infos import InfoReader
 from shmreplay._rollout.stepping import Stepper, require_spaces
 from shmreplay._rollout.vector_stepping import VectorStepper
+from shmreplay._rollout.wrapping import StepperWrapper
 from shmreplay.errors import InputError
-from shmreplay.typing import (
-    VectorWriterOptions,
-    WriterOptions,
-)
+from shmreplay.typing import VectorWriterOptions, WriterOptions
 
 __all__ = ["VectorWriteToBuffer", "WriteToBuffer"]
 
@@ -104,7 +102,7 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
 
-class VectorWriteToBuffer(gym.vector.VectorWrapper):
+class VectorWriteToBuffer(StepperWrapper, gym.vector.VectorWrapper):
     """Writes every step of a vector env to a buffer.
 
     Args:
@@ -116,8 +114,6 @@ class VectorWriteToBuffer(gym.vector.VectorWrapper):
         InputError: It is another kind of env, its spaces are not the buffer's, or an option is
             unknown.
     """
-
-    _writer: VectorWriter | None = None
 
     def __init__(
         self,
@@ -137,14 +133,14 @@ class VectorWriteToBuffer(gym.vector.VectorWrapper):
         self._extras = InfoReader(buffer, buffer.extras)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        """Reset the env, and cut any open episode.
+        """Reset the sub-environments, and cut their open episodes.
 
         Args:
-            seed: Passed on.
-            options: Passed on.
+            seed: One, or one for each sub-environment.
+            options: Passed on. With a "reset_mask", only those episodes are cut.
 
         Returns:
-            What the env returns.
+            The observations and the infos.
 
         Raises:
             NoSlotError: At the first reset, the buffer's `max_writers` are open.
@@ -153,36 +149,3 @@ class VectorWriteToBuffer(gym.vector.VectorWrapper):
             writer = self._buffer.vector_writer(self.env, **self._options)
             self._stepper, self._writer = VectorStepper(self.env, writer, self._extras), writer
         return self._stepper.reset(seed=seed, options=options)
-
-    def step(self, actions: Any) -> Any:
-        """Step the env, and store what happened.
-
-        Args:
-            actions: Passed on.
-
-        Returns:
-            What the env returns.
-
-        Raises:
-            InputError: A value does not fit the buffer, or the info lacks an extra.
-            WaitTimeoutError: The writer's `timeout` ran out.
-        """
-        if not self._writer:
-            raise gym.error.ResetNeeded("call reset() before step()")
-        return self._stepper.step(actions)[0]
-
-    def close(self, **kwargs: Any) -> None:
-        """Give the slot back, and close the env.
-
-        Args:
-            **kwargs: Passed on.
-        """
-        if self._writer:
-            self._writer.close()
-        self.env.close(**kwargs)
-
-    def __enter__(self) -> VectorWriteToBuffer:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
 from typing_extensions import Unpack
 
-from shmreplay import ReplayBuffer, Writer
+from shmreplay import ReplayBuffer
 from shmreplay._base import checks, optional
 from shmreplay._base.aliases import Env
 from shmreplay._rollout.agents import AgentStepper
 from shmreplay._rollout.infos import InfoReader
 from shmreplay._rollout.stepping import require_spaces
+from shmreplay._rollout.wrapping import StepperWrapper
 from shmreplay.errors import InputError
-from shmreplay.typing import (
-    WriterOptions,
-)
+from shmreplay.typing import WriterOptions
 
 if TYPE_CHECKING:
     _Wrapper: Any
@@ -26,7 +24,7 @@ else:
 __all__ = ["ParallelWriteToBuffer"]
 
 
-class ParallelWriteToBuffer(_Wrapper):  # type: ignore[misc]
+class ParallelWriteToBuffer(StepperWrapper, _Wrapper):  # type: ignore[misc]
     """Writes every step of a ParallelEnv to a buffer, with a stream for each agent.
 
     Declared extras come from each agent's info. The slot is taken at the first reset, in the
@@ -42,8 +40,6 @@ class ParallelWriteToBuffer(_Wrapper):  # type: ignore[misc]
             unknown.
     """
 
-    _writer: Writer | None = None
-
     def __init__(self, env: Env, buffer: ReplayBuffer, **options: Unpack[WriterOptions]) -> None:
         if not callable(getattr(env, "observation_space", None)):
             raise InputError(f"env: expected a PettingZoo ParallelEnv, got {env!r}")
@@ -54,14 +50,14 @@ class ParallelWriteToBuffer(_Wrapper):  # type: ignore[misc]
         self._extras = InfoReader(buffer, buffer.extras)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        """Reset the env, and cut any open episode.
+        """Reset the env, and cut every agent's open episode.
 
         Args:
             seed: Passed on.
             options: Passed on.
 
         Returns:
-            What the env returns.
+            The observations and the infos, by agent.
 
         Raises:
             NoSlotError: At the first reset, the buffer's `max_writers` are open.
@@ -70,32 +66,3 @@ class ParallelWriteToBuffer(_Wrapper):  # type: ignore[misc]
             writer = self._buffer.writer(**self._options)
             self._stepper, self._writer = AgentStepper(self.env, writer, self._extras), writer
         return self._stepper.reset(seed=seed, options=options)
-
-    def step(self, actions: Any) -> Any:
-        """Step the env, and store what happened.
-
-        Args:
-            actions: Passed on.
-
-        Returns:
-            What the env returns.
-
-        Raises:
-            InputError: A value does not fit the buffer, or the info lacks an extra.
-            WaitTimeoutError: The writer's `timeout` ran out.
-        """
-        if not self._writer:
-            raise gym.error.ResetNeeded("call reset() before step()")
-        return self._stepper.step(actions)[0]
-
-    def close(self) -> None:
-        """Give the slot back, and close the env."""
-        if self._writer:
-            self._writer.close()
-        self.env.close()
-
-    def __enter__(self) -> ParallelWriteToBuffer:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

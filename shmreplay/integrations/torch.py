@@ -16,9 +16,7 @@ from shmreplay._base import checks, optional
 from shmreplay._base.ragged import check_fill
 from shmreplay._base.tree import Batch, tree_map
 from shmreplay.errors import InputError
-from shmreplay.typing import (
-    BatchOptions,
-)
+from shmreplay.typing import BatchOptions
 
 if TYPE_CHECKING:
     import torch

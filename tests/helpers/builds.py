@@ -74,7 +74,8 @@ def build(directory, flags=(), edit=None):
 
 
 def sanitize():
-    flags = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    # Also the only build on x86-64 that takes the paths for processors without AVX2.
+    flags = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DSR_PORTABLE")
     runtimes = [
         succeed([COMPILER, f"-print-file-name={name}"]).stdout.strip()
         for name in ("libasan.so", "libstdc++.so")

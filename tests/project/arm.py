@@ -22,32 +22,12 @@ SELECTION = "not (128_writers or test_scale or test_model or leaks or past_4_gb 
 
 def fetch():
     slow = {"timeout": 1800}
-    succeed(
-        [
-            "micromamba",
-            "create",
-            "-yq",
-            "-p",
-            PYTHON,
-            "--platform",
-            "linux-aarch64",
-            "-c",
-            "conda-forge",
-            "python=3.11",
-        ],
-        **slow,
-    )
+    create = ["micromamba", "create", "-yq", "-p", PYTHON, "-c", "conda-forge"]
+    succeed([*create, "--platform=linux-aarch64", "python=3.11"], **slow)
     platforms = [f"--platform=manylinux{name}_aarch64" for name in ("2014", "_2_27", "_2_28")]
     target = f"--target={PYTHON}/lib/python3.11/site-packages"
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--python-version=3.11",
-        "--only-binary=:all:",
-    ]
-    succeed([*command, *platforms, target, *PACKAGES], **slow)
+    command = [sys.executable, "-m", "pip", "install", "--only-binary=:all:"]
+    succeed([*command, "--python-version=3.11", *platforms, target, *PACKAGES], **slow)
     # Child processes start through this script too, so the kernel needs no binfmt entry.
     emulator = 'qemu-aarch64 -L /usr/aarch64-linux-gnu -0 "$0"'
     script = PYTHON / "bin/emulated"

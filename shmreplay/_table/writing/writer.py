@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from shmreplay import _core
-from shmreplay._base.aliases import (
-    Numbers,
-)
+from shmreplay._base.aliases import Numbers
 from shmreplay._base.convert import OMITTED, Ids
 from shmreplay._table.store import Store
 from shmreplay._table.writing.base import BaseWriter

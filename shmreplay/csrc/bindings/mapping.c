@@ -112,13 +112,12 @@ static PyObject *mapping_swap(Mapping *self, PyObject *args) {
 static PyObject *mapping_collapse(Mapping *self, PyObject *offset) {
     size_t start = PyLong_AsSize_t(offset);
     if (PyErr_Occurred()) return NULL;
+    if (start >= self->size || self->size - start < HUGE_PAGE) Py_RETURN_FALSE;
     int failed = 1;
 #ifdef MADV_COLLAPSE
-    if (start < self->size && self->size - start >= HUGE_PAGE) {
-        Py_BEGIN_ALLOW_THREADS
-        failed = madvise(self->base + start, HUGE_PAGE, MADV_COLLAPSE);
-        Py_END_ALLOW_THREADS
-    }
+    Py_BEGIN_ALLOW_THREADS
+    failed = madvise(self->base + start, HUGE_PAGE, MADV_COLLAPSE);
+    Py_END_ALLOW_THREADS
 #endif
     return PyBool_FromLong(!failed);
 }

@@ -6,6 +6,8 @@ CORE := pyproject.toml $(wildcard shmreplay/csrc/*/*.[ch])
 WARNINGS := -std=gnu11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror
 HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 	print('-isystem', sysconfig.get_path('include'), '-isystem', numpy.get_include())")
+# The tests start hundreds of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test dev lint cross reference sanitize fuzz torture two-nodes soak bench compare \
 	matrix arm as-macos clean

@@ -39,9 +39,9 @@ class Ragged:
 class RaggedArray:
     """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
-    `len` counts the rows. An integer index gives a row, and any other a RaggedArray. Where a batch
-    has several leading axes, the rows are numbered in C order, and `lengths` and `padded` keep
-    those axes.
+    Where a batch has several leading axes, `len`, iteration and an integer index number the rows in
+    C order. `lengths` and `padded` keep those axes, and any other index picks along them, as it
+    does in the batch's other fields.
 
     Args:
         values: All elements, end to end.
@@ -83,7 +83,7 @@ class RaggedArray:
         if isinstance(index, (int, np.integer)):
             row = range(len(self))[index]
             return self.values[self.offsets[row] : self.offsets[row + 1]]
-        return self._pick(np.arange(len(self))[index])
+        return take(self, index)
 
     def _pick(self, rows: Any) -> Any:
         """These rows, with the axes of `rows` in front."""

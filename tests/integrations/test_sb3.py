@@ -172,6 +172,8 @@ def test_sample_goes_through_a_subclasss_get_samples():
     buffer.shared.writer().add_transition(np.zeros((3, 2)), 0, 0, np.zeros((3, 2)), True, False)
     with pytest.raises(sr.errors.InputError, match="other writers"):
         buffer.sample(1)
+    with pytest.raises(sr.errors.InputError, match="a reservoir"):
+        filled(Doubling, eviction="reservoir").sample(1)
 
 
 def test_get_samples_joins_no_steps_across_a_reset_without_a_flag():
@@ -205,6 +207,44 @@ def test_resuming_with_other_envs_and_settings(tmp_path, envs):
     steps = buffer.shared.sample_sequences(999, 2)
     assert_same(steps["next_obs"][steps["mask"][:, 1], 0], steps["obs"][steps["mask"][:, 1], 1])
     buffer.shared.close()
+
+
+@pytest.mark.parametrize("envs", [1, 2, 3])
+def test_returns_by_position_follow_each_env_after_their_number_has_changed(envs):
+    def add(buffer, rewards):  # no observation tells the envs apart
+        zeros = np.zeros(len(rewards))
+        for _ in range(6):
+            buffer.add(zeros, 0 * zeros, zeros, rewards, zeros, [{}] * len(rewards))
+
+    space = spaces.Discrete(1)
+    add(first := SharedReplayBuffer(99, space, space, n_envs=2, n_steps=3, gamma=1), [1, 10])
+    add(again := copy.deepcopy(first), [100, 1000, 10_000][:envs])
+    for samples in again._get_samples(np.tile(np.arange(again.pos), 99)), again.sample(9999):
+        assert set(samples.rewards.ravel().tolist()) == {
+            steps * 10**env for steps in (1, 2, 3) for env in range(2 + envs)
+        }
+
+
+def test_pos_and_full_cannot_be_set_and_a_view_follows_a_reset():
+    buffer = filled()
+    rewards = buffer.rewards
+    for name, value in ("pos", 0), ("full", False):
+        with pytest.raises(sr.errors.InputError, match="reset"):
+            setattr(buffer, name, value)
+    buffer.reset()
+    assert go_on(buffer, [5], 3).pos == 1 and rewards.shape == (4, 3)
+    assert rewards[0].tolist() == [51, 52, 53]
+
+
+def test_add_takes_one_env_without_its_axis_and_names_what_it_refuses():
+    space = spaces.Dict(a=spaces.Box(0, 9, (2,)), b=spaces.Discrete(9))
+    buffer, obs = SharedReplayBuffer(9, space, spaces.Box(-1, 1, (2,))), {"a": [1, 2], "b": 3}
+    buffer.add(obs, obs, [0, 1], 5, False, [{}])
+    assert buffer.observations["a"][0].tolist() == [[1, 2]] and buffer.rewards[0, 0] == 5
+    for action, infos, name in ([0], [{}], "action"), ([0, 1], {"x": 1}, "infos"):
+        with pytest.raises(sr.errors.InputError, match=name):
+            buffer.add(obs, obs, action, 5, False, infos)
+    assert buffer.size() == 1
 
 
 def test_saving_and_loading_stream(tmp_path):
@@ -325,6 +365,7 @@ def test_learning(algorithm, env_id, goal, settings):
     [
         {"alpha": 1},
         {"n_steps": 2},
+        {"n_steps": 2, "gamma": 1, "eviction": "reservoir"},
         {"optimize_memory_usage": True},
         {"name": "x"},
         {"n_sampled_goal": 4},

@@ -47,7 +47,7 @@ def test_values_of_varying_size(varying):
     assert tensors["note"]["text"] is batch["note"]["text"]
     for ours, theirs in zip(tensors["boxes"].padded(-1), batch["boxes"].padded(-1), strict=True):
         assert_same(ours.numpy(), theirs)
-    assert_same(tensors["tokens"][[5, 1]].values.numpy(), batch["tokens"][[5, 1]].values)
+    assert_same(tensors["tokens"][[3, 1]].values.numpy(), batch["tokens"][[3, 1]].values)
     moved = to_tensors(batch, "meta")["tokens"]
     assert moved.values.is_meta and moved.lengths.shape == (4, 3)
     loader = torch.utils.data.DataLoader(ReplayDataset(table, 9, count=2), None, num_workers=1)

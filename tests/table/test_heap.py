@@ -293,3 +293,13 @@ def test_wait_for_waits_again_once_draws_have_emptied_a_full_heap(varying):
     table.sample(len(table))
     with pytest.raises(TimeoutError):
         table.wait_for(1, timeout=0)
+
+
+def test_an_index_picks_the_same_steps_from_a_ragged_field_as_from_the_others(varying):
+    batch = tokens.fill(varying(), 50).sample_sequences(4, 3)
+    held = batch["mask"].all(1)
+    assert held.any()
+    for index in np.s_[1:3], [3, 0], batch["mask"], np.s_[:, 0], held:
+        picked, (padded, mask) = batch["tokens"][index], batch["tokens"].padded()
+        assert picked.lengths.shape == batch["code"][index].shape
+        assert picked.values.tolist() == padded[index][mask[index]].tolist()

@@ -34,11 +34,18 @@ class Array(NDArrayOperatorsMixin):
     Anything but indexing copies them all.
     """
 
-    def __init__(self, ids: Ids, read: Callable[[Ids], NDArray[Any]]) -> None:
-        self._ids, self._read = ids, read
-        none = read(ids[:0])
-        self.dtype, self.shape = none.dtype, (len(ids), *none.shape[1:])
-        self.ndim = none.ndim
+    def __init__(self, ids: Callable[[], Ids], read: Callable[[Ids], NDArray[Any]]) -> None:
+        self._current_ids, self._read = ids, read  # it stays true after the buffer's `reset`
+        self._none = read(ids()[:0])
+        self.dtype, self.ndim = self._none.dtype, self._none.ndim
+
+    @property
+    def _ids(self) -> Ids:
+        return self._current_ids()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._ids.shape + self._none.shape[2:]
 
     def __len__(self) -> int:
         return len(self._ids)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -57,10 +58,20 @@ def _array(pick: Callable[[Any, Batch], Any], *paths: str) -> Any:
             return values if key is None else values[key]
 
         if not isinstance(leaves := read(self._ids[:0]), dict):
-            return Array(self._ids, read)
-        return ArraysByKey({key: Array(self._ids, partial(read, key=key)) for key in leaves})
+            return Array(lambda: self._ids, read)
+        return ArraysByKey({k: Array(lambda: self._ids, partial(read, key=k)) for k in leaves})
 
     return property(view, refuse_write)
+
+
+def _counter(name: str) -> Any:
+    """A property for `pos` or `full`, which here only follow the adds."""
+
+    def keep(self: SharedReplayBuffer, value: object) -> None:
+        if value != getattr(self, f"_{name}"):
+            raise InputError(f"{name} is read-only: it decides nothing here. To empty, use reset()")
+
+    return property(lambda self: getattr(self, f"_{name}"), keep)
 
 
 class SharedReplayBuffer(buffers.ReplayBuffer):
@@ -113,6 +124,9 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         "truncated",
     )
 
+    pos, full = _counter("pos"), _counter("full")
+    _pos, _full = 0, False
+
     def __init__(
         self,
         buffer_size: int,
@@ -135,14 +149,13 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             parts = space.values() if isinstance(space, spaces.Dict) else [space]
             if any(part.shape is None for part in parts):
                 raise InputError(f"{space} is refused here: SB3's samples are arrays of one shape")
-        self.n_steps, self.gamma = n_steps, gamma
+        self.n_steps, self.gamma, self._options = n_steps, gamma, options
         self._horizon()
         # The parent's own constructor would allocate its arrays.
         steps = max(checks.integer("buffer_size", buffer_size) // n_envs, 1)
         buffers.BaseBuffer.__init__(self, steps, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = False
         self.handle_timeout_termination = handle_timeout_termination
-        self._options = options
         self._create()
 
     def _horizon(self) -> tuple[int, float]:
@@ -150,7 +163,15 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         steps = checks.integer("n_steps", self.n_steps, 1, limits.MAX_STEPS)
         if steps > 1 and self.gamma is None:
             raise InputError("n_steps needs the model's gamma in replay_buffer_kwargs too")
+        if steps > 1 and self._loses_rows_singly():
+            raise InputError(
+                "n_steps is refused with a reservoir or max_times_sampled: rows go one by one"
+            )
         return steps, 1 if self.gamma is None else checks.number("gamma", self.gamma, 1)
+
+    def _loses_rows_singly(self) -> bool:
+        options = self._options
+        return options.get("eviction") == "reservoir" or bool(options.get("max_times_sampled"))
 
     def _create(self) -> None:
         actions = self.action_space
@@ -161,16 +182,23 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         capacity = self.buffer_size * self.n_envs
         self.shared = ReplayBuffer(capacity, self.observation_space, actions, **options)
         self._own = 0  # of `shared.added`
-        self._lay_out(np.zeros(0, np.int64), self.n_envs)
+        self._lay_out(np.zeros((0, 2), np.int64), self.n_envs)
 
-    def _lay_out(self, ids: Ids, n_envs: int) -> None:
-        """Start streams for so many envs, and give positions to these rows, the oldest first."""
+    def _lay_out(self, steps: Ids, n_envs: int) -> None:
+        """Start streams for so many envs, and give positions to these steps, the oldest first.
+
+        Each is a row's id, and the distance in this order to its env's next step, or 0.
+        """
         self.n_envs, self.buffer_size = n_envs, max(self.shared.capacity // n_envs, 1)
-        steps = min(len(ids) // n_envs, self.buffer_size)
-        self._ids: Ids = np.full((self.buffer_size, n_envs), UNUSED)
-        self._ids[:steps] = ids[len(ids) - steps * n_envs :].reshape(steps, n_envs)
-        self.pos, self.full = steps % self.buffer_size, steps == self.buffer_size
+        used = min(len(steps) // n_envs, self.buffer_size)
+        self._steps: Ids = np.full((self.buffer_size, n_envs, 2), (UNUSED, 0))
+        self._steps[:used] = steps[len(steps) - used * n_envs :].reshape(used, n_envs, 2)
+        self._pos, self._full = used % self.buffer_size, used == self.buffer_size
         self._open_writer()
+
+    @property
+    def _ids(self) -> Ids:
+        return self._steps[..., 0]
 
     def _open_writer(self) -> None:
         envs = SimpleNamespace(  # SB3 has put the final observations back already
@@ -180,6 +208,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             autoreset_mode=AutoresetMode.DISABLED,
         )
         self._writer: VectorWriter = self.shared.vector_writer(envs)
+        self._distance = 0  # from the last step of an env to its next one
 
     def add(
         self,
@@ -206,17 +235,26 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         done = np.asarray(done, bool).reshape(-1)
         if not 0 < len(done) == np.size(reward) or len(infos) not in (1, len(done)):
             raise InputError("reward, done and infos: expected one of each for each env")
+        if not all(isinstance(info, Mapping) for info in infos):
+            raise InputError("infos: expected a list with a dict for each env")
+        shape = len(done), *(self.action_space.shape or ())
+        if np.size(action) != math.prod(shape):
+            raise InputError(f"action: expected the shape {shape}, got {np.shape(action)}")
         if len(done) != self._ids.shape[1]:
             self._writer.close()
-            in_order = np.roll(self._ids, -self.pos, 0)
-            self._lay_out(in_order[in_order != UNUSED], len(done))
+            in_order = np.roll(self._steps, -self.pos, 0)
+            self._lay_out(in_order[in_order[..., 0] != UNUSED], len(done))
+        if len(done) == 1:
+            obs, next_obs = (_with_env_axis(self.observation_space, o) for o in (obs, next_obs))
         timeout = done & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
-        action = np.reshape(action, (len(done), *(self.action_space.shape or ())))
-        ids = self._writer.add_step(obs, action, reward, next_obs, done & ~timeout, timeout, {})
+        step = obs, np.reshape(action, shape), np.reshape(reward, -1), next_obs
+        ids = self._writer.add_step(*step, done & ~timeout, timeout, {})
+        self._steps[self.pos - 1, :, 1], self._distance = self._distance, len(ids)
+        self._steps[self.pos, :, 1] = 0
         self._ids[self.pos] = np.where(ids < 0, NOT_KEPT, ids)
         self._own += len(ids)
-        self.pos = (self.pos + 1) % self.buffer_size
-        self.full |= self.pos == 0
+        self._pos = (self.pos + 1) % self.buffer_size
+        self._full |= self.pos == 0
 
     def size(self) -> int:
         """Count as SB3 does.
@@ -264,10 +302,11 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     def _whole_positions(self, count: int) -> Ids:
         """Draw among the positions whose rows are all held."""
-        if self.shared.added != self._own or self.shared.max_times_sampled:
+        if self.shared.added != self._own or self._loses_rows_singly():
             raise InputError(
-                "overriding _get_samples is refused with other writers or max_times_sampled: its "
-                "positions reach only the model's own steps, and count no draw. Override sample"
+                "overriding _get_samples is refused with other writers, a reservoir or "
+                "max_times_sampled: its positions reach only the model's own newest steps, and "
+                "count no draw. Override sample, and change what super().sample returns"
             )
         used, found = self.buffer_size if self.full else self.pos, np.zeros(0, np.int64)
         for _ in range(1000 if used else 0):
@@ -282,7 +321,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         (n_steps, gamma), places = self._horizon(), np.asarray(batch_inds)
         self._ids[places]  # raises as SB3's arrays do
         envs = np.random.randint(0, self.n_envs, len(places))
-        ids = self._ids[(places[:, None] + np.arange(n_steps)) % self.buffer_size, envs[:, None]]
+        ids = _returns.follow(self._steps, places % self.buffer_size * self.n_envs + envs, n_steps)
         steps = self.shared.get(ids)
         if not steps["mask"][:, 0].all():
             raise EmptyError(
@@ -352,10 +391,18 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             self._open_writer()
         else:
             self._own = self.shared.added
-            ids, saved = self.shared.newest(len(self.shared), fields=["reward"])["ids"], self.pos
-            self._lay_out(ids, self.n_envs)
-            self._ids = np.roll(self._ids, saved - self.pos, 0)
-            self.pos, self.full = saved, state["full"]
+            ids = self.shared.newest(len(self.shared), fields=["reward"])["ids"]
+            distances = self.n_envs * (np.arange(len(ids)) < len(ids) - self.n_envs)
+            self._lay_out(np.column_stack([ids, distances]), self.n_envs)
+            self._steps = np.roll(self._steps, state["pos"] - self.pos, 0)
+            self._pos, self._full = vars(self).pop("pos"), vars(self).pop("full")
+
+
+def _with_env_axis(space: spaces.Space[Any], obs: Any) -> Any:
+    """SB3's buffers also take the observation of a single env without it."""
+    if isinstance(space, spaces.Dict) and isinstance(obs, Mapping) and obs.keys() == space.keys():
+        return {key: _with_env_axis(space[key], obs[key]) for key in obs}
+    return np.expand_dims(obs, 0) if np.shape(obs) == space.shape else obs
 
 
 def _in_columns(observations: Any, lead: NDArray[Any]) -> Any:

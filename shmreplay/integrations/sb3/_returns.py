@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmreplay._base.tree import tree_leaves, tree_take
-from shmreplay.typing import Batch
+from shmreplay.typing import Batch, Ids
 
 
 def with_discount(batch: Batch, taken: NDArray[np.bool_], gamma: float) -> Batch:
@@ -21,13 +21,24 @@ def summed(rewards: NDArray[Any], taken: NDArray[np.bool_], gamma: float) -> NDA
     return total
 
 
+def follow(steps: Ids, places: Ids, count: int) -> Ids:
+    """The ids of `count` steps of one env from each place on, or -1. A place is a flat index."""
+    steps = steps.reshape(-1, 2)
+    ids = [steps[places, 0]]
+    for _ in range(count - 1):
+        distances = steps[places, 1]
+        places = (places + distances) % len(steps)
+        ids.append(np.where(distances > 0, steps[places, 0], -1))
+    return np.stack(ids, 1)
+
+
 def fold(steps: Batch) -> tuple[Batch, NDArray[np.bool_]]:
-    """For rows of successive positions: each first step with the end of its return, and which
-    steps that covers."""
-    ids, rows = steps["ids"], len(steps["ids"])
+    """For the rows of `follow`: each first step with the end of its return, and which steps that
+    covers."""
+    rows = len(steps["ids"])
     ended = steps["terminated"] | steps["truncated"]
     taken = steps["mask"].copy()
-    taken[:, 1:] &= ~ended[:, :-1] & (ids[:, 1:] > ids[:, :-1])
+    taken[:, 1:] &= ~ended[:, :-1]
     for obs, next_obs in zip(
         tree_leaves(steps["obs"]), tree_leaves(steps["next_obs"]), strict=True
     ):

@@ -51,17 +51,22 @@ def update(buffer, arm):
         buffer.update_priorities(batch["ids"], 0.25)
 
 
-def cursor(buffer, arm):
+def cursor(buffer, arm, read=sr.Cursor.read):
     reader = buffer.cursor()
     reader.read()
     rows.fill(buffer, 4, VICTIM)
     arm()
-    first = reader.read()
+    first = read(reader)
     arm(0)
     codes = np.concatenate([first["action"], reader.read()["action"]])
     rows.check(first)
     assert len(set(codes)) == len(codes)
     assert len(codes) + reader.missed == buffer.stats()["added"] - 60
+
+
+def take(buffer, arm):
+    """Unlike a read that keeps up, it sweeps for its rows."""
+    cursor(buffer, arm, lambda reader: reader.take(3, timeout=60))
 
 
 def save(buffer, arm):
@@ -238,7 +243,7 @@ STAGES = {
     operation.__name__: [
         lambda n, killed, op=operation, kind=kind: stage(op, kind, n, killed) for kind in KINDS
     ]
-    for operation in (add, sample, trajectories, update, cursor, save, recover)
+    for operation in (add, sample, trajectories, update, cursor, take, save, recover)
 } | {
     "lossless": [stage_lossless_writer, stage_lossless_reader],
     "weights": [stage_weights],

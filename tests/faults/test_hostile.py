@@ -94,7 +94,7 @@ def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, optio
 
     (tmp_path / "it").write_bytes(whole)
     undamaged, counts = use_everything(tmp_path), collections.Counter()
-    assert len(undamaged) >= 6
+    assert len(undamaged) >= 5  # a reservoir refuses the others
 
     @settings(max_examples=150)
     @given(st.lists(st.tuples(places, WORDS), min_size=1, max_size=30))

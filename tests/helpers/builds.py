@@ -1,6 +1,7 @@
 """Copies of the project whose C core is built another way: staged, broken on purpose, or sanitized.
 
 `python -m tests.helpers.builds` runs the tests of the core under AddressSanitizer and UBSan.
+It takes `--quick`, and pytest's arguments.
 """
 
 import functools
@@ -27,6 +28,9 @@ SANITIZED = [
     "faults/test_hostile.py",
     "rollout/test_weights.py",
 ]
+# What `.ci/run` has time for: damaged segments, and a file for each part of the core.
+QUICK = ["faults/test_hostile.py", "replay/test_varying.py", "replay/test_vector.py"]
+QUICK += [f"table/test_{name}.py" for name in ("table", "priorities", "mixture", "groups", "heap")]
 # These are slow, and take no new path through the core. EnvPool has faults of its own.
 SELECTION = (
     "not (128_writers or spawn or forkserver or test_scale or test_limiter"
@@ -85,15 +89,13 @@ def sanitize():
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # CPython never frees all
         "PYTHONMALLOC": "malloc",
     }
-    tests = [f"tests/{name}" for name in SANITIZED]
+    arguments = [argument for argument in sys.argv[1:] if argument != "--quick"]
+    if not any(argument.startswith("tests") for argument in arguments):
+        arguments += [f"tests/{name}" for name in (QUICK if "--quick" in sys.argv else SANITIZED)]
     with tempfile.TemporaryDirectory() as directory:
         command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-k", SELECTION]
         cwd = build(Path(directory), flags)
-        return subprocess.run(
-            command + sys.argv[1:] + tests * (not any(a.startswith("tests") for a in sys.argv[1:])),
-            cwd=cwd,
-            env=environment,
-        ).returncode
+        return subprocess.run(command + arguments, cwd=cwd, env=environment).returncode
 
 
 if __name__ == "__main__":

@@ -18,6 +18,8 @@ NEEDS = {
 
 
 def examples(page):
+    if page.name == "api.md":  # its blocks are signatures
+        return []
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
 
 
@@ -39,7 +41,7 @@ def test_links(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [re.sub("[`,]", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in [re.sub("[`,.]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_the_reference_is_up_to_date():

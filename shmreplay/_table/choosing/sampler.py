@@ -146,7 +146,8 @@ class Sampler:
                 if not filled:
                     request.restart()
                     self.aim(plan, request)
-                    filled = self.fill(plan, request, 0, rows)
+                    # A clear and new rows may have come since the look above.
+                    filled = self.fill(plan, request, 0, rows) and not self._below_min_size()
                 if filled and (not self._spends or request.spend()):
                     return True
                 if not (plan.demands and (request.exhausted or self.limited)):
@@ -165,16 +166,17 @@ class Sampler:
         with contextlib.closing(Loan(store)) as loan:
             self.retry(attempt, lambda: reason or "too few rows are whole", timeout)
 
+    def _below_min_size(self) -> bool:
+        ring, limiter = self._ring, self.store.layout.limiter
+        if not (self.limited and limiter):
+            return False
+        return max(ring.held(), ring.counters()["inserted"]) < limiter.min_size
+
     def _shortage(self, plan: Plan, rows: int) -> str:
         held = self._ring.held()
         if not held:
             return "the buffer is empty; add rows, call wait_for, or give it a RateLimiter"
-        limiter = self.store.layout.limiter
-        if (
-            self.limited
-            and limiter
-            and max(held, self._ring.counters()["inserted"]) < limiter.min_size
-        ):
+        if self._below_min_size():
             return "the buffer has been cleared, and holds less than the limiter's min_size"
         if not plan.replace and held < rows:
             return f"replace=False needs {rows:,} rows and the buffer holds {held:,}"

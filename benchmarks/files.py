@@ -14,7 +14,7 @@ from .timing import Results, seconds
 
 
 def checkpoints(results: Results) -> None:
-    buffer = ShmReplay(workloads.vector(results.size(5_500_000))).filled().buffer
+    buffer = ShmReplay(workloads.vector(results.size(8_200_000))).filled().buffer
     samples: dict[str, dict] = collections.defaultdict(lambda: collections.defaultdict(list))
     with tempfile.TemporaryDirectory() as directory:
         ours, plain = f"{directory}/checkpoint", f"{directory}/plain"

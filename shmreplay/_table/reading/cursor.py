@@ -76,6 +76,8 @@ class Cursor(Handle):
         if self._pid != os.getpid():  # before the lock, which a fork may have copied as held
             self._check()
         with self._lock:
+            if self._closed:
+                self._check()
             plan = self._begin(fields)
             if not self._kept_rows and self._sweep.is_idle and (batch := self._read_on(plan, most)):
                 return batch
@@ -120,6 +122,7 @@ class Cursor(Handle):
             checks.integer("count", count, 0, limits.MAX_BATCH),
             checks.seconds(timeout),
         )
+        self._check()
         plan, missing = self._begin(fields), max(0, count - self._kept_rows)
 
         def wait(advance: Callable[[], int]) -> None:
@@ -138,7 +141,6 @@ class Cursor(Handle):
         return self._give_out(count)
 
     def _begin(self, fields: Any) -> Plan:
-        self._check()
         self._reader = threading.get_ident()
         plan = self._plans(fields if fields is None else checks.paths("fields", fields))
         if self._kept_rows and plan.leaves != self._kept_leaves:

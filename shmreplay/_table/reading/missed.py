@@ -22,8 +22,11 @@ class Missed:
             self._accounted = max(self._accounted, counters["added"] - whole)
 
     def note(self, read: int, lowest: int, lost: int) -> None:
-        self._accounted, self._lowest = self._accounted + read, min(self._lowest, lowest)
-        self.count += lost * self._lossless
+        self._accounted += read
+        if lowest < self._lowest:
+            self._lowest = lowest
+        if lost and self._lossless:
+            self.count += lost
 
     def recount(self) -> None:
         """Count the rows that are held and unread: by looking at those, or at the read ones."""

@@ -46,12 +46,38 @@ static bool offer_windows(const sr_ring *ring, const sr_request *request, sr_can
     return true;
 }
 
+static SR_INLINE size_t skip_failing(const sr_ring *ring, sr_condition condition, size_t size,
+                                     size_t position, size_t stop) {
+    size_t stride = ring->stride;
+    condition.size = size;
+    for (const char *row = (const char *)sr_record_at(ring, position); position < stop;
+         position++, row += stride) {
+        __builtin_prefetch((const void *)((uintptr_t)row + AHEAD * stride + condition.offset));
+        if (sr_meets(&condition, row)) break;
+    }
+    return position;
+}
+
+/* The next position whose row may meet the condition. Short loops keep more loads in flight. */
+static size_t next_meeting(const sr_ring *ring, const sr_condition *condition, size_t position,
+                           size_t stop) {
+    switch (condition->size) {
+    case 1: return skip_failing(ring, *condition, 1, position, stop);
+    case 2: return skip_failing(ring, *condition, 2, position, stop);
+    case 4: return skip_failing(ring, *condition, 4, position, stop);
+    default: return skip_failing(ring, *condition, 8, position, stop);
+    }
+}
+
 static bool scan(const sr_ring *ring, const sr_request *request, sr_candidates *list, size_t start,
                  size_t stop) {
     bool windows = request->reading->first;
     const sr_filter filter = windows ? (sr_filter){0} : request->filter;
     size_t ahead = AHEAD * ring->stride + (filter.count ? filter.conditions->offset : 0);
+    bool skips = filter.count && !filter.conditions->unit;
     for (size_t position = start; position < stop; position++) {
+        if (skips && (position = next_meeting(ring, filter.conditions, position, stop)) == stop)
+            break;
         const sr_record *row = sr_record_at(ring, position);
         sr_place place;
         __builtin_prefetch((const void *)((uintptr_t)row + ahead));

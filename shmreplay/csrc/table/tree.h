@@ -41,17 +41,16 @@ typedef struct {
     double across[4]; /* the running sums of the columns */
 } sr_family;
 
-/* The copy races with changes, as R2 does. Each mass is an aligned word, so none is torn. */
+/* The copy races with changes, as R2 does. Each mass is an aligned word, so none is torn.
+ * Moving a float's exponent and fraction to where a double has them, and scaling by the difference
+ * of their biases, converts it exactly. Unlike a cast, that needs no shuffle between lanes. */
 static SR_INLINE void sr_read_family(const _Atomic uint64_t *children, sr_family *into) {
     typedef uint64_t four_words __attribute__((vector_size(32)));
-    typedef uint32_t four_bits __attribute__((vector_size(16)));
-    typedef float four_floats __attribute__((vector_size(16)));
 #pragma GCC unroll 4
     for (int row = 0; row < 4; row++) {
         four_words words;
         memcpy(&words, (const void *)(children + 4 * row), sizeof words);
-        sr_four masses = __builtin_convertvector(
-            (four_floats) __builtin_convertvector(words, four_bits), sr_four);
+        sr_four masses = (sr_four)(words << 33 >> 4) * 0x1p896;
         into->down[row] = row ? into->down[row - 1] + masses : masses;
     }
     double total = into->across[0] = into->down[3][0];

@@ -1,6 +1,6 @@
 """`make matrix`: ways to install, on old and new versions, outside the checkout.
 
-It installs the last commit, and needs python3.10, 3.12, 3.13 and 3.14 on the PATH. Arguments choose
+It installs the last commit, and needs python3.10 to python3.14 on the PATH. Arguments choose
 the cases whose names contain them.
 """
 
@@ -85,7 +85,7 @@ def cases():
     yield "3.13 git", [], ()
     yield "3.14 wheel", [], CORE_TESTS
     extras = "atari", "compress", "minari", "parquet", "pettingzoo", "progress"
-    yield "3.10 git, lowest extras", lowest(*extras), EXTRAS_TESTS
+    yield "3.11 git, lowest extras", lowest(*extras), EXTRAS_TESTS  # Minari needs 3.11
     # Stable-Baselines3 needs a later PyTorch than the torch extra does.
     yield "3.10 git, lowest torch", lowest("torch"), ["integrations/test_torch"]
     yield "3.10 git, lowest sb3", [*lowest("sb3"), "torch==2.3.*"], ["integrations/test_sb3"]

@@ -34,7 +34,7 @@ def portable(value: Any, path: str) -> Bits | NDArray[Any]:
 
 def widen(bits: NDArray[np.uint16]) -> NDArray[np.float32]:
     wide = bits.astype(np.uint32)
-    wide <<= 16
+    wide <<= np.uint32(16)  # NumPy 1 would make int64 of a plain number, if there are no axes
     return wide.view(np.float32)
 
 

@@ -26,7 +26,9 @@ CORE_TESTS = [
     "rollout/test_pool",
 ]
 EXTRAS_TESTS = [
-    "table/test_heap",
+    *(f"table/test_{name}" for name in ("heap", "filters", "mixture", "groups", "update")),
+    *(f"rollout/test_{name}" for name in ("weights", "infos")),
+    "replay/test_varying",
     "replay/test_frames",
     "formats/test_offline",
     "formats/test_recorder",

@@ -88,9 +88,11 @@ def cases():
     yield "3.14 wheel", [], CORE_TESTS
     extras = "atari", "compress", "minari", "parquet", "pettingzoo", "progress"
     yield "3.11 git, lowest extras", lowest(*extras), EXTRAS_TESTS  # Minari needs 3.11
-    # Stable-Baselines3 needs a later PyTorch than the torch extra does.
+    # Stable-Baselines3 needs a later PyTorch than the torch extra does, and that a later
+    # typing-extensions.
     yield "3.10 git, lowest torch", lowest("torch"), ["integrations/test_torch"]
-    yield "3.10 git, lowest sb3", [*lowest("sb3"), "torch==2.3.*"], ["integrations/test_sb3"]
+    beside_torch = [item for item in lowest("sb3") if "typing-extensions" not in item]
+    yield "3.10 git, lowest sb3", [*beside_torch, "torch==2.3.1"], ["integrations/test_sb3"]
 
 
 if __name__ == "__main__":

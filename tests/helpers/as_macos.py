@@ -14,6 +14,8 @@ import tempfile
 
 TESTS = ["shm", "table/test_cursor.py", "table/test_groups.py", "table/test_update.py"]
 TESTS += ["formats/test_checkpoint.py", "rollout/test_weights.py", "faults/test_queues.py"]
+# macOS needs no /proc, and has no nameless files: a killed save leaves its hidden draft there.
+SELECTION = "not (missing_part_of_the_system or no_litter)"
 EDIT = (
     "_base/system.py",
     'LINUX = sys.platform == "linux"',
@@ -52,4 +54,4 @@ def run(directory, arguments):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        sys.exit(run(pathlib.Path(name), [*sys.argv[1:], *(f"tests/{test}" for test in TESTS)]))
+        sys.exit(run(pathlib.Path(name), ["-k", SELECTION, *sys.argv[1:], *(f"tests/{test}" for test in TESTS)]))

@@ -38,13 +38,14 @@ EXTRAS_TESTS = [
 TEST_TOOLS = ["pytest", "pytest-timeout", "hypothesis", "scipy", "pandas", "tqdm", "lz4", "pyarrow"]
 
 
-def lowest(*extras):
+def lowest(*extras, but=()):
     """What the project declares, with each `>=` as `==`: its dependencies, and these extras."""
     text = (ROOT / "pyproject.toml").read_text()
     lists = [
         re.search(rf"^{name} = \[(.*)\]$", text, re.M)[1] for name in ("dependencies", *extras)
     ]
-    return [item.replace(">=", "==") for item in re.findall(r'"(.*?)"', ",".join(lists))]
+    items = re.findall(r'"(.*?)"', ",".join(lists))
+    return [item.replace(">=", "==") for item in items if not item.startswith(but)]
 
 
 def install_and_run(python, form, requirements, tests=()):
@@ -87,12 +88,12 @@ def cases():
     yield "3.13 git", [], ()
     yield "3.14 wheel", [], CORE_TESTS
     extras = "atari", "compress", "minari", "parquet", "pettingzoo", "progress"
-    yield "3.11 git, lowest extras", lowest(*extras), EXTRAS_TESTS  # Minari needs 3.11
-    # Stable-Baselines3 needs a later PyTorch than the torch extra does, and that a later
-    # typing-extensions.
+    # Some of the extras' packages need later versions of Python or of the others.
+    later = "numpy", "typing-extensions"
+    yield "3.11 git, lowest extras", [*lowest(*extras, but=later), "numpy==2.0.*"], EXTRAS_TESTS
     yield "3.10 git, lowest torch", lowest("torch"), ["integrations/test_torch"]
-    beside_torch = [item for item in lowest("sb3") if "typing-extensions" not in item]
-    yield "3.10 git, lowest sb3", [*beside_torch, "torch==2.3.1"], ["integrations/test_sb3"]
+    sb3 = [*lowest("sb3", but=later), "numpy==1.26.4", "torch==2.3.1"]
+    yield "3.10 git, lowest sb3", sb3, ["integrations/test_sb3"]
 
 
 if __name__ == "__main__":

@@ -54,4 +54,9 @@ def run(directory, arguments):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        sys.exit(run(pathlib.Path(name), ["-k", SELECTION, *sys.argv[1:], *(f"tests/{test}" for test in TESTS)]))
+        sys.exit(
+            run(
+                pathlib.Path(name),
+                ["-k", SELECTION, *sys.argv[1:], *(f"tests/{test}" for test in TESTS)],
+            )
+        )

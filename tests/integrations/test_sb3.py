@@ -268,6 +268,7 @@ def test_copies(protocol):
     assert_same(again.observations, buffer.observations)
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 cannot unpickle the arrays of NumPy 2")
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_saved_buffer_of_each_format(version):
     ours = pickle.loads((ROOT / f"tests/fixtures/sb3-{version}.pickle").read_bytes())

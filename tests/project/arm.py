@@ -4,6 +4,7 @@ It needs qemu-aarch64, aarch64-linux-gnu-gcc with its C library, and micromamba,
 Python. Emulation shows that the code runs there, not that its barriers suffice.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,12 +13,14 @@ from tests.helpers.support import ROOT, succeed
 
 HOME = ROOT / "build/arm"
 PYTHON, COPY = HOME / "python", HOME / "project"
-PACKAGES = ["numpy", "gymnasium", "multiprocess", "pytest", "pytest-timeout", "pytest-xdist"]
+PACKAGES = ["numpy", "gymnasium", "multiprocess", "pytest", "pytest-timeout"]
 PACKAGES += ["hypothesis", "scipy", "lz4", "tqdm", "pyarrow"]
-TESTS = ["table", "replay", "formats/test_checkpoint.py", "formats/test_formats.py"]
-TESTS += ["rollout/test_weights.py"]
+TABLE = ["table", "clear", "cursor", "groups", "update", "sampling", "priorities", "heap"]
+TESTS = [f"table/test_{name}.py" for name in TABLE]
+TESTS += [f"replay/test_{name}.py" for name in ("returns", "streams", "frames", "schema")]
+TESTS += ["formats/test_formats.py", "rollout/test_weights.py"]
 # Too slow under emulation; or they measure this process, and would measure the emulator.
-SELECTION = "not (128_writers or test_scale or test_model or leaks or past_4_gb or a_million)"
+SELECTION = "not (leak or past_4_gb or a_million)"
 
 
 def fetch():
@@ -53,8 +56,9 @@ if __name__ == "__main__":
     if not (PYTHON / "bin/emulated").exists():
         fetch()
     build()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # emulated forks hung beside other threads
     chosen = [
         f"tests/{name}" for name in TESTS if not any(a.startswith("tests") for a in sys.argv[1:])
     ]
-    command = [PYTHON / "bin/emulated", "-m", "pytest", "-q", "--timeout=1800", "-k", SELECTION]
+    command = [PYTHON / "bin/emulated", "-m", "pytest", "-q", "--timeout=300", "-k", SELECTION]
     sys.exit(subprocess.run([*command, *sys.argv[1:], *chosen], cwd=COPY).returncode)

@@ -40,7 +40,7 @@ reference: dev
 	$(BIN)/python -m tests.project.reference
 
 sanitize: $(VENV)/.test
-	$(BIN)/python -m tests.helpers.builds $(ARGS)
+	$(BIN)/python -m tests.project.sanitize $(ARGS)
 
 fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.faults.fuzz $(ARGS)

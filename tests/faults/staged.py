@@ -253,7 +253,7 @@ STAGES = {
     "draws": staged_choosing.DRAWS,
     "reservoir": staged_choosing.RESERVOIR,
     "groups": staged_choosing.GROUPS,
-    "heap": staged_heap.HEAP,
+    **staged_heap.STAGES,
     "counts": [stage_hidden_mass, stage_uncredited_rows],
 }
 

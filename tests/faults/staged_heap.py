@@ -152,8 +152,13 @@ def stage_frames(n, killed):
         return reached
 
 
-HEAP = [
-    functools.partial(stage_writer, others=0),
-    functools.partial(stage_writer, others=10, alpha=1),
-]
-HEAP += [stage_two_writers, stage_reader, stage_save, stage_lossless, stage_clear, stage_frames]
+STAGES = {
+    "heap-writers": [
+        functools.partial(stage_writer, others=0),
+        functools.partial(stage_writer, others=10, alpha=1),
+        stage_two_writers,
+    ],
+    "heap-readers": [stage_reader, stage_save],
+    "heap-lossless": [stage_lossless],
+    "heap-others": [stage_clear, stage_frames],
+}

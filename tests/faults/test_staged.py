@@ -144,32 +144,32 @@ BREAKAGES = {
     ),
     "voiding a block's row": (
         ("csrc/table/heap.c", "sr_stamp(owner, SR_VOID)", "stamp"),
-        [*STAGE, "heap"],
+        [*STAGE, "heap-writers"],
         "TornRow|damaged",
     ),
     "seeing a row voided during its copy": (
         ("csrc/table/protocol.h", " && sr_state(stamp) != SR_VOID;", ";"),
-        [*STAGE, "heap"],
+        [*STAGE, "heap-readers"],
         "TornRow|damaged",
     ),
     "spoiling a row that is being written": (
         ("csrc/table/heap.c", "stamp | SR_SPOILED_BIT", "stamp"),
-        [*STAGE, "heap"],
+        [*STAGE, "heap-writers"],
         "TornRow|damaged",
     ),
     "skipping a busy block": (
         ("csrc/table/heap.c", "if (word & 1) return", "if (0) return"),
-        [*STAGE, "heap"],
+        [*STAGE, "heap-writers"],
         "TornRow|damaged",
     ),
     "an unread row's blocks": (
         ("csrc/table/heap.c", "if (sr_is_unread(ring, stamp))", "if (0)"),
-        [*STAGE, "heap"],
+        [*STAGE, "heap-lossless"],
         "an unread row was evicted",
     ),
     "recovering an eviction": (
         ("csrc/table/claim.c", "evicting > 0 &&", "false &&"),
-        [*STAGE, "heap"],
+        [*STAGE, "heap-writers"],
         "len is wrong",
     ),
     "storing endangered frames again": (

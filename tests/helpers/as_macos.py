@@ -8,7 +8,6 @@ import fcntl
 import os
 import pathlib
 import struct
-import subprocess
 import sys
 import tempfile
 
@@ -44,19 +43,14 @@ def install():
 
 
 def run(directory, arguments):
-    from tests.helpers.builds import build  # not for every process of the copy
+    from tests.helpers.builds import build, run_tests  # not for every process of the copy
 
     # The tests look for segments in /dev/shm, and macOS puts them in the temporary folder.
-    environment = os.environ | {"TMPDIR": "/dev/shm", "PYTHONPATH": str(directory)}
-    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={directory}/tmp", *arguments]
-    return subprocess.run(command, cwd=build(directory, edit=EDIT), env=environment).returncode
+    environment = {"TMPDIR": "/dev/shm", "PYTHONPATH": str(directory)}
+    arguments = [f"--basetemp={directory}/tmp", *arguments]
+    return run_tests(build(directory, edit=EDIT), arguments, TESTS, SELECTION, environment)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        sys.exit(
-            run(
-                pathlib.Path(name),
-                ["-k", SELECTION, *sys.argv[1:], *(f"tests/{test}" for test in TESTS)],
-            )
-        )
+        sys.exit(run(pathlib.Path(name), sys.argv[1:]))

@@ -1,8 +1,4 @@
-"""Copies of the project whose C core is built another way: staged, broken on purpose, or sanitized.
-
-`python -m tests.helpers.builds` runs the tests of the core under AddressSanitizer and UBSan.
-It takes `--quick`, and pytest's arguments.
-"""
+"""Copies of the project whose C core is built another way: staged, broken on purpose, sanitized."""
 
 import functools
 import os
@@ -12,7 +8,6 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from pathlib import Path
 
 import numpy as np
 
@@ -21,21 +16,6 @@ from tests.helpers.support import ROOT, succeed
 COMPILER = os.environ.get("CC", "cc")
 OBJECTS = tempfile.TemporaryDirectory()
 STAGED = ("-DSR_STAGED",)
-SANITIZED = [
-    "table",
-    "replay",
-    "formats/test_checkpoint.py",
-    "faults/test_hostile.py",
-    "rollout/test_weights.py",
-]
-# What `.ci/run` has time for: damaged segments, and a file for each part of the core.
-QUICK = ["faults/test_hostile.py", "replay/test_varying.py", "replay/test_vector.py"]
-QUICK += [f"table/test_{name}.py" for name in ("table", "priorities", "mixture", "groups", "heap")]
-# These are slow, and take no new path through the core. EnvPool has faults of its own.
-SELECTION = (
-    "not (128_writers or spawn or forkserver or test_scale or test_limiter"
-    " or torch_helpers or ale_vector or real_pong or envpool or short_fuzzing)"
-)
 
 
 def compile_to(target, source, flags):
@@ -55,17 +35,22 @@ def includes(source, header):
     return source == header or any(includes((source.parent / n).resolve(), header) for n in names)
 
 
-def build(directory, flags=(), edit=None):
-    """Commands that run in `directory` import the copy. `edit` is (file, old text, new text)."""
+def copy(directory):
+    """Commands that run in `directory` import the copy, once it has a core. Returns the C files."""
     for part in ("shmreplay", "tests", "demos", "docs"):
         shutil.copytree(ROOT / part, directory / part, ignore=shutil.ignore_patterns("*.so"))
     for part in ("pyproject.toml", "LICENSE"):
         shutil.copy(ROOT / part, directory)
+    return sorted(directory.resolve().glob("shmreplay/csrc/*/*.c"))
+
+
+def build(directory, flags=(), edit=None):
+    """A copy with a core. `edit` is (file, old text, new text)."""
+    sources = copy(directory)
     edited = edit and (directory / "shmreplay" / edit[0]).resolve()
     if edit:
         assert edited.read_text().count(edit[1]) == 1, f"{edit[1]!r} is not once in {edited.name}"
         edited.write_text(edited.read_text().replace(*edit[1:]))
-    sources = sorted(directory.resolve().glob("shmreplay/csrc/*/*.c"))
     objects = [
         compile_to(source.with_suffix(".o"), source, flags)
         if includes(source, edited)
@@ -77,26 +62,9 @@ def build(directory, flags=(), edit=None):
     return directory
 
 
-def sanitize():
-    # Also the only build on x86-64 that takes the paths for processors without AVX2.
-    flags = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-DSR_PORTABLE")
-    runtimes = [
-        succeed([COMPILER, f"-print-file-name={name}"]).stdout.strip()
-        for name in ("libasan.so", "libstdc++.so")
-    ]
-    environment = os.environ | {
-        "LD_PRELOAD": " ".join(runtimes),
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # CPython never frees all
-        "PYTHONMALLOC": "malloc",
-    }
-    arguments = [argument for argument in sys.argv[1:] if argument != "--quick"]
+def run_tests(directory, arguments, usual, selection, environment, python=sys.executable):
+    """Returns pytest's exit status. The `usual` tests run unless the arguments name others."""
     if not any(argument.startswith("tests") for argument in arguments):
-        arguments += [f"tests/{name}" for name in (QUICK if "--quick" in sys.argv else SANITIZED)]
-    with tempfile.TemporaryDirectory() as directory:
-        command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-k", SELECTION]
-        cwd = build(Path(directory), flags)
-        return subprocess.run(command + arguments, cwd=cwd, env=environment).returncode
-
-
-if __name__ == "__main__":
-    sys.exit(sanitize())
+        arguments = [*arguments, *(f"tests/{name}" for name in usual)]
+    command = [python, "-m", "pytest", "-q", "-k", selection, *arguments]
+    return subprocess.run(command, cwd=directory, env=os.environ | environment).returncode

@@ -189,6 +189,7 @@ def test_resuming_with_other_envs_and_settings(tmp_path, envs):
 
     (scratch := tmp_path / "scratch").mkdir()
     first = model(2, replay_buffer_kwargs={"directory": scratch}).learn(120)
+    first.replay_buffer.device = torch.device("cuda", 7)  # as if from a machine that has one
     first.save_replay_buffer(tmp_path / "rows")
     saved = contents(first.replay_buffer.shared)
     first.replay_buffer.shared.close(), scratch.rmdir()

@@ -4,11 +4,10 @@ It needs qemu-aarch64, aarch64-linux-gnu-gcc with its C library, and micromamba,
 Python. Emulation shows that the code runs there, not that its barriers suffice.
 """
 
-import os
 import shutil
-import subprocess
 import sys
 
+from tests.helpers.builds import copy, run_tests
 from tests.helpers.support import ROOT, succeed
 
 HOME = ROOT / "build/arm"
@@ -40,12 +39,9 @@ def fetch():
 
 def build():
     shutil.rmtree(COPY, ignore_errors=True)
-    for part in ("shmreplay", "tests", "demos", "docs"):
-        shutil.copytree(ROOT / part, COPY / part, ignore=shutil.ignore_patterns("*.so"))
-    shutil.copy(ROOT / "pyproject.toml", COPY)
+    sources = copy(COPY)
     headers = ["include/python3.11", "lib/python3.11/site-packages/numpy/_core/include"]
     flags = ["-std=gnu11", "-O3", "-shared", "-fPIC", *(f"-I{PYTHON / each}" for each in headers)]
-    sources = sorted(COPY.glob("shmreplay/csrc/*/*.c"))
     succeed(
         ["aarch64-linux-gnu-gcc", *flags, *sources, "-lm", "-o", COPY / "shmreplay/_core.so"],
         timeout=600,
@@ -56,9 +52,6 @@ if __name__ == "__main__":
     if not (PYTHON / "bin/emulated").exists():
         fetch()
     build()
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # emulated forks hung beside other threads
-    chosen = [
-        f"tests/{name}" for name in TESTS if not any(a.startswith("tests") for a in sys.argv[1:])
-    ]
-    command = [PYTHON / "bin/emulated", "-m", "pytest", "-q", "--timeout=300", "-k", SELECTION]
-    sys.exit(subprocess.run([*command, *sys.argv[1:], *chosen], cwd=COPY).returncode)
+    environment = {"OPENBLAS_NUM_THREADS": "1"}  # an emulated fork can hang beside other threads
+    arguments = ["--timeout=300", *sys.argv[1:]]
+    sys.exit(run_tests(COPY, arguments, TESTS, SELECTION, environment, PYTHON / "bin/emulated"))

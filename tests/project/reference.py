@@ -6,12 +6,9 @@ import griffe
 import griffe2md
 
 from tests.helpers.support import ROOT
+from tests.project.public import MODULES, NEVER_CONSTRUCTED
 
-MODULES = ["", ".offline", ".segments"]
-MODULES += [f".integrations.{name}" for name in ("gymnasium", "pettingzoo", "torch", "sb3", "ray")]
-MODULES += [".errors", ".typing"]
 FIRST = ["ReplayBuffer", "Writer", "VectorWriter", "Table", "TableWriter"]
-NEVER_CONSTRUCTED = {"Batches", "Cursor", "Writer", "TableWriter", "VectorWriter"}
 INTRODUCTION = """# API reference
 
 `make reference` writes this page from the docstrings. Any name that is not here is private.

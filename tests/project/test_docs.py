@@ -8,6 +8,7 @@ import pytest
 import shmreplay as sr
 from tests.helpers.support import ROOT, need, succeed
 from tests.integrations.test_ray import OFFNET
+from tests.project.public import MODULES, NEVER_CONSTRUCTED
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NEEDS = {
@@ -53,7 +54,7 @@ def test_the_reference_is_up_to_date():
 
 def test_every_public_call_documents_its_arguments_and_its_result():
     need("griffe2md")
-    from tests.project.reference import MODULES, NEVER_CONSTRUCTED, load, members, public
+    from tests.project.reference import load, members, public
 
     package, checked = load(), 0
     values = [v for name in MODULES for v in public(package[name[1:]] if name else package)]

@@ -11,12 +11,8 @@ import pytest
 
 from tests.helpers.support import ROOT, need, program, run, succeed
 from tests.project.installs import install_and_run
+from tests.project.public import MODULES, NEVER_CONSTRUCTED
 
-# Each public module, and the optional package that it needs.
-MODULES = dict.fromkeys(["", ".errors", ".offline", ".segments", ".typing", ".cli"])
-MODULES |= {".integrations.gymnasium": None, ".integrations.pettingzoo": "pettingzoo"}
-MODULES |= {".integrations.torch": "torch", ".integrations.sb3": "stable_baselines3"}
-MODULES |= {".integrations.ray": "ray"}
 EXTRAS = {"torch", "stable_baselines3", "ray", "pyarrow", "minari", "tqdm", "ale_py", "pandas"}
 EXTRAS |= {"lz4.block", "pettingzoo.utils"}
 
@@ -76,14 +72,7 @@ def surface(module):
         elif inspect.isclass(value) and issubclass(value, BaseException):
             yield f"{path}: {', '.join(base.__name__ for base in value.__bases__)}"
         elif inspect.isclass(value):
-            internal = name in (
-                "Batches",
-                "Cursor",
-                "Writer",
-                "TableWriter",
-                "VectorWriter",
-            )  # never constructed by users
-            yield path + ("" if internal else signature(value))
+            yield path + ("" if name in NEVER_CONSTRUCTED else signature(value))
             ours = [base for base in value.__mro__ if base.__module__.startswith("shmreplay")]
             for member in sorted({m for base in ours for m in vars(base) if not m.startswith("_")}):
                 attribute = getattr(value, member)
@@ -94,10 +83,10 @@ def surface(module):
                 )
 
 
-@pytest.mark.parametrize("name", MODULES, ids=lambda name: f"shmreplay{name}")
+@pytest.mark.parametrize("name", [*MODULES, ".cli"], ids=lambda name: f"shmreplay{name}")
 def test_the_public_surface_is_pinned(name):
     """A released line of surface.txt may gain optional arguments, and nothing else may change."""
-    if MODULES[name]:
+    if MODULES.get(name):
         need(MODULES[name])
     pinned, heading = ROOT / "tests/project/surface.txt", f"# shmreplay{name}"
     sections = {part.partition("\n")[0]: part for part in pinned.read_text().strip().split("\n\n")}

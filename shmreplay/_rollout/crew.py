@@ -56,7 +56,7 @@ class Crew:
         order: int,
     ) -> None:
         self._payload, self._seed, self._threads = mail.Parcel(payload), seed, threads
-        self._max_restarts, self._reports, self._standing = max_restarts, reports, order
+        self._max_restarts, self._reports, self.standing = max_restarts, reports, order
         self.restarts, self.running = [0] * count, dict[int, Life]()
         #: For each worker that has been ready: its envs or agents, and why it cannot do a run.
         self.lanes: dict[int, tuple[int, str]] = {}
@@ -75,7 +75,7 @@ class Crew:
     def order(self, order: int, steps: int = 0) -> dict[int, Life]:
         """Returns those who got it. Replacements get it too, unless it is a run of `steps`."""
         with self._ordering:
-            self._standing = self._standing if steps else order
+            self.standing = self.standing if steps else order
             for life in self.running.values():
                 if steps:
                     life.inbox.desk.store(STEPS, steps)
@@ -111,7 +111,7 @@ class Crew:
             process.start()
             with self._ordering:
                 self.running[index] = life = Life(process, mail.Inbox(desk, ours))
-                life.order(self._standing)
+                life.order(self.standing)
 
     def _mind(self) -> None:
         deadline = None

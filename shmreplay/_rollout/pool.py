@@ -112,6 +112,7 @@ class RolloutPool(Handle):
         self._crew = Crew(payload, count, seed, threads, max_restarts, self._reports, order)
         self._at_exit = multiprocess.util.Finalize(None, self._halt, exitpriority=10)
         self._store.watchers.append(self.check)
+        self._store.hints.append(self._hint)
 
     @property
     def pids(self) -> list[int]:
@@ -280,9 +281,13 @@ class RolloutPool(Handle):
     def __repr__(self) -> str:
         return f"<RolloutPool workers={len(self._crew.running)} restarts={self.restarts}>"
 
+    def _hint(self) -> str:
+        return "; its pool is paused until resume() or run()" * (self._crew.standing == PAUSED)
+
     def _halt(self) -> None:
         self._crew.stopping.set()
         self._store.watchers.remove(self.check)
+        self._store.hints.remove(self._hint)
         self._crew.finished.wait()
 
 

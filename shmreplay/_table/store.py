@@ -27,6 +27,8 @@ class Store:
         self.segment, self.layout, self.schema = segment, layout, layout.schema
         #: Called while this process waits; one that raises ends the wait.
         self.watchers: list[Callable[[], None]] = []
+        #: Each adds what it knows, if anything, to the message of a wait that has timed out.
+        self.hints: list[Callable[[], str]] = []
         #: For each lossless cursor: whether writers wait for it, and it for the calling thread.
         self.jams: weakref.WeakKeyDictionary[Any, Callable[[Any], bool]] = (
             weakref.WeakKeyDictionary()
@@ -192,4 +194,7 @@ class Store:
                 watcher()
             return False
 
-        waiting.wait(ready_or_hopeless, why, timeout)
+        def explained() -> str:
+            return why() + "".join(hint() for hint in tuple(self.hints))
+
+        waiting.wait(ready_or_hopeless, explained, timeout)

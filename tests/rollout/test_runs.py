@@ -206,3 +206,21 @@ def test_a_run_that_times_out_before_the_workers_have_started_leaves_them_paused
             pool.run(5, timeout=0)
         until(lambda: buffer.stats()["writers"])
         assert pool.run(5).size == buffer.added
+
+
+def test_a_wait_that_times_out_says_that_the_pool_is_paused():
+    limiter = sr.RateLimiter(min_size=10**6)
+
+    def messages():
+        for wait, rows in ((buffer.wait_for, 10**6), (buffer.sample, 1)):
+            with pytest.raises(TimeoutError) as caught:
+                wait(rows, timeout=0)
+            yield "pool is paused" in str(caught.value)
+
+    with sr.ReplayBuffer.from_env(cartpole(), 10**6, limiter=limiter) as buffer:
+        with sr.RolloutPool(buffer, cartpole, at_random, paused=True) as pool:
+            assert all(messages())
+            pool.resume()
+            assert not any(messages())
+            pool.pause()
+        assert not any(messages())

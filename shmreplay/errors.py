@@ -53,7 +53,10 @@ class NoSlotError(ShmReplayError, OSError):
 
 
 class WorkerError(ShmReplayError, RuntimeError):
-    """A rollout worker raised an exception, or was killed too often."""
+    """A rollout worker was killed too often, or has failed.
+
+    A worker's own exception is raised if it can be sent, and this is its cause, with the traceback.
+    """
 
 
 class MissingExtraError(ShmReplayError, ImportError):

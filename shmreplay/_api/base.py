@@ -206,7 +206,7 @@ class TableBase(Handle):
 
         Args:
             size: At most the capacity.
-            timeout: In seconds; by default none.
+            timeout: In seconds; by default it waits for ever.
 
         Raises:
             WaitTimeoutError: The time ran out.
@@ -247,18 +247,22 @@ class TableBase(Handle):
         return self._lookup.newest(checks.integer("count", count, 0), fields)
 
     def update(self, ids: ArrayLike, values: Mapping[str, Any]) -> NDArray[np.bool_]:
-        """Replace rewritable units. Units land separately, and the last duplicate wins.
+        """Replace values in rows that are held.
+
+        Each path in `rewritable` is a unit, which is replaced whole. Units land separately, and the
+        last duplicate wins.
 
         Args:
             ids: Of any shape.
             values: One or more whole units, nested like a batch, with the ids' shape in front.
 
         Returns:
-            For each id, whether it landed: false if the row is gone, or another updater held a
+            For each id, whether it landed. It has not if the row is gone, or another updater held a
             unit.
 
         Raises:
-            InputError: The values are not whole units, or do not fit them. Nothing was changed.
+            InputError: The values are not whole units or do not fit them, or the ids are a
+                mixture's. Nothing was changed.
             NoSlotError: Too many handles and threads update at once.
         """
         return self._updater.update(ids, values)
@@ -275,7 +279,7 @@ class TableBase(Handle):
         """Set the priorities of rows. The last duplicate wins.
 
         Args:
-            ids: A batch's `ids`, as int64.
+            ids: A batch's `ids`, as int64: one axis, and no -1.
             priorities: One for each id, or one for all. A row of priority 0 is never drawn.
 
         Returns:
@@ -324,6 +328,7 @@ class TableBase(Handle):
         Returns:
             A batch shaped `(batch_size, burn_in + length, ...)`. Rows beyond the episode, or not
             held, are zeros with a false `mask`. `ids` and `weights` are those of the drawn rows.
+            A table's episode is the rows of a stream up to an `end_episode`.
 
         Raises:
             EmptyError: No row can be drawn.

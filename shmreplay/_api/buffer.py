@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 from typing_extensions import Unpack
 
 from shmreplay._api.base import TableBase
 from shmreplay._api.options import BufferOptions, OptionsBesideExtras
 from shmreplay._base import checks, limits
-from shmreplay._base.aliases import Eviction, Field, Fields, HasEnvs, HasSpaces, Link
+from shmreplay._base.aliases import Eviction, Fields, HasEnvs, HasSpaces, Link
 from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
 from shmreplay._base.tree import Batch
@@ -39,15 +40,15 @@ class ReplayBuffer(TableBase):
 
     Args:
         capacity: Rows that all writers share; with `frame_stack`, frames.
-        observation_space: That of one env.
-        action_space: That of one env.
+        observation_space: The space of a single env.
+        action_space: The space of a single env.
         extras: Further fields of each step, declared as those of a `Table` are.
         alpha: Turns priorities on: a row is drawn in proportion to `priority**alpha`.
-        frame_stack: Observations are stacks of so many frames, and each frame is stored once.
+        frame_stack: Observations are stacks of this many frames, and each frame is stored once.
         frame_axis: The axis along which they are stacked.
         frame_leaves: The paths within a nested observation that are stacked; by default its images.
         limiter: Holds the rows sampled for each row added.
-        max_writers: How many may be open at once. There are never more than rows.
+        max_writers: How many may be open at once. It is lowered to `capacity` if above it.
         name: For `attach`; by default a random one.
         directory: Put the segment in a file there, and not in `/dev/shm`.
         keep: Let the segment outlive its creator, until `unlink`.
@@ -70,8 +71,8 @@ class ReplayBuffer(TableBase):
     def __init__(
         self,
         capacity: int,
-        observation_space: Field,
-        action_space: Field,
+        observation_space: Space[Any],
+        action_space: Space[Any],
         *,
         extras: Fields | None = None,
         alpha: float | None = None,
@@ -136,8 +137,8 @@ class ReplayBuffer(TableBase):
     @staticmethod
     def bytes_needed(
         capacity: int,
-        observation_space: Field,
-        action_space: Field,
+        observation_space: Space[Any],
+        action_space: Space[Any],
         *,
         extras: Fields | None = None,
         **options: Unpack[OptionsBesideExtras],
@@ -163,12 +164,12 @@ class ReplayBuffer(TableBase):
 
     @property
     def observation_space(self) -> Any:
-        """That of one env."""
+        """The space of a single env."""
         return self._schema.observation_space
 
     @property
     def action_space(self) -> Any:
-        """That of one env."""
+        """The space of a single env."""
         return self._schema.action_space
 
     @property
@@ -263,23 +264,23 @@ class ReplayBuffer(TableBase):
 
         Args:
             batch_size: How many.
-            n_step: Sum the rewards of up to so many steps. `next_obs` and the flags are those of
+            n_step: Sum the rewards of up to this many steps. `next_obs` and the flags are those of
                 the last.
             gamma: The discount for that sum. Adds `discount`, the factor for the value of
                 `next_obs`.
             beta: With `alpha`, the exponent of the importance `weights`.
             replace: With False, the rows are distinct.
             out: An earlier batch of the same arguments, to overwrite.
-            timeout: Seconds to wait for the limiter; by default no bound.
+            timeout: Seconds to wait for the limiter; by default it waits for ever.
             hindsight: Give some rows a goal that their episode reached.
             fields: The paths to copy, by default all.
             step_ids: Add `step_ids`, the id of each step of a return, or -1.
             where: For paths of single numbers, a value or `(low, high)` with `low <= x < high`.
                 Only rows that pass all are drawn.
-            newest: Draw only among so many of the newest rows.
+            newest: Draw only among this many of the newest rows.
 
         Returns:
-            A dict of arrays that is yours to keep: `obs`, `action`, `reward`, `next_obs`,
+            A dict of arrays that is yours to keep. It has `obs`, `action`, `reward`, `next_obs`,
             `terminated`, `truncated`, `ids`, any `extras`, and with `alpha`, `weights`.
 
         Raises:
@@ -358,7 +359,7 @@ class ReplayBuffer(TableBase):
             where: As for `sample`.
             newest: As for `sample`.
             across_episodes: As for `sample_sequences`.
-            epochs: Make so many shuffled passes, each with every row that is held as it begins. A
+            epochs: Make this many shuffled passes, each with every row that is held as it begins. A
                 pass's last batch may be short.
 
         Returns:

@@ -11,7 +11,7 @@ from typing_extensions import Unpack
 from shmreplay import _core
 from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
-from shmreplay._api.options import DatasetOptions, MinariOptions
+from shmreplay._api.options import DatasetOptions, MinariOptions, TableOptions
 from shmreplay._api.table import Table
 from shmreplay._base import checks
 from shmreplay._base.files import Path
@@ -85,8 +85,9 @@ def load_parquet(
         if isinstance(schema, StepSchema):
             given = {"extras": schema.extras, "reward_shape": schema.reward_shape} | given
             return StepSchema.from_spaces(schema.observation_space, schema.action_space, **given)
-        if given:
-            raise InputError(f"{next(iter(given))}: these are the rows of a Table, which has none")
+        for name in options.keys() - {"capacity", *TableOptions.__annotations__}:
+            if name in given or name not in ("extras", "reward_shape"):
+                raise InputError(f"{name}: these are the rows of a Table, which has none")
         return schema
 
     def read(schema: Schema) -> Iterator[Steps]:
@@ -207,10 +208,11 @@ def _load(
         raise InputError(
             "to choose the spaces or fields, create a buffer with them and pass it as into="
         )
-    if into is not None and (options or not isinstance(into, TableBase)):
-        raise InputError(
-            "into: expected a ReplayBuffer or a Table, and then no options for creating one"
-        )
+    checks.keywords(options, DatasetOptions)
+    if into is not None and not isinstance(into, TableBase):
+        raise InputError(f"into: expected a ReplayBuffer or a Table, got {into!r}")
+    if into is not None and options:
+        raise InputError(f"{min(options)} is refused with into=, which has its own options already")
     given = {k: v for k in ("extras", "reward_shape") if (v := options.pop(k, None)) is not None}
     schema = find_schema(**given) if into is None else into._store.schema
     if into is None:

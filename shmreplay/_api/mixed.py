@@ -122,7 +122,7 @@ class Mixed(Handle):
             fields: As for `ReplayBuffer.sample`.
             step_ids: As for `ReplayBuffer.sample`.
             where: As for `ReplayBuffer.sample`.
-            newest: Draw only among so many of each source's newest rows.
+            newest: Draw only among this many of each source's newest rows.
             out: An earlier batch to overwrite. A `ShardedBuffer` refuses it.
 
         Returns:

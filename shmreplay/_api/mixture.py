@@ -9,11 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shmreplay import _core
 from shmreplay._api.base import TableBase
+from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._api.mixed import Mixed, Order, edges_of, merge
 from shmreplay._api.parts import Part
+from shmreplay._api.table import Table
 from shmreplay._base import checks, limits
 from shmreplay._base.convert import Ids, Leaf
 from shmreplay._base.tree import Batch
@@ -42,7 +45,9 @@ class Mixture(Mixed):
 
     _ID_BITS = 54  # source i has the number i + 1, so that no id of a source is one of these
 
-    def __init__(self, sources: Sequence[TableBase], shares: Sequence[float]) -> None:
+    def __init__(
+        self, sources: Sequence[TableBase], shares: Sequence[float] | NDArray[Any]
+    ) -> None:
         self._sources = tuple(_listed("sources", sources))
         checks.integer("the number of sources", len(self._sources), 1, limits.MAX_SOURCES)
         for source in self._sources:
@@ -63,7 +68,7 @@ class Mixture(Mixed):
         self._open([source._store.layout for source in self._sources])
 
     @property
-    def sources(self) -> tuple[TableBase, ...]:
+    def sources(self) -> tuple[Table | ReplayBuffer, ...]:
         """The tables or buffers, in order."""
         return self._sources
 

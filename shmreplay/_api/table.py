@@ -33,7 +33,7 @@ class Table(TableBase):
         fields: For each name a space, a NumPy dtype, a `Ragged`, `str`, `bytes` or a further dict.
         alpha: Turns priorities on: a row is drawn in proportion to `priority**alpha`.
         limiter: Holds the rows sampled for each row added.
-        max_writers: How many may be open at once. There are never more than rows.
+        max_writers: How many may be open at once. It is lowered to `capacity` if above it.
         rewritable: Paths that `update` replaces, each as one unit. An add may leave them out.
         name: For `attach`; by default a random one.
         directory: Put the segment in a file there, and not in `/dev/shm`.
@@ -141,14 +141,15 @@ class Table(TableBase):
             beta: With `alpha`, the exponent of the importance `weights`.
             replace: With False, the rows are distinct.
             out: An earlier batch of the same arguments, to overwrite.
-            timeout: Seconds to wait for the limiter; by default no bound.
+            timeout: Seconds to wait for the limiter; by default it waits for ever.
             fields: The paths to copy, by default all.
             where: For paths of single numbers, a value or `(low, high)` with `low <= x < high`.
                 Only rows that pass all are drawn.
-            newest: Draw only among so many of the newest rows.
+            newest: Draw only among this many of the newest rows.
 
         Returns:
-            A dict of arrays that is yours to keep: the fields, `ids`, and with `alpha`, `weights`.
+            A dict of arrays that is yours to keep. It has the fields, `ids`, and with `alpha`,
+            `weights`.
 
         Raises:
             EmptyError: Too few rows can be drawn.
@@ -201,7 +202,7 @@ class Table(TableBase):
             where: As for `sample`.
             newest: As for `sample`.
             across_episodes: As for `sample_sequences`.
-            epochs: Make so many shuffled passes, each with every row that is held as it begins. A
+            epochs: Make this many shuffled passes, each with every row that is held as it begins. A
                 pass's last batch may be short.
 
         Returns:

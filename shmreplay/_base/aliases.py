@@ -18,7 +18,7 @@ Fields: TypeAlias = Mapping[str, Any]
 Field: TypeAlias = Space[Any] | DTypeLike | Ragged | Fields
 """What declares a field: a space, a dtype, a `Ragged`, `str`, `bytes`, or a dict of fields."""
 
-Numbers: TypeAlias = ArrayLike | SupportsFloat
+Numbers: TypeAlias = ArrayLike | SupportsFloat | Sequence[SupportsFloat]
 """A number, or a list, array or tensor of numbers."""
 
 Value: TypeAlias = Numbers | RaggedArray | Mapping[Any, Any] | Sequence[Any]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import os
@@ -39,6 +40,20 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, (int, np.bool_)) or value not in (0, 1):
         raise InputError(f"{name}: expected True or False, got {value!r}")
     return bool(value)
+
+
+def dtype(name: str, value: Any, expected: str) -> np.dtype[Any]:
+    """NumPy would take the `dtype` of anything that has one, and drop its shape."""
+    borrows = hasattr(value, "dtype") and not isinstance(value, type)
+    if value is not None and not (borrows and getattr(value, "shape", None) != ()):
+        with contextlib.suppress(TypeError, ValueError):
+            found: np.dtype[Any] = np.dtype(value)
+            if found.base.kind in "biufc":
+                return found
+    raise InputError(
+        f"{name}: expected {expected}, got {value!r}. A dtype is boolean or numeric, and can carry "
+        "a shape, as in np.dtype((np.float32, (3,)))"
+    )
 
 
 def seconds(timeout: Any) -> float | None:

@@ -163,5 +163,10 @@ def updates(ids: Any, values: Any, alpha: float | None) -> tuple[NDArray[Any], N
             f"ids: expected int64, got {array.dtype}, which cannot hold every id. Keep "
             "batch['ids'] as a NumPy array (JAX cuts it to int32)"
         )
+    if array.size != len(array):
+        raise InputError(
+            f"ids: expected one axis, got shape {array.shape}. For step_ids, index them and the "
+            "priorities with `step_ids >= 0`"
+        )
     array = Leaf(("ids",), np.dtype(np.int64)).convert(array, len(array))
     return array.copy(), priorities(values, len(array)).copy()

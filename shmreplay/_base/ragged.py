@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,10 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from shmreplay._base import checks
 from shmreplay._base.convert import Leaf, as_array
 from shmreplay.errors import InputError
 
 _Self = TypeVar("_Self", bound="RaggedArray")
+_NO_ARRAY = "a RaggedArray is no array; use its .values, or .padded()"
 
 
 @dataclass(frozen=True, init=False)
@@ -24,16 +27,13 @@ class Ragged:
         dtype: That of an element. It may carry a shape, as `np.dtype((np.float32, (3,)))` does.
 
     Raises:
-        InputError: It is no dtype.
+        InputError: It is no boolean or numeric dtype; a space, or another `Ragged`, is none.
     """
 
     dtype: np.dtype[Any]
 
     def __init__(self, dtype: DTypeLike) -> None:
-        try:
-            object.__setattr__(self, "dtype", np.dtype(object if dtype is None else dtype))
-        except (TypeError, ValueError):
-            raise InputError(f"Ragged: expected a NumPy dtype, got {dtype!r}") from None
+        object.__setattr__(self, "dtype", checks.dtype("Ragged", dtype, "one element's dtype"))
 
 
 class RaggedArray:
@@ -80,10 +80,22 @@ class RaggedArray:
         return map(self.values.__getitem__, map(slice, bounds, bounds[1:]))
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, (int, np.integer)):
+        try:
+            if not isinstance(index, (int, np.integer)):
+                return take(self, index)
             row = range(len(self))[index]
-            return self.values[self.offsets[row] : self.offsets[row + 1]]
-        return take(self, index)
+        except IndexError:
+            raise IndexError(
+                f"{index!r} picks no rows of {self!r}. To index within rows, use .padded()"
+            ) from None
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, numbers.Number):  # a plain False would pass for a mask
+            raise TypeError(_NO_ARRAY)
+        return self is other
+
+    __hash__ = object.__hash__
 
     def _pick(self, rows: Any) -> Any:
         """These rows, with the axes of `rows` in front."""
@@ -117,7 +129,7 @@ class RaggedArray:
         return array, mask
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
-        raise TypeError("a RaggedArray is no array; use its .values, or .padded()")
+        raise TypeError(_NO_ARRAY)
 
     def __repr__(self) -> str:
         shape = ", ".join(map(str, (*self._lead, "?", *self.values.shape[1:])))

@@ -75,7 +75,10 @@ def flatten(
             )
         for key in value:
             if key not in template:
-                raise InputError(f"{prefix}{key}: unknown key; expected only {list(template)}")
+                hint = ". Values are nested in dicts, not named by paths" * ("." in str(key))
+                raise InputError(
+                    f"{prefix}{key}: unknown key; expected only {list(template)}{hint}"
+                )
         for key, branch in template.items():
             if key in value:
                 flatten(branch, value[key], leaves, f"{prefix}{key}", optional)

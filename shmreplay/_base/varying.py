@@ -87,6 +87,9 @@ class VaryingLeaf(Leaf):
                 f"{self.path}: expected any number of elements along a first axis, got "
                 f"{_kind_of(value)}"
             )
+        if array.ndim > 1 and math.prod(array.shape[1:]) != math.prod(self.shape):
+            shape = ", ".join(map(str, ("any length", *self.shape)))
+            raise InputError(f"{self.path}: expected shape ({shape}), got {array.shape}")
         given = value if isinstance(value, list) else array
         return Leaf(self.keys, self.dtype, self.shape).convert(given, len(array))
 

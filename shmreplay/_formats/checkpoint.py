@@ -44,9 +44,9 @@ def save(store: Store, path: Path, progress: bool) -> None:
     if os.path.realpath(path) == os.path.realpath(store.segment.path):
         raise InputError(f"path: {path} is the buffer's own segment")
     with whole_file(path) as file, progress_bar(progress, "saving", extent) as advance:
-        names = {group.seat: group.name for group in groups.existing(store)}
-        writer = CheckpointWriter(file, store.layout, names)
-        packed, room = packing(store.layout, writer.record, names), writer.chunk_records
+        saved = {group.seat: group.saved() for group in groups.existing(store)}
+        writer = CheckpointWriter(file, store.layout, saved)
+        packed, room = packing(store.layout, writer.record, saved), writer.chunk_records
         entries, records = new_chunk(writer.record, room)
         values = np.empty(CHUNK_BYTES * bool(store.layout.in_heap), np.uint8)
         position = filled = used = total = 0

@@ -21,7 +21,7 @@ from shmreplay._base.files import described_by
 from shmreplay._replay.schema import StepSchema
 from shmreplay._shm.segment import MAX_DESCRIPTION
 from shmreplay._table.layout import Layout, Placement
-from shmreplay._table.reading.groups import check_name
+from shmreplay._table.reading.groups import Saved, check_name
 from shmreplay.errors import FormatError
 
 MAGIC = b"SHMRCKPT"
@@ -90,7 +90,7 @@ def new_chunk(record: Placement, count: int) -> tuple[NDArray[Any], NDArray[np.u
 
 
 class CheckpointWriter:
-    def __init__(self, file: BinaryIO, layout: Layout, groups: dict[int, str]) -> None:
+    def __init__(self, file: BinaryIO, layout: Layout, groups: dict[int, Saved]) -> None:
         self._file, self._blocks = file, 0
         self._index: list[tuple[int, int]] | None = [] if layout.in_heap else None
         self.record = {key: value for key, value in layout.pack(0).items() if key != "units"}
@@ -101,7 +101,7 @@ class CheckpointWriter:
         header = {
             "kind": layout.schema.KIND,
             "buffer": layout.describe(placed=False),
-            "groups": list(groups.items()),
+            "groups": [[seat, *entry] for seat, entry in groups.items()],
         }
         text = json.dumps(header | {"record": self.record, "chunk": self.chunk_records}).encode()
         self._block(_PREFIX.pack(MAGIC, VERSION, len(text)) + text)
@@ -169,8 +169,10 @@ class CheckpointReader:
             for key in self.record.keys() & {"draws", "seen"}:
                 checks.integer(key, self.record[key], 0, record_size)
             self.groups = {
-                checks.integer("a seat", seat, 0, _core.LOSSLESS_SEATS - 1): check_name(name)
-                for seat, name in description.get("groups", ())
+                checks.integer("a seat", seat, 0, _core.LOSSLESS_SEATS - 1): Saved(
+                    check_name(name), *(checks.integer("a count", n, 0) for n in (taken, before))
+                )
+                for seat, name, taken, before in description.get("groups", ())
             }
             self.layout.check_heap_places(self.record)
             if self.layout.in_heap:

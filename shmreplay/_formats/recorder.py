@@ -14,10 +14,11 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from gymnasium import Space
 from numpy.typing import ArrayLike
 
 from shmreplay._base import checks, optional
-from shmreplay._base.aliases import Field, Fields, Numbers, Value
+from shmreplay._base.aliases import Fields, Numbers, Value
 from shmreplay._base.convert import Columns, count_rows
 from shmreplay._base.files import Path, storage_errors
 from shmreplay._base.handle import Handle
@@ -61,8 +62,8 @@ class Recorder(Handle):
     def __init__(
         self,
         directory: Path,
-        observation_space: Field | None = None,
-        action_space: Field | None = None,
+        observation_space: Space[Any] | None = None,
+        action_space: Space[Any] | None = None,
         *,
         extras: Fields | None = None,
         episodes: bool = False,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import reprlib
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, overload
@@ -57,8 +58,8 @@ class Episode:
         rewards: Numbers,
         *,
         extras: Mapping[str, Any] | None = None,
-        terminated: bool = False,
-        truncated: bool = False,
+        terminated: Numbers = False,
+        truncated: Numbers = False,
         id: int | str | None = None,
     ) -> Episode:
         """Make an episode in NumPy form. The arrays are not copied.
@@ -68,15 +69,15 @@ class Episode:
             actions: T of them.
             rewards: T of them.
             extras: T values for each name.
-            terminated: Whether it reached a terminal state.
-            truncated: Whether it was cut short.
+            terminated: Whether it reached a terminal state; or a flag for each step.
+            truncated: Whether it was cut short; or a flag for each step.
             id: As for the constructor.
 
         Returns:
             The episode.
 
         Raises:
-            InputError: The lengths disagree.
+            InputError: The lengths disagree, or a flag is set before the last step.
         """
         self = cls((), id=id)
         steps = count_rows(rewards, "rewards")
@@ -84,7 +85,7 @@ class Episode:
         self.actions = _timed(actions, steps, "actions")
         self.rewards = as_array(rewards, "rewards")
         self.extras = _timed(dict(extras or {}), steps, "extras")
-        self.terminated, self.truncated = bool(terminated), bool(truncated)
+        self.terminated, self.truncated = _ends(terminated, truncated, steps)
         return self
 
     @property
@@ -108,8 +109,8 @@ class Episode:
         action: Value,
         reward: Numbers,
         next_obs: Value,
-        terminated: bool = False,
-        truncated: bool = False,
+        terminated: Numbers = False,
+        truncated: Numbers = False,
         *,
         extras: Mapping[str, Any] | None = None,
     ) -> None:
@@ -124,7 +125,8 @@ class Episode:
             extras: Further values, with the same names at every step.
 
         Raises:
-            InputError: The episode has ended or is in NumPy form, or the extras' names differ.
+            InputError: The episode has ended or is in NumPy form, a flag is no flag, or the extras'
+                names differ. Nothing was appended.
         """
         if self.is_numpy or self.done:
             raise InputError(
@@ -133,12 +135,15 @@ class Episode:
         extras = extras or {}
         if self.rewards and extras.keys() != self.extras.keys():
             raise InputError(f"extras: expected {list(self.extras)}, got {list(extras)}")
-        self.terminated, self.truncated = bool(terminated), bool(truncated)
-        self.observations.append(owned(next_obs))
-        self.actions.append(owned(action))
-        self.rewards.append(owned(reward))
+        next_obs, action, reward = owned(next_obs), owned(action), owned(reward)
+        extras = extras and {name: owned(value) for name, value in extras.items()}
+        if terminated is not False or truncated is not False:
+            self.terminated, self.truncated = _ends(terminated, truncated, 1)
+        self.observations.append(next_obs)
+        self.actions.append(action)
+        self.rewards.append(reward)
         for name, value in extras.items():
-            self.extras.setdefault(name, []).append(owned(value))
+            self.extras.setdefault(name, []).append(value)
 
     def to_numpy(self) -> Episode:
         """Convert to NumPy form, in place.
@@ -150,7 +155,7 @@ class Episode:
             InputError: Its steps' shapes differ in more than the first axis.
         """
         if not self.is_numpy:
-            vars(self).update(vars(self._with(_stack)))
+            vars(self).update(vars(self._stacked()))
         if self.lookback is not None:
             self.lookback.to_numpy()
         return self
@@ -241,7 +246,7 @@ class Episode:
             joined.extras.setdefault(name, []).extend(values)
         joined.terminated |= other.terminated
         joined.truncated |= other.truncated
-        return joined._with(_stack) if self.is_numpy else joined
+        return joined._stacked() if self.is_numpy else joined
 
     def transitions(self) -> Batch:
         """Give the steps as a batch.
@@ -249,7 +254,7 @@ class Episode:
         Returns:
             A dict that is ready for `add_transitions(**batch)`.
         """
-        arrays = self if self.is_numpy else self._with(_stack)
+        arrays = self if self.is_numpy else self._stacked()
         last = np.arange(len(self)) == len(self) - 1
         batch = {
             "obs": tree_take(arrays.observations, slice(-1)),
@@ -275,6 +280,8 @@ class Episode:
         Raises:
             InputError: None of them has a step.
         """
+        if isinstance(episodes, Episode) or not all(isinstance(e, Episode) for e in episodes):
+            raise InputError("episodes: expected a list of Episodes")
         filled = [index for index, episode in enumerate(episodes) if len(episode)]
         if not filled:
             raise InputError("episodes: expected at least one with a step in it")
@@ -284,7 +291,7 @@ class Episode:
         def padded(*parts: Any) -> Any:
             arrays = [part for part in parts if isinstance(part, np.ndarray)]
             if len(arrays) < len(parts) or len({part.shape[1:] for part in parts}) > 1:
-                steps = _stack([step for part in parts for step in part])
+                steps = _stack([step for part in parts for step in part], "episodes")
                 counts = np.zeros(mask.shape, np.int64)
                 counts[mask] = [len(step) for part in parts for step in part]
                 values = ragged.from_rows(list(steps)).values
@@ -312,6 +319,14 @@ class Episode:
         copy.observations, copy.actions = change(self.observations), change(self.actions)
         copy.rewards = change(self.rewards)
         copy.extras = {name: change(values) for name, values in self.extras.items()}
+        return copy
+
+    def _stacked(self) -> Episode:
+        """A copy in NumPy form, of one in list form."""
+        copy = self._with(list)
+        for name in ("observations", "actions", "rewards"):
+            setattr(copy, name, _stack(getattr(self, name), name))
+        copy.extras = {name: _stack(steps, f"extras.{name}") for name, steps in self.extras.items()}
         return copy
 
     def _as_lists(self) -> Episode:
@@ -360,12 +375,35 @@ def owned(value: Any) -> Any:
     return as_array(value, "step").copy()
 
 
-def _stack(steps: list[Any]) -> Any:
+def _ends(terminated: Any, truncated: Any, steps: int) -> tuple[bool, bool]:
+    return _last_flag(terminated, "terminated", steps), _last_flag(truncated, "truncated", steps)
+
+
+def _last_flag(value: Any, name: str, steps: int) -> bool:
+    """From one flag, or one for each step. Python would take any list or dict for True."""
+    if isinstance(value, (bool, np.bool_)):
+        return bool(value)
+    if value is None or (isinstance(value, dict) and not value):
+        return False
+    flags = as_array(value, name).reshape(-1)
+    if flags.dtype.kind not in "biuf" or len(flags) not in (1, steps):
+        expected = "a flag" + f", or one for each of {steps:,} steps" * (steps > 1)
+        raise InputError(f"{name}: expected {expected}, got {reprlib.repr(value)}")
+    if flags[:-1].any():
+        raise InputError(f"{name}: it is set before the last step, so these are several episodes")
+    return bool(flags.any())
+
+
+def _stack(steps: list[Any], name: str) -> Any:
     if not steps:
         return np.zeros(0, np.float32)
-    if isinstance(steps[0], (Mapping, tuple)):
-        return tree_map(lambda *leaves: _stack(list(leaves)), *steps)
-    return _series(steps, "steps")
+    if not isinstance(steps[0], (Mapping, tuple)):
+        return _series(steps, name)
+    try:
+        by_leaf = tree_map(lambda *leaves: list(leaves), *steps)
+    except InputError as error:
+        raise InputError(f"{name}: its entries are not nested like the first: {error}") from None
+    return tree_map(lambda leaves: _stack(leaves, name), by_leaf)
 
 
 def _series(steps: Any, name: str) -> Any:
@@ -384,7 +422,9 @@ def _series(steps: Any, name: str) -> Any:
                     len({row.shape[1:] if row.ndim else None for row in rows if row.shape != (0,)})
                     > 1
                 ):
-                    raise InputError(f"{name}: their shapes differ in more than the first axis")
+                    raise InputError(
+                        f"{name}: the steps' shapes differ in more than the first axis"
+                    )
                 return ragged.from_rows(rows)
     return as_array(steps, name)
 

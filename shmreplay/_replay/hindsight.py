@@ -33,7 +33,7 @@ class Hindsight:
             and returns their rewards.
         strategy: With "future", the goal is that achieved at any step from the row's own on. With
             "final", at the episode's last step so far.
-        probability: That with which each row is relabelled.
+        probability: The chance that a row is relabelled.
         terminated_fn: Is called like `reward_fn`, for envs that end at the goal. By default the
             stored flags stay.
         achieved_key: The key of the achieved goal in the Dict observation.

@@ -30,8 +30,8 @@ def collect(
         env: A Gymnasium env.
         policy: Maps an observation to an action. If it has a `reset` method, that is called before
             each episode.
-        steps: Take exactly so many steps. The last episode may be unfinished.
-        episodes: Or play exactly so many episodes.
+        steps: Take exactly this many steps. The last episode may be unfinished.
+        episodes: Or play exactly this many episodes.
         to_numpy: Return them in NumPy form.
         extras: The policy returns `(action, extras)`.
         seed: For the first reset.

@@ -20,8 +20,8 @@ class WorkerInfo:
         index: The worker's number, from 0. A replacement has the same.
         seed: Distinct for each worker and each replacement.
         num_envs: The rows in each of the policy's batches, or 1 for a single env.
-        observation_space: That of one env, seeded.
-        action_space: That of one env, seeded.
+        observation_space: The space of a single env, seeded.
+        action_space: The space of a single env, seeded.
     """
 
     index: int

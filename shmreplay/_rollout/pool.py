@@ -47,7 +47,7 @@ class RolloutPool(Handle):
             `(action, extras)`. Its `reset()`, or `reset(mask)`, is called before each episode if it
             has one.
         workers: How many processes.
-        envs_per_worker: Call `make_env` so often in each, and step those envs side by side.
+        envs_per_worker: Call `make_env` this many times in each, and step those envs side by side.
         seed: Is mixed with the buffer's `added`, so that a resumed run gathers new experience.
         max_restarts: How many killed workers are replaced, in the whole pool.
         blas_threads: For each worker. None leaves the environment alone.
@@ -153,7 +153,7 @@ class RolloutPool(Handle):
         """Wait until no worker adds a row. One that waits inside an add counts as paused.
 
         Args:
-            timeout: In seconds; by default none.
+            timeout: In seconds; by default it waits for ever.
 
         Raises:
             WaitTimeoutError: The time ran out. Each worker still pauses when its step is over.
@@ -178,11 +178,11 @@ class RolloutPool(Handle):
 
         Args:
             steps: For each env.
-            timeout: In seconds, for the whole call; by default none.
+            timeout: In seconds, for the whole call; by default it waits for ever.
 
         Returns:
-            The rows' ids, shaped `(envs, steps)`: -1 where a step only reset, and for the rest of a
-            killed worker's run.
+            The rows' ids, shaped `(envs, steps)`. They are -1 where a step only reset, and for the
+            rest of a killed worker's run.
 
         Raises:
             InputError: The rows exceed the capacity, or the limiter has a ratio.

@@ -179,7 +179,13 @@ class SideBySide:
         return self._stack([stepper.obs for stepper in self._steppers]), infos
 
     def step(self, actions: Any) -> tuple[Any, ...]:
-        if len(actions := list(iterate(self._actions, actions))) != self.num_envs:
+        try:
+            actions = list(iterate(self._actions, actions))
+        except TypeError:
+            raise InputError(
+                f"policy: expected a batch of {self.num_envs} actions, got {actions!r}"
+            ) from None
+        if len(actions) != self.num_envs:
             raise InputError(f"policy: expected {self.num_envs} actions, got {len(actions)}")
         steps, infos, ended = list[Any](), [], False
         for stepper, action in zip(self._steppers, actions, strict=False):

@@ -42,7 +42,7 @@ def find(directory: Path | None = None) -> list[SegmentInfo]:
         directory: Where to look, for segments that were created with `directory=`.
 
     Returns:
-        Them, in the order of their names.
+        The segments, sorted by name.
 
     Raises:
         StorageError: The directory cannot be listed.

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from shmreplay._base import limits
+from shmreplay._base import checks, limits
 from shmreplay._base.ragged import Ragged
 from shmreplay.errors import InputError
 
@@ -92,13 +92,9 @@ def describe_field(
                 "items": describe_fields(field, path, depth, seen),
             }
         return seen[id(field)]
-    try:
-        dtype = np.dtype(object if field is None else field)
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{path}: expected a space, a NumPy dtype, a Ragged, str, bytes or a dict of them, "
-            f"got {field!r}"
-        ) from None
+    dtype = checks.dtype(
+        path, field, "a space, a NumPy dtype, a Ragged, str, bytes or a dict of them"
+    )
     return {"type": "Array"} | _leaf(dtype.base, dtype.shape, path)
 
 

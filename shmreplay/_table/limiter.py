@@ -17,7 +17,7 @@ class RateLimiter:
     Args:
         samples_per_insert: Rows that learners owe for each row added. With None, only `min_size` is
             held.
-        min_size: Sampling waits until so many rows have been added.
+        min_size: Sampling waits until this many rows have been added.
         tolerance: How far a side may be ahead, in sampled rows. By default `32 *
             max(samples_per_insert, 1)`.
 

@@ -68,9 +68,23 @@ def to_tensors(batch: Batch, device: torch.device | str | int | None = None) -> 
     Returns:
         Tensors that share the batch's memory, unless they were copied. A ragged field stays a
         RaggedArray, of tensors.
+
+    Raises:
+        InputError: There is no such device.
     """
     tensors: Batch = tree_map(_as_tensor, batch)
-    return tensors if device is None else _move(tensors, lambda tensor: tensor.to(device))
+    target = _device(device)
+    return tensors if target is None else _move(tensors, lambda tensor: tensor.to(target))
+
+
+def _device(device: torch.device | str | int | None) -> torch.device | None:
+    try:
+        found = None if device is None else torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"device: {error}") from None
+    if found and found.type == "cuda" and (found.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"device: PyTorch finds no CUDA device for {device!r}")
+    return found
 
 
 def _as_tensor(column: Any) -> Any:
@@ -111,14 +125,13 @@ def tensor_batches(
         The iterator.
 
     Raises:
-        InputError: An option is refused, or there is no such CUDA device.
+        InputError: An option is refused, or there is no such device.
     """
-    batches = buffer.batches(batch_size, **options)
-    if device is None or torch.device(device).type != "cuda":
-        return (to_tensors(batch, device) for batch in batches)
-    if not torch.cuda.is_available():
-        raise InputError(f"device: PyTorch finds no CUDA device for {device!r}")
-    return _through_pinned_memory(iter(batches), torch.device(device))
+    checks.keywords(options, BatchOptions)
+    target, batches = _device(device), buffer.batches(batch_size, **options)
+    if target and target.type == "cuda":
+        return _through_pinned_memory(iter(batches), target)
+    return (to_tensors(batch, target) for batch in batches)
 
 
 def _through_pinned_memory(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
@@ -159,6 +172,7 @@ class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
         count: int | None = None,
         **options: Unpack[OptionsBesideCount],
     ) -> None:
+        checks.keywords(options, BatchOptions)
         buffer.batches(batch_size, count=count, **options)  # refuses bad options here and now
         self._buffer, self._batch_size = buffer, batch_size
         self._count, self._options, self._token = count, options, uuid.uuid4()

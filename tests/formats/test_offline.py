@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 import shmreplay as sr
 from shmreplay import errors, offline
-from tests.helpers import rows
+from tests.helpers import boards, rows
 from tests.helpers.support import assert_same, contents, need
 
 pa, pq = need("pyarrow"), need("pyarrow.parquet")
@@ -213,6 +213,7 @@ def test_loaded_rows_are_free_of_the_limiter(make, tmp_path):
         (lambda: offline.load_arrays("data.npz"), "mapping"),
         (lambda: offline.load_arrays(D4RL | {"next_obs": 0}), "name it 'next_observations'"),
         (lambda: offline.load_arrays(D4RL, action_space=NUMBER), "into="),
+        (lambda: offline.load_arrays(D4RL, alhpa=1), "^alhpa: unknown option"),
     ],
 )
 def test_common_mistakes(load, message):
@@ -224,3 +225,11 @@ def test_a_tail_of_an_episode_is_not_taken_for_a_whole_one(make, tmp_path):
     rows.fill(make(), 31).export(sr.Recorder(tmp_path, max_rows_per_file=4))
     buffer = offline.load_parquet(sorted(tmp_path.iterdir())[1:])
     assert {len(episode) for episode in buffer.sample_episodes(60)} == {1, 23}
+
+
+def test_an_option_that_a_loader_cannot_honour_is_named(table, tmp_path):
+    boards.fill(table := table(), 3).export(tmp_path)
+    with pytest.raises(errors.InputError, match="^alpha is refused with into="):
+        offline.load_parquet(tmp_path, table, alpha=1)
+    with pytest.raises(errors.InputError, match="^frame_stack: .* a Table"):
+        offline.load_parquet(tmp_path, frame_stack=2)

@@ -105,3 +105,12 @@ def test_bfloat16_weights_take_two_bytes_each():
             weights.publish({"w": floats, "scale": 3.4e38})
         weights.publish({"w": np.ones((256, 256), need("ml_dtypes").bfloat16), "scale": 2})
         assert weights.pull()["w"].sum() == 2**16 and weights.version == 3
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:99", 99, 1.5])
+def test_a_device_that_is_not_there_is_refused(make, device):
+    buffer = rows.fill(make(), 5)
+    with pytest.raises(sr.errors.InputError, match="^device"):
+        tensor_batches(buffer, 2, device=device)
+    with pytest.raises(sr.errors.InputError, match="^device"):
+        to_tensors(buffer.sample(2), device)

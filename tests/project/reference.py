@@ -5,6 +5,7 @@ import re
 import griffe
 import griffe2md
 
+from shmreplay._table.choosing.plan import DEFAULT_BETA
 from tests.helpers.support import ROOT
 from tests.project.public import MODULES, NEVER_CONSTRUCTED
 
@@ -16,6 +17,22 @@ INTRODUCTION = """# API reference
 Everything with a `close` is a context manager. Beside the errors that it lists, any call raises
 `InputError` for an argument that it refuses, `ClosedError` on a closed handle, and
 `MissingExtraError` if it needs an optional package.
+
+Signatures also use these private names.
+
+| Name | Stands for |
+|---|---|
+| `TableBase` | A `Table` or a `ReplayBuffer` |
+| `_Source` | Either, a `Mixture` or a `ShardedBuffer` |
+| `_Self` | The class that the call is made on |
+| `Path` | A string or a path object |
+| `Env`, `HasSpaces` | An env, a vector env or a `ParallelEnv` |
+| `HasEnvs` | A vector env |
+| `Arrays` | A dict of NumPy arrays |
+| `GoalFunction` | A function of the achieved goals, the desired goals and the extras |
+| `_Dataset`, `_Columns` | A `MinariDataset`; a dict, an HDF5 file or a DataFrame |
+| `OptionsBesideExtras` | `BufferOptions` without `extras` |
+| `OptionsBesideCount` | `BatchOptions` without `count` |
 """
 
 
@@ -68,6 +85,7 @@ def section(value, owners):
         r"\[([\w*.\\]+)\]\(#[\w.]+\)", r"\1", text
     )  # its anchors are for a site generator
     text = re.sub(r"<code>(.*?)</code>", lambda code: f"`{code[1]}`".replace("\\", ""), text)
+    text = text.replace("DEFAULT_BETA", str(DEFAULT_BETA))
     owners.update({value[name].canonical_path: value.name for name in own})
     for owner in dict.fromkeys(shared.values()):
         names = ", ".join(f"`{name}`" for name in sorted(shared) if shared[name] == owner)

@@ -67,6 +67,10 @@ def test_every_public_call_documents_its_arguments_and_its_result():
         assert [p.name.lstrip("*") for p in sections.get("parameters", ())] == expected, value.path
         if value.is_function:
             assert ("returns" in sections) == (str(value.returns) not in ("None", "NoReturn"))
+            # The parser takes all that comes before a colon for a type.
+            assert all(r.annotation == value.returns for r in sections.get("returns", ())), (
+                value.path
+            )
         checked += len(expected)
     assert checked > 400
     for kind, name in (sr.Writer, "add_transition"), (sr.TableWriter, "add"):

@@ -56,6 +56,7 @@ def right(anything: Any) -> None:
             buffer.update_priorities(batch["ids"], torch.ones(32) * loss(batch))
         assert_type(buffer.update([1, 2], {"action": [0, 1]}), NDArray[np.bool_])
         sr.Episode(obs).add_step(action, reward, next_obs, terminated, truncated)
+        sr.Episode.from_arrays([obs, next_obs], [action], [reward], terminated=np.True_)
         writer.add_episode(sr.collect(env, lambda obs: 0, steps=9)[0][:5])
         sr.RolloutPool(buffer, lambda: envs, lambda info: lambda obs: info.action_space.sample())
         pool = sr.RolloutPool(buffer, lambda seed: gym.make("CartPole-v1"), anything)
@@ -66,7 +67,8 @@ def right(anything: Any) -> None:
     sr.offline.load_arrays({"rewards": np.ones(3)}, alpha=0.6, capacity=9)
     sr.offline.export_minari(buffer, "a/b-v0", description="text")
     sr.ReplayBuffer.bytes_needed(9, *spaces, extras=fields, frame_stack=4)
-    mixture = sr.Mixture([table, buffer], [1, 3])
+    mixture = sr.Mixture([table, buffer], np.array([0.25, 0.75]))
+    mixture.sources[0].sample(9)
     tensor_batches(mixture, 9, device=torch.device("cpu"), count=2)
     tensor_batches(ShardedBuffer(9, fields, alpha=1), 9, prefetch=2)
     ReplayDataset(table, 9, count=2, length=5), to_tensors(table.sample(9), "cuda")
@@ -102,7 +104,8 @@ def misspelt(buffer: sr.ReplayBuffer, sharded: ShardedBuffer, agents: Any) -> No
 def mistyped(buffer: sr.ReplayBuffer, table: sr.Table) -> None:
     sr.ReplayBuffer.from_env(env, 100, alpha="0.6")  # type: ignore[arg-type]
     sr.ReplayBuffer.from_env("CartPole-v1", 100)  # type: ignore[arg-type]
-    sr.ReplayBuffer(9, 4, 2)  # type: ignore[arg-type]
+    sr.ReplayBuffer(9, np.float32, spaces[1])  # type: ignore[arg-type]
+    sr.Recorder("run", np.float32, spaces[1])  # type: ignore[arg-type]
     sr.Table(9, fields, eviction="fifo")  # type: ignore[arg-type]
     sr.Hindsight(max, strategy="last")  # type: ignore[arg-type]
     sr.RolloutPool(table, lambda: env, lambda info: max)  # type: ignore[arg-type]

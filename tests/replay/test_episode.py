@@ -124,3 +124,45 @@ def test_collect():
     assert_same((first + rest[0]).transitions(), whole[0].transitions())
     with pytest.raises(InputError, match="either"):
         sr.collect(env, lambda obs: 0)
+
+
+@pytest.mark.parametrize("name", ["terminated", "truncated"])
+@pytest.mark.parametrize("form", [list, np.array, np.float32])
+def test_flags_in_a_list_count_by_their_values(name, form):
+    def flags(**given):
+        return sr.Episode.from_arrays(range(4), range(3), range(3), **given).transitions()[name]
+
+    for last in (False, True):
+        assert flags(**{name: form([0, 0, last])}).tolist() == [False, False, last]
+        assert flags(**{name: form([last])}).tolist() == [False, False, last]
+        (episode := sr.Episode(0)).add_step(0, 1, 1, **{name: form([last])})
+        assert getattr(episode, name) is episode.done is last
+    for wrong, reason in (([0, 1, 0], "before the last step"), ([0, 1], "each of 3 steps")):
+        with pytest.raises(InputError, match=f"^{name}: .*{reason}"):
+            flags(**{name: form(wrong)})
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        (0, 1, 1, False, {"lives": 3}),  # Gym's `done, info`
+        (0, 1, 1, {"log_prob": -0.3}),
+        (0, 1, 1, "False"),
+        (0, 1, 1, [False, False]),
+        ([[0], [0, 1]], 1, 1, True),
+    ],
+)
+def test_a_refused_step_leaves_the_episode_as_it_was(step):
+    with pytest.raises(InputError):
+        (episode := sr.Episode(0)).add_step(*step)
+    assert (episode.observations, len(episode), episode.done) == ([0], 0, False)
+    episode.add_step(0, 1, 1, False, {})
+    assert (len(episode), episode.done) == (1, False)
+
+
+def test_a_series_that_does_not_stack_is_named():
+    (episode := sr.Episode((np.zeros(4), {}))).add_step(0, 1, np.zeros(4))  # all that reset gave
+    with pytest.raises(InputError, match="^observations: .* not nested like the first"):
+        episode.to_numpy()
+    with pytest.raises(InputError, match="list of Episodes"):
+        sr.Episode.pad(episode)

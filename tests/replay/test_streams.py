@@ -145,3 +145,17 @@ def test_bad_keys_write_nothing(make, options):
     with pytest.raises(InputError, match="link"):
         buffer.writer(link="bytes")
     assert len(buffer) == 0
+
+
+def test_a_tensor_inside_a_key_stands_for_its_value(make):
+    agents, buffer = need("torch").arange(2), make(99, NUMBER, NUMBER)
+    with buffer.writer() as writer:
+        for t in range(0, 6, 2):
+            for n in range(2):
+                writer.add_transition(t, 0, 1, t + 1, 0, 0, stream=("env", (agents[n],)))
+            keys = [("env", (agent,)) for agent in agents]
+            writer.add_transitions(*np.tile([t + 1, 0, 1, t + 2, 0, 0], (2, 1)).T, streams=keys)
+        writer.end_episode(("env", (agents[0],)))
+        writer.add_transitions(*np.tile([6, 0, 1, 7, 0, 0], (2, 1)).T, streams=keys)
+    batch = buffer.sample(999, n_step=9, gamma=1)
+    assert set(batch["reward"][batch["obs"] == 0]) == {6, 7}

@@ -224,3 +224,9 @@ def test_a_wait_that_times_out_says_that_the_pool_is_paused():
             assert not any(messages())
             pool.pause()
         assert not any(messages())
+
+
+def test_a_policy_for_one_env_is_told_that_it_has_several(buffer):
+    pool = sr.RolloutPool(buffer, cartpole, lambda _: lambda obs: 0, envs_per_worker=2, paused=True)
+    with pool, pytest.raises(sr.errors.InputError, match="a batch of 2 actions, got 0"):
+        pool.run(1)

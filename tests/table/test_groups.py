@@ -144,10 +144,25 @@ def test_a_checkpoint_remembers_what_each_group_has_taken(table, tmp_path):
     private.read(), table.cursor(group="é").read(4), table.save(tmp_path / "saved")
     with sr.Table.load(tmp_path / "saved", capacity=8) as loaded:
         assert loaded.stats()["groups"] == {
-            "é": {"taken": 2, "behind": 6, "missed": 0, "lossless": False}
+            "é": {"taken": 4, "behind": 6, "missed": 0, "lossless": False}
         }
         assert codes(loaded.cursor(group="é").read()) == list(range(4, 10))
         assert codes(loaded.cursor(group="new").read()) == list(range(2, 10))
+
+
+@pytest.mark.parametrize(("capacity", "dropped"), [(8, 0), (16, 0), (4, 3)])
+def test_a_checkpoint_keeps_a_groups_counts_and_adds_what_it_drops(
+    table, tmp_path, capacity, dropped
+):
+    table = boards.fill(table(8), 11)  # three rows are gone before the group begins
+    cursor = table.cursor(group="a")
+    boards.fill(table, 12), cursor.take(5), boards.fill(table, 4), table.save(tmp_path / "saved")
+    counts = {"taken": 5, "behind": 7, "missed": 12, "lossless": False}
+    assert table.stats()["groups"]["a"] == counts
+    with sr.Table.load(tmp_path / "saved", capacity=capacity) as loaded:
+        counts |= {"behind": 7 - dropped, "missed": 12 + dropped}
+        assert loaded.stats()["groups"]["a"] == counts
+        assert loaded.cursor(group="a").missed == 12 + dropped
 
 
 def test_refusals(table):

@@ -1,10 +1,13 @@
 """Values of varying size: what comes back, what is refused, and what goes when room runs out."""
 
+import operator
 import pickle
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -86,7 +89,7 @@ def test_the_forms_that_an_add_takes(varying, compress):
         ({"tokens": [0.5]}, "tokens: 0.5 cannot be stored"),
         ({"tokens": 3}, "tokens: expected any number"),
         ({"tokens": "abc"}, "tokens: expected"),
-        ({"boxes": np.zeros((2, 3))}, r"boxes: expected shape \(2, 2, 2\)"),
+        ({"boxes": np.zeros((2, 3))}, r"boxes: expected shape \(any length, 2, 2\)"),
         ({"note": {"text": "a\ud800", "blob": b""}}, "note.text: .* surrogate"),
         ({"note": {"text": b"", "blob": b""}}, "note.text: expected str"),
         ({"note": {"text": "", "blob": ""}}, "note.blob: expected bytes"),
@@ -303,3 +306,27 @@ def test_an_index_picks_the_same_steps_from_a_ragged_field_as_from_the_others(va
         picked, (padded, mask) = batch["tokens"][index], batch["tokens"].padded()
         assert picked.lengths.shape == batch["code"][index].shape
         assert picked.values.tolist() == padded[index][mask[index]].tolist()
+
+
+@pytest.mark.parametrize(
+    "element", [spaces.Box(0, 1, (3,)), spaces.MultiDiscrete([3]), sr.Ragged(int), str, None]
+)
+def test_no_declaration_loses_its_shape(element):
+    with pytest.raises(sr.errors.InputError, match="^Ragged: expected one element's dtype"):
+        sr.Ragged(element)
+    foreign_space = SimpleNamespace(dtype=np.dtype(np.float32), shape=(3,))
+    with pytest.raises(sr.errors.InputError, match="^a: .* can carry a shape"):
+        sr.Table(9, {"a": foreign_space})
+
+
+def test_a_ragged_array_is_not_taken_for_a_padded_one(varying):
+    ragged = sr.RaggedArray([1, 2, 3], [0, 1, 3])
+    for index in (2, np.s_[:, :-1]):
+        with pytest.raises(IndexError, match=r"\.padded\(\)"):
+            ragged[index]
+    for compare in (operator.eq, operator.ne):
+        with pytest.raises(TypeError, match=r"\.padded\(\)"):
+            compare(ragged, 2)
+    assert ragged in {ragged} and ragged not in [None]
+    with pytest.raises(sr.errors.InputError, match=r"^tokens: .*\(any length\), got \(1, 3\)"):
+        varying().writer().add(tokens.row(1) | {"tokens": [[1, 2, 3]]})

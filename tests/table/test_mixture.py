@@ -142,3 +142,13 @@ def test_a_writer_of_two_limited_sources_does_not_deadlock_their_mixture(table, 
 def test_a_source_that_is_listed_twice_cannot_give_distinct_rows(table):
     with pytest.raises(InputError, match="listed twice"):
         sr.Mixture([boards.fill(table(), 9)] * 2, [1, 1]).sample(4, replace=False)
+
+
+def test_a_source_refuses_to_update_by_the_mixtures_ids(table):
+    source = boards.fill(table(rewritable=["score"]), 1)
+    ids = np.append(sr.Mixture([source], [1]).sample(2)["ids"], -1)
+    values = {"score": {"value": [1, 2, 3], "ready": [True] * 3}}
+    with pytest.raises(InputError, match="a Mixture's own"):
+        source.update(ids, values)
+    for never_held in ([-1] * 3, [-1, 99, 2**62]):
+        assert not source.update(never_held, values).any()

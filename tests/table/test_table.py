@@ -34,7 +34,7 @@ def test_rows_come_back_in_any_process(table, children):
         ([np.float32], "fields: expected a dict"),
         ({"mask": bool}, "mask: .* 'loss_mask'"),
         ({"a": {"b": "nonsense"}}, r"a\.b: expected a space"),
-        ({"a": {"b": object}}, r"a\.b: expected a boolean or numeric"),
+        ({"a": {"b": object}}, r"a\.b: .*'object'.* boolean or numeric"),
     ],
 )
 def test_bad_fields(fields, message):

@@ -174,10 +174,15 @@ def _checked(layout: Layout, rows: int, options: Options) -> Options:
         layout.require_order("newest")
     if across:
         layout.require_format_2("across_episodes", "its rows are linked within episodes only")
-        if burn_in + length > layout.capacity or length > (newest or length):
+        if burn_in + length > layout.capacity:
             raise InputError(
                 f"across_episodes: no whole window of {burn_in + length:,} rows fits the "
-                f"capacity, or starts among so few of the newest rows"
+                f"capacity, {layout.capacity:,}"
+            )
+        if length > (newest or length):
+            raise InputError(
+                f"across_episodes: no whole window of {length:,} rows starts among the newest "
+                f"{newest:,}"
             )
     replace = checks.flag("replace", options.replace)
     return Options(

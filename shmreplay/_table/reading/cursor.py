@@ -107,7 +107,7 @@ class Cursor(Handle):
 
         Args:
             count: It may be more than the ring holds.
-            timeout: In seconds; by default none.
+            timeout: In seconds; by default it waits for ever.
             fields: The paths to copy, by default all.
 
         Returns:
@@ -203,7 +203,7 @@ class Cursor(Handle):
         """Wait until there is a row to read. In a group, another member may take it first.
 
         Args:
-            timeout: In seconds; by default none.
+            timeout: In seconds; by default it waits for ever.
 
         Raises:
             WaitTimeoutError: The time ran out.

@@ -30,6 +30,14 @@ class Progress(NamedTuple):
     missed: int
 
 
+class Saved(NamedTuple):
+    """A group's entry, as a checkpoint keeps it."""
+
+    name: str
+    taken: int
+    before: int  # rows that were gone when it was founded
+
+
 class Group:
     def __init__(self, store: Store, seat: int) -> None:
         self._store, self.seat = store, seat
@@ -41,7 +49,7 @@ class Group:
             text = bytes(memory[self._at + _NAME : self._at + GROUP_BYTES])
         return text.rstrip(b"\0").decode(errors="replace")
 
-    def describe(self, name: str, taken: int = 0) -> None:
+    def describe(self, name: str, taken: int, before: int) -> None:
         """For whoever founds it."""
         mapping = self._store.segment.mapping
         with memoryview(mapping) as memory:
@@ -49,7 +57,11 @@ class Group:
                 GROUP_BYTES - _NAME, b"\0"
             )
         mapping.store(self._at + _TAKEN, taken)
-        mapping.store(self._at + _BEFORE, self._store.ring.counters()["evicted"])
+        mapping.store(self._at + _BEFORE, before)
+
+    def saved(self) -> Saved:
+        load = self._store.segment.mapping.load
+        return Saved(self.name, load(self._at + _TAKEN), load(self._at + _BEFORE))
 
     def count(self, rows: int) -> None:
         mapping, at = self._store.segment.mapping, self._at + _TAKEN
@@ -126,7 +138,8 @@ def _found(store: Store, name: str) -> Iterator[Group]:
     if not (lock := take_free_seat(store)):
         return
     try:
-        (group := Group(store, CURSOR_LOCKS.index(lock.number))).describe(name)
+        group = Group(store, CURSOR_LOCKS.index(lock.number))
+        group.describe(name, 0, store.ring.counters()["evicted"])
         while True:
             taken = seats(store)
             if same := [other for other in existing(store, taken) if other.name == name]:
@@ -137,8 +150,8 @@ def _found(store: Store, name: str) -> Iterator[Group]:
     yield from same
 
 
-def restore(store: Store, names: dict[int, str]) -> None:
+def restore(store: Store, entries: dict[int, Saved]) -> None:
     """In a ring that has just been loaded, with these groups' bits in its stamps."""
-    for seat, name in names.items():
-        Group(store, seat).describe(name, store.ring.held() - store.ring.count_unseen(seat))
-    store.segment.mapping.store(_region(store), sum(1 << seat for seat in names))
+    for seat, entry in entries.items():
+        Group(store, seat).describe(*entry)
+    store.segment.mapping.store(_region(store), sum(1 << seat for seat in entries))

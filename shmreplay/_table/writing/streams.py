@@ -8,9 +8,16 @@ from typing import Any
 from shmreplay.errors import InputError
 
 
-def stream_key(key: Any, name: str = "stream") -> Hashable:
+def _by_value(key: Any) -> Hashable:
     """A tensor hashes by identity, so like an array of no axes it stands for its value."""
+    if isinstance(key, (tuple, frozenset)):
+        return (tuple if isinstance(key, tuple) else frozenset)(map(_by_value, key))
     plain: Hashable = key.tolist() if hasattr(key, "tolist") else key
+    return plain
+
+
+def stream_key(key: Any, name: str = "stream") -> Hashable:
+    plain = _by_value(key)
     try:
         hash(plain)
     except TypeError:

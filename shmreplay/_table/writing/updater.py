@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shmreplay import _core
 from shmreplay._base.convert import Ids, as_ids
 from shmreplay._base.tree import flatten
 from shmreplay._shm.descriptors import Seat
@@ -35,7 +36,10 @@ class Updater:
         self._store.require_writable("update rows")
         ids = as_ids(ids)
         columns = new_values(self._store.schema, values, ids.shape)
-        return self.apply(ids.flatten(), columns).reshape(ids.shape)
+        landed = self.apply(ids.flatten(), columns)
+        if not landed.any() and (real := ids[ids >= 0]).size and real.min() > _core.MAX_ID:
+            raise InputError("ids: these are a Mixture's own, so call its update")
+        return landed.reshape(ids.shape)
 
     def apply(self, flat: Ids, columns: NewValues) -> NDArray[np.bool_]:
         seat, holder = self._seat()

@@ -20,7 +20,7 @@ static bool were_issued(const sr_ring *view, const int64_t *ids, size_t count) {
         if ((uint64_t)ids[i] >= head)
             return PyErr_Format(InputError,
                                 "ids: %lld is not an id of this buffer; pass the 'ids' of a batch "
-                                "unchanged. Nothing was changed",
+                                "unchanged, and leave out any -1. Nothing was changed",
                                 (long long)ids[i]);
     return true;
 }

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gymnasium import Space
 from typing_extensions import Unpack
 
 from shmreplay import SharedWeights, VectorWriter
@@ -30,7 +31,7 @@ from shmreplay.integrations.ray._actors import (
     ray,
 )
 from shmreplay.typing import (
-    Field,
+    Fields,
     ShardLoadOptions,
     ShardOptions,
     VectorWriterOptions,
@@ -46,8 +47,8 @@ class ShardedBuffer(Remote):
 
     Args:
         capacity: Rows on each node.
-        observation_space: That of one env; or, for tables, their dict of fields.
-        action_space: That of one env; left out for tables.
+        observation_space: The space of a single env; or, for tables, their dict of fields.
+        action_space: The space of a single env; left out for tables.
         **options: Those of `ReplayBuffer` or `Table`, apart from `name` and `keep`.
 
     Raises:
@@ -58,8 +59,8 @@ class ShardedBuffer(Remote):
     def __init__(
         self,
         capacity: int,
-        observation_space: Field,
-        action_space: Field | None = None,
+        observation_space: Space[Any] | Fields,
+        action_space: Space[Any] | None = None,
         **options: Unpack[ShardOptions],
     ) -> None:
         row = (observation_space,) if action_space is None else (observation_space, action_space)
@@ -279,7 +280,7 @@ class ShardedBuffer(Remote):
 
         Args:
             size: How many.
-            timeout: In seconds; by default none.
+            timeout: In seconds; by default it waits for ever.
 
         Raises:
             WaitTimeoutError: The time ran out.

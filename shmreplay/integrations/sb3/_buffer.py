@@ -82,8 +82,8 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     Args:
         buffer_size: Rows, for all envs and other writers together.
-        observation_space: That of one env.
-        action_space: That of one env.
+        observation_space: The space of a single env.
+        action_space: The space of a single env.
         device: For the sampled tensors.
         n_envs: Rows in each add.
         optimize_memory_usage: Refused: `frame_stack=1` saves as much.
@@ -185,7 +185,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         self._lay_out(np.zeros((0, 2), np.int64), self.n_envs)
 
     def _lay_out(self, steps: Ids, n_envs: int) -> None:
-        """Start streams for so many envs, and give positions to these steps, the oldest first.
+        """Start streams for this many envs, and give positions to these steps, the oldest first.
 
         Each is a row's id, and the distance in this order to its env's next step, or 0.
         """

@@ -1,7 +1,6 @@
 """A lock-free shared-memory replay buffer for reinforcement learning."""
 
 import importlib.util as _util
-import sys as _sys
 
 if not _util.find_spec("shmreplay._core"):
     raise ImportError(
@@ -10,7 +9,7 @@ if not _util.find_spec("shmreplay._core"):
         "another folder, or build the core in place with `pip install --editable .`"
     )
 
-from shmreplay import errors, offline, segments
+from shmreplay import _old_names, errors, offline, segments
 from shmreplay import typing as typing  # not in __all__, where it would hide Python's own
 from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._api.mixture import Mixture
@@ -61,6 +60,4 @@ __all__ = [
     "segments",
 ]
 
-# An Episode, a RateLimiter or a Hindsight that a user pickled with release 0.1 names these modules.
-for _module in ("_episode", "_limiter", "_sampling", "_sampling.hindsight"):
-    _sys.modules[f"{__name__}.{_module}"] = _sys.modules[__name__]
+_old_names.register()

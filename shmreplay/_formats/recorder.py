@@ -314,6 +314,9 @@ class Recorder(Handle):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if (files := state["_files"]) and not isinstance(files, ParquetFiles):  # from release 0.1
+            schema = StepSchema(files.schema.description)
+            self._files = ParquetFiles(schema, self._episodes, self._codecs)
         self._begin()
 
     def __repr__(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import numpy as np
 from typing_extensions import Unpack
@@ -89,15 +89,17 @@ def _device(device: torch.device | str | int | None) -> torch.device | None:
 
 def _as_tensor(column: Any) -> Any:
     if isinstance(column, RaggedArray):
-        return _RaggedTensor._of(column.values, column.offsets, column._lead)._map(torch.from_numpy)
-    return column if column.dtype.hasobject else torch.from_numpy(column)
+        return _RaggedTensor._of(column.values, column.offsets, column._lead)._map(torch.as_tensor)
+    if isinstance(column, np.ndarray):
+        return column if column.dtype.hasobject else torch.from_numpy(column)
+    return column if isinstance(column, (str, bytes)) else torch.as_tensor(column)
 
 
 def _move(tensors: Batch, move: Callable[[Any], Any]) -> Batch:
     def moved(column: Any) -> Any:
         if isinstance(column, _RaggedTensor):
             return column._map(move)
-        return column if isinstance(column, np.ndarray) else move(column)
+        return move(column) if isinstance(column, torch.Tensor) else column
 
     return {
         key: value if key in ("ids", "step_ids") else tree_map(moved, value)
@@ -179,7 +181,7 @@ class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
         _datasets[self._token] = self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"_token": uuid.uuid4()} | state)  # release 0.1 had no token
         _datasets.setdefault(self._token, self)
 
     def __iter__(self) -> Iterator[Batch]:
@@ -213,10 +215,34 @@ class _LateWeights:
     """
 
     def __init__(self, token: uuid.UUID, weights: torch.Tensor) -> None:
-        self._arguments = token, weights
+        self._token, self._weights = token, weights
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _weigh, self._arguments
+        return _weigh, (self._token, self._weights)
+
+    def __getitem__(self, index: Any) -> _LateWeights:
+        return _LateWeights(self._token, self._weights[index])
+
+    @staticmethod
+    def stack(batches: list[_LateWeights], **_: Any) -> _LateWeights:
+        return _LateWeights(batches[0]._token, torch.stack([each._weights for each in batches]))
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise InputError(
+            "weights: with a function for beta, they are computed only as the batch leaves the "
+            "worker. Use them in your loop, or give beta a number"
+        )
+
+    __array__ = __mul__ = __rmul__ = __truediv__ = __pow__ = _refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
+
+
+# This is how PyTorch's documentation says to teach `default_collate` a type.
+torch.utils.data._utils.collate.default_collate_fn_map[_LateWeights] = _LateWeights.stack
 
 
 def _weigh(token: uuid.UUID, weights: torch.Tensor) -> torch.Tensor:

@@ -4,12 +4,13 @@ import gzip
 import json
 import pickle
 
+import numpy as np
 import pytest
 
 import shmreplay as sr
 from shmreplay._replay import format1
 from tests.helpers import boards, rows, tokens
-from tests.helpers.support import ROOT, assert_frequencies, assert_same, contents
+from tests.helpers.support import ROOT, assert_frequencies, assert_same, contents, need
 
 
 def opened(fixture, kind, directory):
@@ -71,3 +72,19 @@ def test_objects_that_users_pickled_with_the_first_release():
     assert (episode.id, episode.total_reward, episode.terminated) == (7, 3, True)
     limiter, info = sr.RateLimiter(2, min_size=3), sr.WorkerInfo(1, 2, 3, None, None)
     assert others == [limiter, sr.Hindsight(max), (1, 2, 3), info]
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 cannot unpickle the arrays of NumPy 2")
+def test_handles_that_users_pickled_with_the_first_release(tmp_path, monkeypatch):
+    need("torch"), need("pyarrow")
+    monkeypatch.chdir(tmp_path), (tmp_path / "run").mkdir()
+    opened(ROOT / "tests/fixtures/segment-1-plain.gz", sr.ReplayBuffer, tmp_path).close()
+    saved = (ROOT / "tests/fixtures/handles-1.pickle").read_bytes()
+    buffer, dataset, unbound, bound, *classes = pickle.loads(saved)
+    assert classes == [sr.ReplayBuffer, sr.SharedWeights]
+    with buffer, bound, unbound:
+        assert len(buffer) == 40 and [len(batch["ids"]) for batch in dataset] == [2, 2, 2]
+        bound.add_transition(1, 2, 3, 4, True, False, extras={"x": 5})
+        with sr.offline.load_parquet("run") as loaded:
+            assert contents(loaded)["extras"]["x"].tolist() == [5]
+        assert buffer.export(unbound) == 40

@@ -129,10 +129,62 @@ def test_the_arrays_refuse_every_write():
         "buffer.rewards += 1",
         "buffer.dones = buffer.dones[:]",
         "buffer.actions.fill(0)",
+        "np.add.at(buffer.rewards, (0, 0), 1)",
+        "buffer.rewards[[0], [0]] += 1",
         "np.asarray(buffer.observations)[0] = 1",
     ]:
         with pytest.raises(ValueError, match="read-only"):
             exec(write, {"buffer": buffer, "np": np})
+
+
+def test_what_sb3_copies_is_the_callers_to_change():
+    buffer = filled(steps=2)
+    picked = buffer.rewards[[0, 1], [1, 0]]
+    picked += 100
+    assert picked.tolist() == [102, 111] and 11 in buffer.rewards and 111 not in buffer.rewards
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.uint64, bool])
+def test_positions_of_any_dtype(dtype):
+    buffer = filled(size=400 * 100, steps=0, envs=400, shape=(1,))
+    for step in range(100):
+        column = np.full(400, step)
+        buffer.add(column[:, None], column[:, None] + 1, column, column, column < 0, [{}] * 400)
+    positions = np.isin(range(100), [10, 99]) if dtype is bool else dtype([10, 99])
+    assert buffer._get_samples(positions).rewards.ravel().tolist() == [10, 99]
+
+
+def test_a_refused_add_of_other_envs_moves_no_position():
+    buffer, wrong = filled(steps=2, envs=3), np.zeros((2, 5))
+    with pytest.raises(sr.errors.InputError, match="obs"):
+        buffer.add(wrong, wrong + 1, [0, 0], [0, 0], [0, 0], [{}, {}])
+    assert_same(go_on(buffer, [2], 3).rewards, filled(buffers.ReplayBuffer, 12, 3, 3).rewards)
+
+
+@pytest.mark.parametrize("infos", [None, {}, {"lives": np.ones(2)}])
+def test_infos_are_needed_only_for_timeouts(infos):
+    step = *np.zeros((2, 2, 3, 2)), [0, 0], [1, 2], [0, 1], infos
+    (buffer := filled(steps=0, handle_timeout_termination=False)).add(*step)
+    assert buffer.dones[0].tolist() == [0, 1]
+    with pytest.raises(sr.errors.InputError, match="^infos"):
+        filled(steps=0).add(*step)
+
+
+def test_a_seed_holds_after_loading():
+    saved = pickle.dumps(filled(seed=1))
+    assert_same(*(pickle.loads(saved).sample(99).rewards.numpy() for _ in range(2)))
+
+
+def test_a_subclasss_sample_misses_no_rows_without_saying_so():
+    class ByPosition(SharedReplayBuffer):
+        sample = buffers.BaseBuffer.sample
+
+    buffer = filled(ByPosition)
+    assert set(buffer.sample(999).rewards.ravel().tolist()) == set(buffer.rewards.ravel())
+    buffer.shared.writer().add_transition(np.zeros((3, 2)), 0, 0, np.zeros((3, 2)), True, False)
+    for refused in (buffer, filled(ByPosition, max_times_sampled=1)):
+        with pytest.raises(sr.errors.InputError, match="other writers"):
+            refused.sample(1)
 
 
 def test_reading_one_position_copies_one_position():
@@ -190,11 +242,12 @@ def test_resuming_with_other_envs_and_settings(tmp_path, envs):
     (scratch := tmp_path / "scratch").mkdir()
     first = model(2, replay_buffer_kwargs={"directory": scratch}).learn(120)
     first.replay_buffer.device = torch.device("cuda", 7)  # as if from a machine that has one
-    first.save_replay_buffer(tmp_path / "rows")
+    first.save(tmp_path / "model"), first.save_replay_buffer(tmp_path / "rows")
     saved = contents(first.replay_buffer.shared)
     first.replay_buffer.shared.close(), scratch.rmdir()
 
-    again = model(envs)
+    with pytest.warns(sr.errors.ShmReplayWarning, match="scratch is not here"):
+        again = sb3.DQN.load(tmp_path / "model", make_vec_env("CartPole-v1", envs, 0))
     with pytest.warns(sr.errors.ShmReplayWarning, match="scratch is not here"):
         again.load_replay_buffer(tmp_path / "rows")
     buffer = again.replay_buffer
@@ -278,6 +331,17 @@ def test_a_saved_buffer_of_each_format(version):
         go_on(ours, steps, 2), go_on(theirs, steps, 2)
         for name in ARRAYS:
             assert_same(getattr(ours, name), getattr(theirs, name))
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 cannot unpickle the arrays of NumPy 2")
+def test_the_first_format_shows_no_row_at_a_position_that_is_in_doubt():
+    stacked, shared = pickle.loads((ROOT / "tests/fixtures/sb3-1-gaps.pickle").read_bytes())
+    theirs = filled(buffers.ReplayBuffer, 40, 27)
+    with pytest.warns(sr.errors.ShmReplayWarning, match="read as zeros"):
+        shown, none = stacked.rewards[:], shared.rewards[:]
+    assert ((shown == theirs.rewards) | (shown == 0)).all() and np.count_nonzero(shown) >= 20
+    assert (stacked.pos, stacked.full) == (theirs.pos, True) and not none.any()
+    assert set(shared.sample(999).rewards.ravel().tolist()) == {0, 1, 2, 11, 12}
 
 
 def test_frames_saving_loading_and_a_second_learn(tmp_path):

@@ -77,6 +77,30 @@ def test_a_callable_beta_is_asked_where_the_loader_runs(make):
         schedule[0] += 0.5
 
 
+def test_a_worker_can_collate_weights_that_are_still_to_be_computed(make):
+    buffer = rows.fill(make(2, alpha=1), 2)
+    buffer.update_priorities([0, 1], [1, 4])
+
+    def first(**options):
+        dataset = ReplayDataset(buffer, 64, beta=lambda: 1, count=2)
+        return next(iter(torch.utils.data.DataLoader(dataset, num_workers=1, **options)))
+
+    stacked = first(batch_size=2)
+    torch.testing.assert_close(stacked["weights"], 0.25 ** stacked["ids"].float())
+    cut = first(batch_size=None, collate_fn=lambda b: {k: b[k][:9] for k in ("ids", "weights")})
+    torch.testing.assert_close(cut["weights"], 0.25 ** cut["ids"].float())
+    for use in (lambda b: b["weights"].mean(), lambda b: b["reward"] * b["weights"]):
+        with pytest.raises(sr.errors.InputError, match="as the batch leaves the worker"):
+            first(batch_size=None, collate_fn=use)
+
+
+def test_tensors_and_single_steps_become_tensors():
+    once = to_tensors({"a": 1, "b": np.ones(2), "c": sr.RaggedArray([1], [0, 1]), "d": "text"})
+    twice = to_tensors(once, "cpu")
+    assert twice["a"].shape == () and twice["b"] is once["b"] and twice["d"] == "text"
+    assert twice["c"].values is once["c"].values
+
+
 def test_state_dicts():
     learner, worker = (
         torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2)).bfloat16()

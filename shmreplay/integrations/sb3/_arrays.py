@@ -60,18 +60,22 @@ class Array(NDArrayOperatorsMixin):
             result = self._read(self._ids[index])
         else:
             result = self._read(self._ids)[index]
-        if isinstance(result, np.ndarray):
-            result.flags.writeable = False  # a write to this copy would be lost without a word
+        if isinstance(result, np.ndarray) and all(map(_is_basic, keys)):
+            result.flags.writeable = False  # in SB3 it is a view, so a write here would be lost
         return result
 
     __setitem__ = refuse_write
+
+    def __contains__(self, value: object) -> bool:
+        return value in self[:]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         whole: NDArray[Any] = self[:]
         return whole.astype(dtype or self.dtype, copy=bool(copy))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(target, Array) for target in options.get("out", ())):
+        targets = inputs[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(target, Array) for target in targets):
             refuse_write()
         arrays = (value[:] if isinstance(value, Array) else value for value in inputs)
         return getattr(ufunc, method)(*arrays, **options)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -178,11 +179,20 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         if isinstance(actions, spaces.Box):  # SB3 stores them scaled
             dtype: Any = self._maybe_cast_dtype(actions.dtype)
             actions = spaces.Box(-1, 1, actions.shape, dtype)
-        options: Any = {"seed": np.random.randint(2**31)} | self._options  # as the model is seeded
+        options: Any = self._options | self._placement()
         capacity = self.buffer_size * self.n_envs
         self.shared = ReplayBuffer(capacity, self.observation_space, actions, **options)
         self._own = 0  # of `shared.added`
         self._lay_out(np.zeros((0, 2), np.int64), self.n_envs)
+
+    def _placement(self) -> dict[str, Any]:
+        """The options that a checkpoint leaves out. They may have been saved on another machine."""
+        directory, seed = self._options.get("directory"), self._options.get("seed")
+        if directory is not None and not os.path.isdir(checks.path("directory", directory)):
+            warn(f"the replay buffer's directory {directory} is not here, so it is put in memory")
+            self._options, directory = self._options | {"directory": None}, None
+        drawn = np.random.randint(2**31)  # as the model is seeded
+        return {"directory": directory, "seed": drawn if seed is None else seed}
 
     def _lay_out(self, steps: Ids, n_envs: int) -> None:
         """Start streams for this many envs, and give positions to these steps, the oldest first.
@@ -217,7 +227,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         action: ArrayLike,
         reward: ArrayLike,
         done: ArrayLike,
-        infos: Sequence[Mapping[str, Any]],
+        infos: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None,
     ) -> None:
         """Add one step of each env. Their number may differ from before, as in a resumed run.
 
@@ -227,34 +237,51 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             action: The actions, with a Box scaled to [-1, 1].
             reward: The rewards.
             done: Whether each episode has ended.
-            infos: Each env's, for "TimeLimit.truncated".
+            infos: Each env's, for "TimeLimit.truncated". Without `handle_timeout_termination`,
+                anything.
 
         Raises:
             InputError: A value does not fit its space. Nothing was added.
         """
         done = np.asarray(done, bool).reshape(-1)
+        if not isinstance(infos, Sequence) or not all(isinstance(info, Mapping) for info in infos):
+            if self.handle_timeout_termination:
+                raise InputError("infos: expected a list with a dict for each env")
+            infos = [{}]
         if not 0 < len(done) == np.size(reward) or len(infos) not in (1, len(done)):
             raise InputError("reward, done and infos: expected one of each for each env")
-        if not all(isinstance(info, Mapping) for info in infos):
-            raise InputError("infos: expected a list with a dict for each env")
         shape = len(done), *(self.action_space.shape or ())
         if np.size(action) != math.prod(shape):
             raise InputError(f"action: expected the shape {shape}, got {np.shape(action)}")
-        if len(done) != self._ids.shape[1]:
-            self._writer.close()
-            in_order = np.roll(self._steps, -self.pos, 0)
-            self._lay_out(in_order[in_order[..., 0] != UNUSED], len(done))
         if len(done) == 1:
             obs, next_obs = (_with_env_axis(self.observation_space, o) for o in (obs, next_obs))
         timeout = done & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
         step = obs, np.reshape(action, shape), np.reshape(reward, -1), next_obs
-        ids = self._writer.add_step(*step, done & ~timeout, timeout, {})
+        with self._laid_out_for(len(done)):
+            ids = self._writer.add_step(*step, done & ~timeout, timeout, {})
         self._steps[self.pos - 1, :, 1], self._distance = self._distance, len(ids)
         self._steps[self.pos, :, 1] = 0
         self._ids[self.pos] = np.where(ids < 0, NOT_KEPT, ids)
         self._own += len(ids)
         self._pos = (self.pos + 1) % self.buffer_size
         self._full |= self.pos == 0
+
+    @contextlib.contextmanager
+    def _laid_out_for(self, n_envs: int) -> Iterator[None]:
+        """Positions for another number of envs are kept only if the add succeeds."""
+        if n_envs == self._ids.shape[1]:
+            yield
+            return
+        before, in_order = dict(vars(self)), np.roll(self._steps, -self.pos, 0)
+        self._writer.close()
+        self._lay_out(in_order[in_order[..., 0] != UNUSED], n_envs)
+        try:
+            yield
+        except InputError:
+            self._writer.close()
+            vars(self).update(before)
+            self._open_writer()
+            raise
 
     def size(self) -> int:
         """Count as SB3 does.
@@ -283,7 +310,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             EmptyError: There is no row.
             InputError: A subclass's `_get_samples` could not reach all rows, or count its draws.
         """
-        if getattr(self._get_samples, "__func__", None) is not SharedReplayBuffer._get_samples:
+        if self._overrides("_get_samples"):
             return self._get_samples(self._whole_positions(batch_size), env)
         n_steps, gamma = self._horizon()
         if n_steps == 1:
@@ -300,14 +327,21 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
                 rewards = self._normalize_reward(steps["reward"], env)
                 return self._samples(batch, _returns.summed(rewards, taken, gamma), env)
 
-    def _whole_positions(self, count: int) -> Ids:
-        """Draw among the positions whose rows are all held."""
+    def _overrides(self, name: str) -> bool:
+        own = getattr(SharedReplayBuffer, name)
+        return getattr(getattr(self, name), "__func__", None) is not own
+
+    def _require_positions(self) -> None:
         if self.shared.added != self._own or self._loses_rows_singly():
             raise InputError(
-                "overriding _get_samples is refused with other writers, a reservoir or "
-                "max_times_sampled: its positions reach only the model's own newest steps, and "
-                "count no draw. Override sample, and change what super().sample returns"
+                "a subclass that samples through _get_samples is refused with other writers, a "
+                "reservoir or max_times_sampled: positions reach only the model's own newest "
+                "steps, and count no draw. Override sample, and change what super().sample returns"
             )
+
+    def _whole_positions(self, count: int) -> Ids:
+        """Draw among the positions whose rows are all held."""
+        self._require_positions()
         used, found = self.buffer_size if self.full else self.pos, np.zeros(0, np.int64)
         for _ in range(1000 if used else 0):
             drawn = np.random.randint(0, used, count)
@@ -320,6 +354,9 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         """As in SB3: the model's own steps at these positions, each of a random env."""
         (n_steps, gamma), places = self._horizon(), np.asarray(batch_inds)
         self._ids[places]  # raises as SB3's arrays do
+        places = np.flatnonzero(places) if places.dtype == bool else places.astype(np.int64)
+        if self._overrides("sample"):
+            self._require_positions()
         envs = np.random.randint(0, self.n_envs, len(places))
         ids = _returns.follow(self._steps, places % self.buffer_size * self.n_envs + envs, n_steps)
         steps = self.shared.get(ids)
@@ -378,24 +415,29 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             data, spool = spool, Spool()
             spool.write([data])
         vars(self).update(state)
-        directory = self._options.get("directory")
-        if directory is not None and not os.path.isdir(checks.path("directory", directory)):
-            warn(f"the saved buffer's directory {directory} is not here, so it is put in memory")
-            self._options, directory = self._options | {"directory": None}, None
         try:
-            seed = np.random.randint(2**31)
-            self.shared = ReplayBuffer.load(spool.path, seed=seed, directory=directory)
+            self.shared = ReplayBuffer.load(spool.path, **self._placement())
         finally:
             spool.remove()
         if version > 1:
             self._open_writer()
         else:
-            self._own = self.shared.added
-            ids = self.shared.newest(len(self.shared), fields=["reward"])["ids"]
-            distances = self.n_envs * (np.arange(len(ids)) < len(ids) - self.n_envs)
-            self._lay_out(np.column_stack([ids, distances]), self.n_envs)
-            self._steps = np.roll(self._steps, state["pos"] - self.pos, 0)
-            self._pos, self._full = vars(self).pop("pos"), vars(self).pop("full")
+            self._find_positions(vars(self).pop("pos"), vars(self).pop("full"))
+
+    def _find_positions(self, pos: int, full: bool) -> None:
+        """For format 1. The order of the rows tells them, unless others have written or rows are
+        missing."""
+        shared, envs = self.shared, self.n_envs
+        used = (self.buffer_size if full else pos) * envs
+        ids = shared.newest(used, fields=["reward"])["ids"]
+        lap, beyond = divmod(shared.added - pos * envs, self.buffer_size * envs)
+        if alone := not beyond and (lap > 0) == full:
+            # Rows that have lost a frame are missing here and there among the oldest.
+            ids = ids[(len(ids) < used) * 2 * (shared.frame_stack or 0) * envs :]
+        ids = np.concatenate([np.full(used - len(ids) * alone, NOT_KEPT), ids[: len(ids) * alone]])
+        self._lay_out(np.column_stack([ids, envs * (np.arange(used) < used - envs)]), envs)
+        self._steps = np.roll(self._steps, pos - self.pos, 0)
+        self._pos, self._full, self._own = pos, full, shared.added * alone
 
 
 def _with_env_axis(space: spaces.Space[Any], obs: Any) -> Any:

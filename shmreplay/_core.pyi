@@ -299,6 +299,7 @@ class Tap(Protocol):
 class Writer:
     _stages: bool
     _needs_owner: bool
+    _checks_only: bool
     _skips_resets: bool
     _matched: int
     _mismatched: int

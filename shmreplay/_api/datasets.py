@@ -13,16 +13,17 @@ from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._api.options import DatasetOptions, MinariOptions, TableOptions
 from shmreplay._api.table import Table
-from shmreplay._base import checks
+from shmreplay._base import checks, limits
 from shmreplay._base.files import Path
 from shmreplay._formats import d4rl, minari, parquet_reading
 from shmreplay._formats.parquet_parts import find_parts, recorded_schema
-from shmreplay._formats.steps import Steps, Survey, feed
+from shmreplay._formats.steps import Steps, Survey, check_sizes, feed
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
 
 _FIRST_RATIO = 256  # of compression; if the heap is then too small, the rows are loaded again
+_LISTS = "rewritable", "compress"
 _Into = TypeVar("_Into", bound=TableBase)
 
 
@@ -81,7 +82,7 @@ def load_parquet(
     parts = find_parts(source)
 
     def find_schema(**given: Any) -> Schema:
-        schema = recorded_schema(parts[0].path)
+        schema = recorded_schema(parts)
         if isinstance(schema, StepSchema):
             given = {"extras": schema.extras, "reward_shape": schema.reward_shape} | given
             return StepSchema.from_spaces(schema.observation_space, schema.action_space, **given)
@@ -182,9 +183,11 @@ def export_minari(
     Raises:
         NameInUseError: A dataset of that id exists.
         EmptyError: The buffer is empty.
-        InputError: Minari cannot hold a field, or refuses the metadata.
+        InputError: Minari cannot hold a field or a step, or refuses the metadata.
     """
     _require_steps(buffer)
+    if not isinstance(buffer, ReplayBuffer):
+        raise InputError(f"buffer: expected a ReplayBuffer, got {buffer!r}")
     return minari.export_dataset(buffer._store, dataset_id, progress, dict(metadata))
 
 
@@ -203,7 +206,7 @@ def _load(
     timeout: float | None,
     asked: DatasetOptions,
 ) -> Any:
-    options: dict[str, Any] = dict(asked)
+    options: dict[str, Any] = {k: v for k, v in asked.items() if v is not None or k not in _LISTS}
     if options.keys() & {"observation_space", "action_space", "fields"}:
         raise InputError(
             "to choose the spaces or fields, create a buffer with them and pass it as into="
@@ -216,15 +219,19 @@ def _load(
     given = {k: v for k in ("extras", "reward_shape") if (v := options.pop(k, None)) is not None}
     schema = find_schema(**given) if into is None else into._store.schema
     if into is None:
-        schema = schema.with_units(checks.paths("rewritable", options.get("rewritable") or ()))
+        schema = schema.with_units(checks.paths("rewritable", options.get("rewritable", ())))
     if into is not None:
-        feed(into._store, read(schema), Survey(schema, read(schema)), progress, timeout)
+        layout = into._store.layout
+        survey = Survey(schema, read(schema), layout.in_heap)
+        if survey.largest_row > min((layout.heap_bytes or 0) // 4, limits.MAX_ROW_BYTES):
+            check_sizes(into._store, read(schema))
+        feed(into._store, read(schema), survey, progress, timeout)
         return into
-    compress = checks.paths("compress", options.get("compress") or ())
+    compress = checks.paths("compress", options.get("compress", ()))
     in_heap = sorted(schema.compressed_by(compress).union(schema.varying))
     survey = Survey(schema, read(schema), in_heap)
 
-    stack = options.get("frame_stack") or 0
+    stack = checks.integer("frame_stack", options.get("frame_stack") or 0, 0)
     records = survey.rows + (survey.starts + 2) * stack
     least_heap = max(4 * survey.largest_row, 1024 * (stack or 1))
     chosen = {"capacity": max(records, getattr(options.get("limiter"), "min_size", 1))}

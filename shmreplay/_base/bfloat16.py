@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from shmreplay._base import optional
 from shmreplay._base.convert import Leaf, as_array
+from shmreplay.errors import InputError
 
 
 @dataclass
@@ -25,6 +27,8 @@ class Bits:
 def portable(value: Any, path: str) -> Bits | NDArray[Any]:
     if isinstance(value, Bits):
         return value
+    if isinstance(value, Mapping):
+        raise InputError(f"{path}: weights are one flat dict; join nested keys, as in '{path}.w'")
     if "bfloat16" not in str(getattr(value, "dtype", "")):
         return as_array(value, path)
     if hasattr(value, "detach"):  # a PyTorch tensor

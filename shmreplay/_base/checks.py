@@ -6,7 +6,7 @@ import contextlib
 import math
 import numbers
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,11 @@ def number(name: str, value: Any, high: float = math.inf) -> float:
     if type(value) is float and 0 <= value < high:
         return value
     real = isinstance(value, (float, numbers.Real)) and not isinstance(value, bool)
-    if not real or not 0 <= value <= high or value == math.inf:
+    if (
+        not real
+        or not 0 <= (value.item() if isinstance(value, np.generic) else value) <= high
+        or value == math.inf
+    ):
         bounds = ", 0 or more" if high == math.inf else f" from 0 to {high:g}"
         raise InputError(f"{name}: expected a finite number{bounds}, got {value!r}")
     return float(value)
@@ -67,8 +71,8 @@ def path(name: str, value: Any) -> str:
 
 
 def paths(name: str, value: Any, like: str = "paths, such as ['action']") -> tuple[str, ...]:
-    """A list of fields' paths, or of other names."""
-    listed = isinstance(value, Iterable) and not isinstance(value, str)
+    """A list of fields' paths, or of other names. An iterator would not last for a second look."""
+    listed = isinstance(value, Iterable) and not isinstance(value, (str, Iterator))
     items = tuple(value) if listed else ()
     if not listed or not all(isinstance(item, str) for item in items):
         raise InputError(f"{name}: expected a list of {like}, got {value!r}")

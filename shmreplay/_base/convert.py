@@ -66,8 +66,6 @@ class Leaf:
             if not scalar and not (0 in lead and array.shape == (0,)):
                 raise InputError(f"{self.path}: expected shape {shape}, got {array.shape}")
         if array.dtype != self.dtype:
-            if self.dtype.kind in "iu" and array.dtype.kind == "f" and isinstance(value, list):
-                array = np.array(value, object)  # NumPy rounds a list's largest integers
             array = self._cast(array)
         return np.asarray(array, order="C").reshape(shape)
 
@@ -93,6 +91,8 @@ class Leaf:
     def _cast_objects(self, array: NDArray[Any]) -> NDArray[Any]:
         cast = np.empty(array.shape, self.dtype)
         for index, item in np.ndenumerate(array):
+            if hasattr(item, "__array__") and not isinstance(item, np.generic):  # such as a tensor
+                item = as_array(item, self.path)
             if not isinstance(item, (numbers.Real, np.bool_, np.ndarray)):
                 raise InputError(f"{self.path}: expected {self.dtype} values, got {item!r}")
             if isinstance(item, int) and not -(2**63) <= item < 2**64:
@@ -113,19 +113,33 @@ class Leaf:
 
 
 def as_array(value: Any, path: str) -> NDArray[Any]:
+    if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
+        raise InputError(f"{path}: some values are masked. Fill them, or leave them out")
     try:
         if hasattr(value, "detach"):  # a PyTorch tensor
             value = value.detach().cpu()
             if "bfloat16" in str(value.dtype):
                 value = value.float()
-        array = np.asarray(value)
+        array = _unrounded(value) if isinstance(value, (list, tuple)) else np.asarray(value)
         if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # from JAX
             return array.astype(np.float32)
         if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], (np.ndarray, list)):
-            return np.array(array.tolist())
+            return _unrounded(array.tolist())
         return array
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{path}: expected an array-like of numbers ({error})") from error
+
+
+def _unrounded(items: Any) -> NDArray[Any]:
+    """NumPy would turn numbers beside text into text, strip NULs, and round large integers."""
+    array = np.asarray(items)
+    if array.dtype.kind in "SU":
+        return np.array(items, object)
+    if array.dtype == np.float64 and (np.abs(array) >= 2**53).any():
+        exact = np.array(items, object)
+        if any(isinstance(n, numbers.Integral) and abs(int(n)) >= 2**53 for n in exact.flat):
+            return exact
+    return array
 
 
 def count_rows(value: Any, path: str) -> int:

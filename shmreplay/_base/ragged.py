@@ -27,7 +27,7 @@ class Ragged:
         dtype: That of an element. It may carry a shape, as `np.dtype((np.float32, (3,)))` does.
 
     Raises:
-        InputError: It is no boolean or numeric dtype; a space, or another `Ragged`, is none.
+        InputError: It is no boolean or numeric dtype. A `Box` or another `Ragged` is none.
     """
 
     dtype: np.dtype[Any]
@@ -91,7 +91,7 @@ class RaggedArray:
         return self.values[self.offsets[row] : self.offsets[row + 1]]
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, numbers.Number):  # a plain False would pass for a mask
+        if isinstance(other, numbers.Number) or hasattr(other, "shape"):  # False is no mask
             raise TypeError(_NO_ARRAY)
         return self is other
 

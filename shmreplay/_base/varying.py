@@ -46,10 +46,15 @@ class VaryingLeaf(Leaf):
         return len(value if isinstance(value, RaggedArray) else self._items(value))
 
     def _items(self, value: Any) -> list[Any]:
-        if isinstance(value, (str, bytes, Mapping, set, frozenset)) or not (
-            isinstance(value, Iterable)
-            and hasattr(value, "__len__")
-            and getattr(value, "ndim", True)
+        by_key = isinstance(value, Mapping) or hasattr(value, "columns")  # as a DataFrame iterates
+        if (
+            by_key
+            or isinstance(value, (str, bytes, set, frozenset))
+            or not (
+                isinstance(value, Iterable)
+                and hasattr(value, "__len__")
+                and getattr(value, "ndim", True)
+            )
         ):
             raise InputError(
                 f"{self.path}: expected a list with a value for each row, got {_kind_of(value)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from shmreplay._base.convert import Leaf, as_array, count_rows
+from shmreplay._base.ragged import RaggedArray
 from shmreplay._base.tree import tree_leaves, tree_map
 from shmreplay._formats.lookalikes import Names, check_index, check_unread, warn_of_zeros
 from shmreplay._formats.steps import Steps, reward_shape_of
@@ -35,7 +37,9 @@ def _take(arrays: Any, key: str) -> Any:
             return leaf
         if missing := np.count_nonzero(leaf.isna()):
             raise InputError(f"{key}: {missing} values are missing")
-        return as_array(leaf, key)
+        return (
+            leaf.tolist() if getattr(leaf, "dtype", None) == np.dtype(object) else leaf.to_numpy()
+        )
 
     return tree_map(plain, arrays[key])
 
@@ -86,6 +90,10 @@ def read_steps(arrays: Any, schema: StepSchema) -> Iterator[Steps]:
         key: _take(arrays, key)
         for key in ("observations", "actions", "rewards", *extras, *optional)
     }
+    for key in extras:  # HDF5 gives text as bytes unless it is asked
+        if schema.extras[key] is str and hasattr(data[key], "asstr"):
+            with contextlib.suppress(TypeError):  # it holds no text, which is refused below
+                data[key] = data[key].asstr()
     rows = count_rows(data["rewards"], "rewards")
     for key, values in data.items():
         tree_map(lambda leaf, key=key: _require_rows(leaf, rows, key), values)
@@ -108,7 +116,7 @@ def read_steps(arrays: Any, schema: StepSchema) -> Iterator[Steps]:
         window = slice(start, start + piece + 1)
 
         def take(key: str, which: Any = chosen, window: slice = window) -> Any:
-            return tree_map(lambda leaf: as_array(leaf[window], key)[which], data[key])
+            return tree_map(lambda leaf: _pick(leaf[window], which, key), data[key])
 
         ends = terminated[window][chosen]
         given = "next_observations" in data
@@ -116,6 +124,15 @@ def read_steps(arrays: Any, schema: StepSchema) -> Iterator[Steps]:
         step = take("observations"), take("actions"), take("rewards"), next_obs, ends
         rest = truncated[window][chosen], {key: take(key) for key in extras}
         yield Steps(schema.columns(step + rest, len(chosen)), [0], np.zeros(len(chosen), np.int64))
+
+
+def _pick(values: Any, rows: Any, key: str) -> Any:
+    """Lists stay lists, since only the field knows whether its values vary in size."""
+    if isinstance(values, list):
+        return [values[row] for row in rows.tolist()]
+    return (values if isinstance(values, (np.ndarray, RaggedArray)) else as_array(values, key))[
+        rows
+    ]
 
 
 def _require_rows(values: Any, rows: int, key: str) -> None:

@@ -14,7 +14,8 @@ import numpy as np
 from shmreplay._base import optional
 from shmreplay._base.convert import Columns
 from shmreplay._base.progress import progress_bar
-from shmreplay._base.tree import tree_map, tree_take
+from shmreplay._base.tree import branches, tree_map, tree_take
+from shmreplay._base.varying import rows_differ
 from shmreplay._formats.export import held_runs
 from shmreplay._formats.lookalikes import warn_of_zeros
 from shmreplay._formats.steps import Steps, natural_key, reward_shape_of
@@ -103,6 +104,19 @@ def _with_reset(column: Any) -> Any:
     return np.concatenate([np.zeros_like(column[:1]), column])
 
 
+def _has_tuple(template: Any) -> bool:
+    return isinstance(template, tuple) or any(_has_tuple(part) for _, part in branches(template))
+
+
+def _require_joined(schema: StepSchema, columns: Columns) -> None:
+    for obs, next_obs in zip(schema.obs, schema.next_obs, strict=True):
+        if rows_differ(columns[obs][1:], columns[next_obs][:-1]).any():
+            raise InputError(
+                "Minari keeps T + 1 observations for T steps, and here a step's next_obs is not "
+                "the next step's obs, as link='flags' allows. Export to Parquet instead"
+            )
+
+
 def export_dataset(store: Store, dataset_id: str, progress: bool, metadata: dict[str, Any]) -> Any:
     minari, schema = optional.require("minari", "minari"), steps_in(store)
     episode_buffer = optional.require("minari.data_collector", "minari").EpisodeBuffer
@@ -120,6 +134,10 @@ def export_dataset(store: Store, dataset_id: str, progress: bool, metadata: dict
             raise InputError(
                 f"{leaf.path}: Minari holds no ragged arrays or bytes. Export to Parquet instead"
             )
+        if any("/" in str(key) for key in leaf.keys):
+            raise InputError(f"{leaf.path}: Minari takes a '/' in a key for nesting; rename it")
+    if _has_tuple(schema.template.get("extras")):
+        raise InputError("extras: Minari's infos hold no Tuple; declare a dict")
     directory = optional.require("minari.storage", "minari").get_dataset_path(dataset_id)
     if directory.exists():
         raise NameInUseError(f"the Minari dataset {dataset_id} exists; choose another id")
@@ -127,6 +145,7 @@ def export_dataset(store: Store, dataset_id: str, progress: bool, metadata: dict
     def episodes(advance: Any) -> Iterator[Any]:
         for columns in _whole_runs(store):
             advance(len(columns[0]))
+            _require_joined(schema, columns)
             rows = schema.nest(columns)
             rows["truncated"][-1] |= not rows["terminated"][-1]  # Minari has no open episodes
             yield episode_buffer(
@@ -155,4 +174,6 @@ def export_dataset(store: Store, dataset_id: str, progress: bool, metadata: dict
         shutil.rmtree(directory, ignore_errors=True)  # half a dataset would block its id
         if isinstance(error, (AssertionError, TypeError)):
             raise InputError(f"Minari refused the metadata {metadata}: {error!r}") from error
+        if type(error) is ValueError:
+            raise InputError(f"Minari refused the data: {error}") from error
         raise

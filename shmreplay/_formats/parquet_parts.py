@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from shmreplay._base import checks
 from shmreplay._base.files import described_by, storage_errors
+from shmreplay._base.warning import warn
 from shmreplay._formats import arrow
 from shmreplay._formats.steps import natural_key
 from shmreplay._replay.schema import StepSchema
@@ -21,7 +22,7 @@ class Part(NamedTuple):
     """A file, and the columns that its folders' names give it, as in `eps_id=3/`."""
 
     path: str
-    constants: dict[str, Any]
+    constants: dict[str, str | None]
 
 
 def find_parts(source: Any) -> list[Part]:
@@ -37,7 +38,13 @@ def find_parts(source: Any) -> list[Part]:
             found: dict[str, Any] = {name: {} for name in listed if name.endswith(".parquet")}
             valid = datasets.dataset(path, partitioning="hive", exclude_invalid_files=True)
             for fragment in valid.get_fragments():
-                found[fragment.path] = datasets.get_partition_keys(fragment.partition_expression)
+                keys = datasets.get_partition_keys(fragment.partition_expression)
+                # Arrow has guessed types, and would make 7 of "007".
+                texts = arrow.pyarrow().schema([(key, "string") for key in keys])
+                inside = os.path.relpath(fragment.path, path)
+                found[fragment.path] = datasets.get_partition_keys(
+                    datasets.HivePartitioning(texts).parse(inside)
+                )
         parts = [Part(name, found[name]) for name in sorted(found, key=natural_key)]
     if not parts:
         raise NotFoundError(f"there is no Parquet file at {path}")
@@ -82,8 +89,18 @@ def stored_schema(file: Any, path: str) -> Schema | None:
     )
 
 
-def recorded_schema(path: str) -> Schema:
-    with opened(path) as file:
-        if schema := stored_schema(file, path):
-            return schema
-        raise InputError("this file does not record its spaces; pass a buffer as into=")
+def recorded_schema(parts: list[Part]) -> Schema:
+    """That of the first file."""
+    with opened(parts[0].path) as file:
+        if not (schema := stored_schema(file, parts[0].path)):
+            raise InputError("this file does not record its spaces; pass a buffer as into=")
+    for path, _ in parts[1:]:
+        with opened(path) as file:
+            other = stored_schema(file, path)
+        if other and other.description != schema.description:
+            warn(
+                f"{path} was recorded with other spaces or fields than {parts[0].path}, whose own "
+                "are used. To choose them, pass a buffer as into="
+            )
+            break
+    return schema

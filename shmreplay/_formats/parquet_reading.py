@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +20,7 @@ from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
 
 _NAMES = Names("'truncateds' or 'terminateds'", "new_obs")
-_FLAGS = ("terminateds", "dones", "truncateds")
+_OUR_EPISODE = re.compile(r"\d{8}T\d{6}-[0-9a-f]{12}-\d+")
 _PLACES = ("eps_id", "agent_id", "agent_index", "t")
 
 
@@ -53,12 +55,23 @@ def read_steps(part: Part, schema: Schema) -> Iterator[Steps]:
         size = max(1, schema.piece_rows // (256 if of_episodes else 1))
         for table in file.iter_batches(size, columns=wanted):
             for name, value in constants.items():
-                value = {"true": True, "false": False}.get(str(value).lower(), value)
-                table = table.append_column(name, arrow.pyarrow().repeat(value, len(table)))
+                if name not in (places[0], *_PLACES[:3]) or name in templates:
+                    value = _parsed(value, templates.get(name), schema)
+                table = table.append_column(name, arrow.pyarrow().array(np.full(len(table), value)))
             if isinstance(schema, StepSchema):
                 yield _steps(table, schema, templates, of_episodes)
             else:
                 yield _rows(table, schema, templates, places)
+
+
+def _parsed(text: str | None, template: Any, schema: Schema) -> Any:
+    """A folder's name has no type, so go by that of its field."""
+    if text is None or (isinstance(template, int) and schema.leaves[template].form[0] == "str"):
+        return text
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 def _adapt_to(templates: dict[str, Any], names: list[str], types: Any) -> bool:
@@ -67,7 +80,7 @@ def _adapt_to(templates: dict[str, Any], names: list[str], types: Any) -> bool:
     of_episodes = nested and "new_obs" not in names
     for name in ["new_obs"] * of_episodes + ["truncateds"] * ("truncateds" not in names):
         del templates[name]
-    if "terminateds" not in names and "dones" in names:
+    if "terminateds" not in names and "dones" in names and "dones" not in templates:
         templates["dones"] = templates.pop("terminateds")
     return of_episodes
 
@@ -120,7 +133,7 @@ def _steps(table: Any, schema: StepSchema, templates: dict[str, Any], of_episode
     columns: dict[int, Any] = {schema.truncated: np.zeros(len(table), bool)}
     for name, template in templates.items():
         array = table[name]
-        if of_episodes and name not in _FLAGS:
+        if of_episodes and template not in (schema.terminated, schema.truncated):
             array = arrow.unwrap(array, name)
             expected = repeats + (name == "obs")
             if not arrow.is_list(array) or (arrow.list_lengths(array) != expected).any():
@@ -128,7 +141,7 @@ def _steps(table: Any, schema: StepSchema, templates: dict[str, Any], of_episode
             array = array.flatten()
         arrow.from_arrow(template, array, schema.leaves, columns, name)
     ended = columns[schema.terminated] | columns[schema.truncated]
-    if "dones" in templates:  # which is true at a truncation too
+    if "terminateds" not in templates:  # but "dones", which is true at a truncation too
         columns[schema.terminated] = ended & ~columns[schema.truncated]
     _check_unread(table, templates, ended)
     if of_episodes:
@@ -154,10 +167,14 @@ def _episodes_in(table: Any, column: str, agents: tuple[str, ...] = ()) -> tuple
     if column not in table.column_names:
         return [None], np.zeros(len(table), np.int64)
     compute = arrow.pyarrow(".compute")
-    parts = [
-        table[name].cast("string").fill_null("") for name in agents if name in table.column_names
-    ]
     names = arrow.unwrap(table[column], column)
+    # Our recordings give each stream its own episodes, and their `agent_id` is just an extra.
+    ours = len(names) and _OUR_EPISODE.fullmatch(str(names[0]))
+    parts = [
+        table[name].cast("string").fill_null("")
+        for name in agents
+        if name in table.column_names and not ours
+    ]
     if parts:
         names = compute.binary_join_element_wise(names.cast("string"), *parts, "/")
     encoded = names.dictionary_encode()

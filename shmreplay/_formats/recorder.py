@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 from numpy.typing import ArrayLike
 
@@ -79,7 +80,7 @@ class Recorder(Handle):
         self._codecs = choose_codecs(compress_columns)
         self._files: ParquetFiles | None = None
         self._begin()
-        if reward_shape != () or any(
+        if np.size(reward_shape) or any(
             given is not None for given in (observation_space, action_space, extras)
         ):
             if observation_space is None or action_space is None:
@@ -130,7 +131,7 @@ class Recorder(Handle):
             next_obs: The observation that followed; at an episode's end, the final one.
             terminated: Whether the episode reached a terminal state.
             truncated: Whether it was cut short, as by a time limit.
-            extras: A value for each declared extra. Rewritable ones may be left out.
+            extras: A value for each declared extra.
             stream: Any hashable key, to keep agents or envs apart.
 
         Raises:
@@ -187,7 +188,8 @@ class Recorder(Handle):
         """
         if step := episode_step(episode, self._schema):
             columns, stream = self._schema.columns(step, len(episode)), (None, episode.id)
-            if not episode.start:
+            assert self._pending
+            if self._pending.open.get(stream, (0, -1))[1] != episode.start:
                 self._cut([stream])
             self._append(columns, [stream], episode.start)
 

@@ -101,6 +101,14 @@ class Survey:
             yield Steps([column[rows] for column in columns], present.tolist(), lanes, times[rows])
 
 
+def check_sizes(store: Store, pieces: Iterable[Steps]) -> None:
+    """Refuse a row that is too large for the heap. Only compressing it can tell."""
+    with BaseWriter(store, None) as writer:
+        writer._checks_only = True
+        for steps in pieces:
+            writer._add_columns(steps.columns, None, np.zeros_like(steps.lanes))
+
+
 def feed(
     store: Store, pieces: Iterable[Steps], survey: Survey, progress: bool, timeout: float | None
 ) -> None:

@@ -52,7 +52,7 @@ class TappedVectorWriter(_Tapped, VectorWriter):
 
 class TappedWriter(_Tapped, Writer):
     def _add_chunk(self, episode: Episode, step: tuple[Any, ...], priority: Any, lane: int) -> Ids:
-        tap, name, steps = self._tap, ("episode", episode.id), self._added
+        tap, name, steps = self._tap, ("episode", lane, episode.id), self._added
         tap.cut(name if self._streams[lane] < 0 else None)  # which also names the staged rows
         before, tap.names[lane] = tap.names.get(lane, lane), name
         try:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import reprlib
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, overload
 
 import numpy as np
@@ -13,8 +14,9 @@ import numpy as np
 from shmreplay._base import checks, ragged
 from shmreplay._base.aliases import Numbers, Value
 from shmreplay._base.convert import as_array, count_rows
-from shmreplay._base.tree import Batch, tree_leaves, tree_map, tree_take
+from shmreplay._base.tree import Batch, branches, tree_leaves, tree_map, tree_take
 from shmreplay._table.schema import Schema
+from shmreplay._table.writing.streams import stream_key
 from shmreplay.errors import InputError
 
 
@@ -40,8 +42,10 @@ class Episode:
         lookback: The last few of those, if it was made by `cut`.
     """
 
+    _square = False  # from_arrays got a tuple that could be a series as well as a Tuple's parts
+
     def __init__(self, first_obs: Value, *, id: int | str | None = None) -> None:
-        self.id: int | str = uuid.uuid4().hex if id is None else id
+        self.id: Any = uuid.uuid4().hex if id is None else stream_key(id, "id")
         self.observations: Any = [owned(first_obs)]
         self.actions: Any = []
         self.rewards: Any = []
@@ -61,17 +65,19 @@ class Episode:
         terminated: Numbers = False,
         truncated: Numbers = False,
         id: int | str | None = None,
+        start: int = 0,
     ) -> Episode:
         """Make an episode in NumPy form. The arrays are not copied.
 
         Args:
-            observations: T+1 of them, with time first.
+            observations: T+1 of them, with time first. A tuple holds the parts of a `Tuple` space.
             actions: T of them.
             rewards: T of them.
             extras: T values for each name.
             terminated: Whether it reached a terminal state; or a flag for each step.
             truncated: Whether it was cut short; or a flag for each step.
             id: As for the constructor.
+            start: For a later chunk of that id, the number of steps that came before it.
 
         Returns:
             The episode.
@@ -86,6 +92,10 @@ class Episode:
         self.rewards = as_array(rewards, "rewards")
         self.extras = _timed(dict(extras or {}), steps, "extras")
         self.terminated, self.truncated = _ends(terminated, truncated, steps)
+        self.start = checks.integer("start", start, 0)
+        self._square = _has_tuple_of(steps + 1, self.observations) or _has_tuple_of(
+            steps, {"actions": self.actions, "extras": self.extras}
+        )
         return self
 
     @property
@@ -132,7 +142,10 @@ class Episode:
             raise InputError(
                 "this episode has ended" if self.done else "a NumPy episode cannot grow; cut() it"
             )
-        extras = extras or {}
+        if extras is None:
+            extras = {}
+        elif not isinstance(extras, (dict, Mapping)):
+            raise InputError(f"extras: expected a dict from names to values, got {extras!r}")
         if self.rewards and extras.keys() != self.extras.keys():
             raise InputError(f"extras: expected {list(self.extras)}, got {list(extras)}")
         next_obs, action, reward = owned(next_obs), owned(action), owned(reward)
@@ -267,7 +280,7 @@ class Episode:
         return batch | ({"extras": arrays.extras} if arrays.extras else {})
 
     @staticmethod
-    def pad(episodes: Sequence[Episode]) -> Batch:
+    def pad(episodes: Iterable[Episode]) -> Batch:
         """Stack episodes of different lengths.
 
         Args:
@@ -275,12 +288,13 @@ class Episode:
 
         Returns:
             A batch shaped `(episodes, longest, ...)`, padded with zeros on the right, with a
-            `mask`.
+            `mask`. A series whose steps differ in length becomes a `RaggedArray`.
 
         Raises:
             InputError: None of them has a step.
         """
-        if isinstance(episodes, Episode) or not all(isinstance(e, Episode) for e in episodes):
+        episodes = list(episodes) if isinstance(episodes, Iterable) else [episodes]
+        if not all(isinstance(episode, Episode) for episode in episodes):
             raise InputError("episodes: expected a list of Episodes")
         filled = [index for index, episode in enumerate(episodes) if len(episode)]
         if not filled:
@@ -342,24 +356,36 @@ def episode_step(episode: Any, schema: Schema) -> tuple[Any, ...]:
     if not isinstance(episode, Episode):
         raise InputError(f"episode: expected an Episode, got {type(episode).__name__}")
     return (
-        schema.values_of(_with_whole_leaves(schema.template, episode.transitions()))
+        schema.values_of(
+            _with_whole_leaves(schema.template, episode.transitions(), episode._square)
+        )
         if episode
         else ()
     )
 
 
-def _with_whole_leaves(template: Any, series: Any) -> Any:
+def _has_tuple_of(length: int, series: Any) -> bool:
+    return (isinstance(series, tuple) and len(series) == length) or any(
+        _has_tuple_of(length, part) for _, part in branches(series)
+    )
+
+
+def _with_whole_leaves(template: Any, series: Any, square: bool) -> Any:
     """An episode does not know its spaces, so it splits an array given as a tuple into parts."""
+    whole = functools.partial(_with_whole_leaves, square=square)
     if isinstance(template, int):
         if not isinstance(series, tuple):
             return series
-        return np.stack([_with_whole_leaves(template, part) for part in series], axis=1)
+        if square:
+            raise InputError(
+                "episode: from_arrays got a tuple for a field that is no Tuple, and its entries "
+                "could be steps or columns. Give it one array, with time first"
+            )
+        return np.stack([whole(template, part) for part in series], axis=1)
     if isinstance(template, dict) and isinstance(series, dict):
-        return {
-            k: _with_whole_leaves(template[k], v) if k in template else v for k, v in series.items()
-        }
+        return {k: whole(template[k], v) if k in template else v for k, v in series.items()}
     if isinstance(template, tuple) and isinstance(series, tuple) and len(series) == len(template):
-        return tuple(map(_with_whole_leaves, template, series))
+        return tuple(map(whole, template, series))
     return series
 
 
@@ -386,7 +412,8 @@ def _last_flag(value: Any, name: str, steps: int) -> bool:
     if value is None or (isinstance(value, dict) and not value):
         return False
     flags = as_array(value, name).reshape(-1)
-    if flags.dtype.kind not in "biuf" or len(flags) not in (1, steps):
+    whole = flags.dtype.kind in "biu" or (flags.dtype.kind == "f" and np.isin(flags, (0, 1)).all())
+    if not whole or len(flags) not in (1, steps):
         expected = "a flag" + f", or one for each of {steps:,} steps" * (steps > 1)
         raise InputError(f"{name}: expected {expected}, got {reprlib.repr(value)}")
     if flags[:-1].any():

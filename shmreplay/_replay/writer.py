@@ -24,8 +24,8 @@ class Writer(KeyedWriter, _core.StepWriter):
 
     def __init__(self, store: Store, timeout: float | None, link: str) -> None:
         super().__init__(store, timeout, link)
-        #: For an episode's id: its stream's word, its length so far, and its stream's key.
-        self._open_episodes: dict[Hashable, tuple[int, int, Hashable]] = {}
+        #: For a stream's key and an episode's id: the stream's word, and the length so far.
+        self._open_episodes: dict[tuple[Hashable, Hashable], tuple[int, int]] = {}
 
     def add_transitions(
         self,
@@ -69,8 +69,8 @@ class Writer(KeyedWriter, _core.StepWriter):
     def add_episode(
         self, episode: Episode, *, priority: Numbers | None = None, stream: Hashable = None
     ) -> NDArray[np.int64]:
-        """Add an episode, or a chunk of one. Successive chunks join up, even with others in
-        between.
+        """Add an episode, or a chunk of one. Successive chunks on one stream join up, even with
+        others in between.
 
         Args:
             episode: In either form. Its lookback is not added.
@@ -89,7 +89,7 @@ class Writer(KeyedWriter, _core.StepWriter):
         lane = self._lane(key)
         if not (step := episode_step(episode, self._store.schema)):
             return np.zeros(0, np.int64)
-        word, length, _ = self._open_episodes.get(episode.id, (0, -1, None))
+        word, length = self._open_episodes.get(name := (key, episode.id), (0, -1))
         before, added = int(self._streams[lane]), self._added
         if length != episode.start:
             word = _core.STREAM_CUT if episode.start else _core.STREAM_START
@@ -102,9 +102,9 @@ class Writer(KeyedWriter, _core.StepWriter):
             if self._added == added:
                 self._streams[lane] = before
             else:
-                self._open_episodes.pop(episode.id, None)
+                self._open_episodes.pop(name, None)
                 if (after := int(self._streams[lane])) >= 0:
-                    self._open_episodes[episode.id] = after, episode.start + self._written, key
+                    self._open_episodes[name] = after, episode.start + self._written
             if len(self._open_episodes) > _MOST_OPEN_EPISODES:
                 del self._open_episodes[next(iter(self._open_episodes))]
 
@@ -123,5 +123,5 @@ class Writer(KeyedWriter, _core.StepWriter):
         super().end_episode(stream)
         key, episodes = stream_key(stream), self._open_episodes
         self._open_episodes = {
-            id: state for id, state in episodes.items() if key is not None and state[2] != key
+            name: state for name, state in episodes.items() if key is not None and name[0] != key
         }

@@ -36,6 +36,7 @@ def collect(
         extras: The policy returns `(action, extras)`.
         seed: For the first reset.
         resume: The last episode of the call before, to go on from there without a reset.
+            Nothing else may have stepped or reset the env meanwhile.
 
     Returns:
         The episodes, in order.
@@ -45,6 +46,8 @@ def collect(
     """
     if (steps is None) == (episodes is None):
         raise InputError("collect takes either steps or episodes")
+    if not hasattr(env, "step"):
+        raise InputError(f"env: expected an Env, such as gym.make gives; got {env!r}")
     if hasattr(env, "num_envs"):
         raise InputError("env: collect takes one Env; for a VectorEnv use buffer.vector_writer")
     if env_facts.has_agents(env):
@@ -54,6 +57,7 @@ def collect(
     if resume is not None and seed is not None:
         raise InputError("seed would reset the env, and resume must not")
     left = checks.integer("steps or episodes", episodes if steps is None else steps, 0)
+    seed = None if seed is None else checks.integer("seed", seed, 0, 2**128)
     episode = None if resume is None or resume.done else resume.cut()
     collected = [episode] if episode is not None and left else []
     stepper = Stepper(env)

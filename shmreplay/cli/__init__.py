@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from shmreplay import ReplayBuffer, ShmReplayError, Table, __version__, segments
 from shmreplay.cli import _inspect, _segments, _top
+from shmreplay.errors import InputError
 
 __all__ = ["main"]
 
@@ -43,6 +44,8 @@ def _run(args: argparse.Namespace) -> None:
     if args.command == "clean":
         return _segments.clean(args.directory, args.dry_run)
     kinds = {segment.name: segment.kind for segment in segments.find(args.directory)}
+    if kinds.get(args.name) == "SharedWeights":
+        raise InputError(f"{args.name} holds weights, and {args.command} needs a buffer or a table")
     kind = Table if kinds.get(args.name) == "Table" else ReplayBuffer
     with kind.attach(args.name, directory=args.directory, readonly=True) as buffer:
         if args.command == "inspect":

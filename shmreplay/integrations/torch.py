@@ -176,6 +176,7 @@ class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
     ) -> None:
         checks.keywords(options, BatchOptions)
         buffer.batches(batch_size, count=count, **options)  # refuses bad options here and now
+        count = None if count is None else checks.integer("count", count, 0)
         self._buffer, self._batch_size = buffer, batch_size
         self._count, self._options, self._token = count, options, uuid.uuid4()
         _datasets[self._token] = self

@@ -295,3 +295,72 @@ def test_a_minari_that_would_lose_pixels_is_refused(make, tmp_path, monkeypatch)
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(sr.errors.MissingExtraError, match="0.5.3 .* 0.5.4 or later"):
         offline.export_minari(rows.fill(make(), 9), "test/old-v0")
+
+
+@pytest.mark.parametrize("episodes", [False, True])
+@pytest.mark.parametrize("name", ["agent_id", "agent_index", "dones"])
+def test_an_extra_that_is_named_like_anothers_column(make, tmp_path, name, episodes):
+    buffer, t = make(99, NUMBER, NUMBER, extras={name: np.dtype((np.int8, 2))}), np.arange(4)
+    with buffer.writer(record=sr.Recorder(tmp_path, episodes=episodes)) as writer:
+        writer.add_transitions(t, t, t, t + 1, t == 3, t == 3, extras={name: np.eye(2)[t % 2]})
+    with offline.load_parquet(tmp_path) as loaded:
+        assert_same(contents(loaded), contents(buffer))
+        assert len(loaded.sample_episodes(1)[0]) == 4
+
+
+@pytest.mark.parametrize(
+    ("field", "values"),
+    [
+        (np.float32, [0.5, 1.5]),
+        (np.uint64, [2**40, 2**63 + 1]),
+        (bool, [False, True]),
+        (str, ["007", "008"]),
+        (str, ["a b/c", "true"]),
+    ],
+)
+def test_a_partition_has_the_type_of_its_field(tmp_path, field, values):
+    pd.DataFrame({"task": values, "x": [1, 2]}).to_parquet(tmp_path, partition_cols=["task"])
+    with sr.Table(9, {"task": field, "x": int}, heap_bytes=4096 if field is str else None) as table:
+        assert contents(offline.load_parquet(tmp_path, table))["task"].tolist() == values
+
+
+def test_runs_with_other_spaces_in_one_folder_are_warned_of(tmp_path):
+    for run, actions in (("a", spaces.Discrete(2)), ("b", NUMBER)):
+        with sr.Recorder(tmp_path / run, NUMBER, actions) as recorder:
+            recorder.add_transition(0, 1, 0, 1, True, False)
+    with pytest.warns(ShmReplayWarning, match="/b/.* other spaces"):
+        offline.load_parquet(tmp_path).close()
+
+
+@pytest.mark.parametrize("compress", [[], ["text"]])
+def test_a_row_that_is_too_large_for_the_heap_is_found_before_any_is_added(tmp_path, compress):
+    texts = ["a"] * 5 + ["x" * 5000, np.random.default_rng(0).bytes(2500).hex()]
+    for number, text in enumerate(texts):
+        pq.write_table(pa.table({"text": [text]}), tmp_path / f"{number}.parquet")
+    with sr.Table(9, {"text": str}, heap_bytes=8192, compress=compress) as table:
+        with pytest.raises(InputError, match="Nothing was added"):
+            offline.load_parquet(tmp_path, table)
+        assert table.added == 0
+        (tmp_path / "6.parquet").unlink()
+        if compress:
+            assert contents(offline.load_parquet(tmp_path, table))["text"].tolist() == texts[:6]
+
+
+@pytest.mark.parametrize("form", ["lists", "frame", "hdf5"])
+def test_arrays_keep_text_bytes_ragged_values_and_large_integers(tmp_path, form):
+    steps = {"observations": [0, 1], "actions": [0, 1], "rewards": [0, 1], "terminals": [0, 1]}
+    extras = {"s": ["é", "3"], "r": [[1], [2, 3]], "h": [2**63 + 1, 1], "b": [b"a\0", b"\0"]}
+    declared = {"s": str, "r": sr.Ragged(np.int32), "h": np.uint64, "b": bytes}
+    data = pd.DataFrame(steps | extras) if form == "frame" else steps | extras
+    if form == "hdf5":
+        data = (h5py := need("h5py")).File(tmp_path / "data", "w")
+        data.update(steps | {"s": extras["s"], "h": np.uint64(extras["h"])})
+        ragged = data.create_dataset("r", (2,), h5py.vlen_dtype(np.int32))
+        ragged[0], ragged[1] = extras["r"]
+        del extras["b"], declared["b"]
+    with offline.load_arrays(data, extras=declared) as loaded:
+        held = contents(loaded)["extras"]
+    assert [row.tolist() for row in held.pop("r")] == extras.pop("r")
+    assert {name: column.tolist() for name, column in held.items()} == extras
+    with pytest.raises(InputError, match="expected str"):
+        offline.load_arrays(steps | {"s": ["a", np.nan]}, extras={"s": str})

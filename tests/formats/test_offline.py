@@ -177,6 +177,26 @@ def test_minari_reads_what_we_export(make, minari):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
+@pytest.mark.parametrize(
+    ("extras", "value", "next_obs", "reason"),
+    [
+        ({"x": int}, 0, 5, "not the next step's obs"),
+        ({"reward/ctrl": int}, 0, 0, "'/' in a key"),
+        ({"x": spaces.Tuple([NUMBER])}, (0,), 0, "no Tuple"),
+    ],
+)
+def test_what_minari_would_change_is_refused(make, minari, extras, value, next_obs, reason):
+    buffer = make(9, NUMBER, NUMBER, extras=extras)
+    with buffer.writer(link="flags") as writer:
+        for end in (False, True):
+            writer.add_transition(
+                0, 0, 0, next_obs, end, False, extras=dict.fromkeys(extras, value)
+            )
+    with pytest.raises(errors.InputError, match=reason):
+        offline.export_minari(buffer, "test/ours-v0")
+    assert not minari.list_local_datasets()
+
+
 def test_we_read_what_minari_writes(minari):
     env = gym.make("CartPole-v1")
     (episode,) = sr.collect(env, lambda obs: 0, episodes=1, seed=0, to_numpy=True)

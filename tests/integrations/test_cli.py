@@ -119,3 +119,8 @@ def test_inspect_and_top_show_the_heap(varying, shmreplay, tmp_path):
         if line
     }
     assert (facts["limited_by"], facts["tokens"]) == (["heap"], ["int32", "(None,)"])
+
+
+def test_weights_are_not_inspected_as_a_buffer(shmreplay, tmp_path):
+    with sr.SharedWeights({"w": [1.0]}, directory=tmp_path) as weights:
+        assert "holds weights" in shmreplay("inspect", weights.name, code=1)

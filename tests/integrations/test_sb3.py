@@ -131,6 +131,7 @@ def test_the_arrays_refuse_every_write():
         "buffer.actions.fill(0)",
         "np.add.at(buffer.rewards, (0, 0), 1)",
         "buffer.rewards[[0], [0]] += 1",
+        "buffer.rewards[np.array(0)].fill(1)",
         "np.asarray(buffer.observations)[0] = 1",
     ]:
         with pytest.raises(ValueError, match="read-only"):
@@ -161,13 +162,23 @@ def test_a_refused_add_of_other_envs_moves_no_position():
     assert_same(go_on(buffer, [2], 3).rewards, filled(buffers.ReplayBuffer, 12, 3, 3).rewards)
 
 
-@pytest.mark.parametrize("infos", [None, {}, {"lives": np.ones(2)}])
+@pytest.mark.parametrize("infos", [None, [], {}, {"lives": np.ones(2)}])
 def test_infos_are_needed_only_for_timeouts(infos):
     step = *np.zeros((2, 2, 3, 2)), [0, 0], [1, 2], [0, 1], infos
     (buffer := filled(steps=0, handle_timeout_termination=False)).add(*step)
     assert buffer.dones[0].tolist() == [0, 1]
     with pytest.raises(sr.errors.InputError, match="^infos"):
         filled(steps=0).add(*step)
+
+
+def test_flags_count_by_their_values():
+    buffer, step = filled(steps=0), (*np.zeros((2, 2, 3, 2)), [0, 0], [1, 2])
+    buffer.add(*step, np.float32([0, 1]), np.array([{}, {"TimeLimit.truncated": True}]))
+    assert buffer.timeouts[0].tolist() == [0, 1]
+    with pytest.raises(sr.errors.InputError, match="^done"):
+        buffer.add(*step, [0, np.nan], [{}, {}])
+    with pytest.raises(sr.errors.InputError, match="^handle_timeout_termination"):
+        filled(handle_timeout_termination="false")
 
 
 def test_a_seed_holds_after_loading():
@@ -182,9 +193,9 @@ def test_a_subclasss_sample_misses_no_rows_without_saying_so():
     buffer = filled(ByPosition)
     assert set(buffer.sample(999).rewards.ravel().tolist()) == set(buffer.rewards.ravel())
     buffer.shared.writer().add_transition(np.zeros((3, 2)), 0, 0, np.zeros((3, 2)), True, False)
-    for refused in (buffer, filled(ByPosition, max_times_sampled=1)):
-        with pytest.raises(sr.errors.InputError, match="other writers"):
-            refused.sample(1)
+    for each in (buffer, filled(ByPosition, max_times_sampled=1)):
+        with pytest.warns(sr.errors.ShmReplayWarning, match="passes over other writers"):
+            each.sample(1)
 
 
 def test_reading_one_position_copies_one_position():

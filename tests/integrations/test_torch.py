@@ -58,7 +58,7 @@ def test_values_of_varying_size(varying):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_dataloader_workers_draw_different_rows(make, method):
-    dataset = ReplayDataset(rows.fill(make(1000), 1000), 16, count=7)
+    dataset = ReplayDataset(rows.fill(make(1000), 1000), 16, count=np.int64(7))
     loader = torch.utils.data.DataLoader(
         dataset, batch_size=None, num_workers=2, multiprocessing_context=method
     )
@@ -138,3 +138,10 @@ def test_a_device_that_is_not_there_is_refused(make, device):
         tensor_batches(buffer, 2, device=device)
     with pytest.raises(sr.errors.InputError, match="^device"):
         to_tensors(buffer.sample(2), device)
+
+
+def test_tensors_in_an_array_of_objects_count_by_their_values():
+    values = np.empty(2, object)  # as a vector env gathers its infos
+    values[0], values[1] = torch.tensor(1.5), torch.tensor(2.5, requires_grad=True)
+    with sr.Table(9, {"x": np.float32}) as table:
+        assert table.get(table.writer().add_batch({"x": values}))["x"].tolist() == [1.5, 2.5]

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 import shmreplay as sr
 from shmreplay.errors import InputError
-from tests.helpers.support import assert_same, contents
+from tests.helpers.support import assert_same, contents, need
 
 NUMBER = spaces.Discrete(100)
 SPACE = spaces.Dict(a=spaces.Box(0, 100, (2,)), b=spaces.Tuple([NUMBER]))
@@ -148,6 +148,7 @@ def test_flags_in_a_list_count_by_their_values(name, form):
         (0, 1, 1, False, {"lives": 3}),  # Gym's `done, info`
         (0, 1, 1, {"log_prob": -0.3}),
         (0, 1, 1, "False"),
+        (0, 1, 1, np.nan),
         (0, 1, 1, [False, False]),
         ([[0], [0, 1]], 1, 1, True),
     ],
@@ -166,3 +167,51 @@ def test_a_series_that_does_not_stack_is_named():
         episode.to_numpy()
     with pytest.raises(InputError, match="list of Episodes"):
         sr.Episode.pad(episode)
+
+
+def test_chunks_from_arrays_join_by_id_and_start_within_a_stream(make, tmp_path):
+    need("pyarrow")
+    buffer = make(99, NUMBER, NUMBER)
+    with buffer.writer(link="flags", record=tmp_path) as writer:
+        for start, stream in (0, 0), (0, 1), (2, 0), (2, 1):  # each env counts its own episodes
+            obs = 50 * stream + start + np.arange(3)
+            chunk = sr.Episode.from_arrays(obs, obs[:2], [1, 1], id=np.array(0), start=start)
+            writer.add_episode(chunk, stream=stream)
+    with sr.offline.load_parquet(tmp_path) as recorded:
+        for each in (buffer, recorded):
+            batch = each.sample(999, n_step=9, gamma=1)
+            assert_same(batch["next_obs"], batch["obs"] // 50 * 50 + 4)
+
+
+def test_a_recorder_joins_no_chunks_across_a_gap(tmp_path):
+    need("pyarrow")
+    episode = sr.Episode.from_arrays([0] * 7, range(6), range(6))  # equal observations
+    with sr.Recorder(tmp_path, NUMBER, NUMBER) as recorder:
+        for chunk in (episode[:1], episode[1:2], episode[4:]):
+            recorder.add_episode(chunk)
+    with sr.offline.load_parquet(tmp_path, seed=0) as loaded:
+        batch = loaded.sample_sequences(999, 2)
+    assert set(map(tuple, batch["action"][batch["mask"][:, 1]].tolist())) == {(0, 1), (4, 5)}
+
+
+def test_a_tuple_of_steps_is_not_stored_transposed(make):
+    obs, buffer = np.arange(16).reshape(4, 4), make(9, spaces.Box(0, 99, (4,)), NUMBER)
+    episode = sr.Episode.from_arrays(tuple(obs), [0] * 3, [0] * 3)
+    for chunk in (episode, episode[1:]):
+        with pytest.raises(InputError, match="steps or columns"):
+            buffer.writer().add_episode(chunk)
+
+
+def test_a_series_keeps_large_integers_and_takes_no_number_for_text(make):
+    buffer = make(9, NUMBER, NUMBER, extras={"hash": np.uint64, "note": str}, heap_bytes=4096)
+
+    def add(hashes, notes):
+        episode = sr.Episode(0)
+        for hash, note in zip(hashes, notes, strict=True):
+            episode.add_step(0, 0, 0, extras={"hash": hash, "note": note})
+        buffer.writer().add_episode(episode)
+
+    add(hashes := [2**63 + 1, 2**60 + 1], "ab")
+    with pytest.raises(InputError, match="note: expected str"):
+        add(hashes, [3, "a"])
+    assert contents(buffer)["extras"]["hash"].tolist() == hashes

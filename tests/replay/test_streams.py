@@ -159,3 +159,12 @@ def test_a_tensor_inside_a_key_stands_for_its_value(make):
         writer.add_transitions(*np.tile([6, 0, 1, 7, 0, 0], (2, 1)).T, streams=keys)
     batch = buffer.sample(999, n_step=9, gamma=1)
     assert set(batch["reward"][batch["obs"] == 0]) == {6, 7}
+
+
+def test_several_keys_are_not_taken_for_one(make):
+    writer = make(99, NUMBER, NUMBER).writer()
+    for keys in (range(2), iter([0, 1])):
+        with pytest.raises(InputError, match="expected one key"):
+            two_agents(writer, stream=keys)
+        with pytest.raises(InputError, match="expected one key"):
+            writer.end_episode(keys)

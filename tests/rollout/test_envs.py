@@ -358,3 +358,10 @@ def test_a_resumed_run_gathers_new_experience(tmp_path):
             buffer.save(tmp_path / "file")
     with sr.ReplayBuffer.load(tmp_path / "file") as buffer:
         assert firsts[0] == firsts[1] != first_new_observation(buffer)
+
+
+def test_collect_names_a_bad_env_or_seed():
+    with pytest.raises(InputError, match="^env: expected an Env"):
+        sr.collect("CartPole-v1", Meddler(), steps=1)
+    with pytest.raises(InputError, match="^seed"):
+        sr.collect(Counter(), Meddler(), steps=1, seed=-1)

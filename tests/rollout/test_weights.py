@@ -86,3 +86,8 @@ def test_a_resumed_run_goes_on_counting():
         )
     with pytest.raises(sr.errors.InputError, match="version"):
         sr.SharedWeights(version(1), version=0)
+
+
+def test_nested_weights_are_told_to_be_flat():
+    with pytest.raises(sr.errors.InputError, match="^layer: weights are one flat dict"):
+        sr.SharedWeights({"layer": version(1)})

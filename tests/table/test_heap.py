@@ -324,9 +324,9 @@ def test_a_ragged_array_is_not_taken_for_a_padded_one(varying):
     for index in (2, np.s_[:, :-1]):
         with pytest.raises(IndexError, match=r"\.padded\(\)"):
             ragged[index]
-    for compare in (operator.eq, operator.ne):
+    for compare, other in ((operator.eq, 2), (operator.ne, np.array(2))):
         with pytest.raises(TypeError, match=r"\.padded\(\)"):
-            compare(ragged, 2)
+            compare(ragged, other)
     assert ragged in {ragged} and ragged not in [None]
     with pytest.raises(sr.errors.InputError, match=r"^tokens: .*\(any length\), got \(1, 3\)"):
         varying().writer().add(tokens.row(1) | {"tokens": [[1, 2, 3]]})

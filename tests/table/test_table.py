@@ -244,3 +244,39 @@ def test_the_command(table, tmp_path, capsys):
     assert "Table" in printed[0] and "9 of 64 rows" in printed[2]
     assert (facts["rewritable"], facts["fields"][-1]["path"]) == (["score"], "score.ready")
     assert len(sr.Table.load(tmp_path / "file")) == 9
+
+
+def test_no_masked_value_is_taken_for_data():
+    fields = {"x": np.float32, "r": sr.Ragged(np.float32)}
+    pair, ids = np.ma.masked_equal(np.float32([1, -999]), -999), np.ma.masked_equal([0, 1], 1)
+    with sr.Table(9, fields, alpha=1, rewritable=["x"], heap_bytes=4096) as table:
+        writer = table.writer()
+        writer.add_batch({"x": np.ma.array([1, 2]), "r": [[], []]})
+        for call in (
+            lambda: writer.add_batch({"x": pair, "r": [[], []]}),
+            lambda: writer.add({"x": np.ma.masked, "r": []}),
+            lambda: writer.add({"x": 0, "r": pair}),
+            lambda: writer.add({"x": 0, "r": []}, priority=np.ma.masked),
+            lambda: table.get(ids),
+            lambda: table.update(ids, {"x": [7, 7]}),
+            lambda: table.update_priorities(ids, [1, 1]),
+            lambda: table.update_priorities(np.arange(2), abs(pair)),
+        ):
+            with pytest.raises(InputError, match="masked"):
+                call()
+        assert table.newest(9)["x"].tolist() == [1, 2]
+
+
+def test_an_iterator_of_paths_is_not_used_up_by_its_check(table):
+    with pytest.raises(InputError, match="^rewritable: expected a list"):
+        table(rewritable=iter(["score"]))
+    with pytest.raises(InputError, match="^fields: expected a list"):
+        table().batches(1, fields=iter(["score"]))
+
+
+def test_a_dataframe_is_no_list_of_texts():
+    frame = need("pandas").DataFrame({"prompt": ["a", "b"]})
+    with sr.Table(9, {"text": str}, heap_bytes=4096) as table:
+        with pytest.raises(InputError, match="got one DataFrame"):
+            table.writer().add_batch({"text": frame[["prompt"]]})
+        assert len(table.writer().add_batch({"text": frame["prompt"]})) == 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from shmreplay.errors import InputError
@@ -17,6 +17,8 @@ def _by_value(key: Any) -> Hashable:
 
 
 def stream_key(key: Any, name: str = "stream") -> Hashable:
+    if isinstance(key, (range, Iterator)):  # they are hashable, but are meant as several keys
+        raise InputError(f"{name}: expected one key, got {key!r}")
     plain = _by_value(key)
     try:
         hash(plain)

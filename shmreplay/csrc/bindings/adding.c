@@ -171,7 +171,7 @@ PyObject *writer_add(Writer *self, PyObject *const *args, PyObject *priority, np
     bool ok = (!self->tap || tap_is_open(self)) && take_fields(self, args, rows) &&
               take_priority(self, priority, &work) &&
               (!work.lanes || !ring->has_roles || find_resets(self, &work)) &&
-              (!work.rows || write_rows(self, &work));
+              (!work.rows || self->checks_only || write_rows(self, &work));
     if (self->tap && work.done) ok &= tap_rows(self, args, rows, &work);
     if (ok && ring->view.stack && !self->warned_unshared && shares_nothing(self))
         ok = (self->warned_unshared = true) && succeeded(HOOK(self, warn, "s", "unshared"));

@@ -101,7 +101,8 @@ PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
     if (arg_count != 3 || !PyTuple_Check(args[1]))
         return PyErr_Format(PyExc_TypeError, "expected a template, fields and ids");
     PyArrayObject *ids;
-    if (!ids_argument(args[2], &ids)) return PyErr_Clear(), Py_NewRef(Py_None);
+    if (!PyArray_CheckExact(args[2]) || !ids_argument(args[2], &ids)) /* a subclass may be masked */
+        return PyErr_Clear(), Py_NewRef(Py_None);
     Request *self = new_request(ring);
     if (!self) return NULL;
     const sr_reading *reading = self->request.reading;

@@ -119,6 +119,7 @@ static PyMemberDef members[] = {MEMBER("_streams", T_OBJECT_EX, streams, READONL
                                 MEMBER("_added", T_LONGLONG, steps.base.rows, READONLY),
                                 MEMBER("_stages", T_BOOL, stages, 0),
                                 MEMBER("_needs_owner", T_BOOL, needs_owner, 0),
+                                MEMBER("_checks_only", T_BOOL, checks_only, 0),
                                 MEMBER("_skips_resets", T_BOOL, resets.expected, 0),
                                 MEMBER("_matched", T_LONGLONG, steps.matched, 0),
                                 MEMBER("_mismatched", T_LONGLONG, steps.mismatched, 0),

@@ -26,6 +26,7 @@ typedef struct {
     Py_ssize_t written; /* rows of the last call that were dealt with */
     int64_t checked_at; /* when the owner was last seen alive, in hundredths of a second */
     char busy, closing, stages, needs_owner, warned_aliased, warned_unshared;
+    char checks_only; /* an add refuses what it would refuse, and writes nothing */
 } Writer;
 
 /* One call. A lane is an index into `streams`: one for each row, or else `lane` for all. */

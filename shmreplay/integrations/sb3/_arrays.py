@@ -60,7 +60,9 @@ class Array(NDArrayOperatorsMixin):
             result = self._read(self._ids[index])
         else:
             result = self._read(self._ids)[index]
-        if isinstance(result, np.ndarray) and all(map(_is_basic, keys)):
+        if isinstance(result, np.ndarray) and not any(
+            not _is_basic(k) and np.ndim(k) for k in keys
+        ):
             result.flags.writeable = False  # in SB3 it is a view, so a write here would be lost
         return result
 

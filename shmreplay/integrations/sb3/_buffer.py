@@ -18,6 +18,7 @@ from typing_extensions import Unpack
 
 from shmreplay import ReplayBuffer, VectorWriter
 from shmreplay._base import checks, limits, optional
+from shmreplay._base.convert import Leaf, as_array
 from shmreplay._base.tree import tree_map, tree_take
 from shmreplay._base.warning import warn
 from shmreplay.errors import EmptyError, FormatError, InputError
@@ -46,6 +47,11 @@ _REFUSED = {
     ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict", "env"),
     "it is an option of HerReplayBuffer, and this buffer relabels nothing for SB3. Keep that "
     "class, or use shmreplay.Hindsight in a loop of your own",
+)
+_DONE = Leaf(("done",), np.dtype(bool))
+_BY_POSITION = (
+    "positions reach only the model's own newest steps, and count no draw. Override sample, and "
+    "change what super().sample returns"
 )
 _GONE = "frames, the heap, other writers or the buffer's options have evicted rows ahead of `pos`"
 
@@ -156,7 +162,9 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         steps = max(checks.integer("buffer_size", buffer_size) // n_envs, 1)
         buffers.BaseBuffer.__init__(self, steps, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = False
-        self.handle_timeout_termination = handle_timeout_termination
+        self.handle_timeout_termination = checks.flag(
+            "handle_timeout_termination", handle_timeout_termination
+        )
         self._create()
 
     def _horizon(self) -> tuple[int, float]:
@@ -243,19 +251,21 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         Raises:
             InputError: A value does not fit its space. Nothing was added.
         """
-        done = np.asarray(done, bool).reshape(-1)
-        if not isinstance(infos, Sequence) or not all(isinstance(info, Mapping) for info in infos):
+        done = as_array(done, "done").reshape(-1)
+        done = _DONE.convert(done, len(done))
+        listed = list(infos) if isinstance(infos, (Sequence, np.ndarray)) else []
+        if not listed or not all(isinstance(info, Mapping) for info in listed):
             if self.handle_timeout_termination:
                 raise InputError("infos: expected a list with a dict for each env")
-            infos = [{}]
-        if not 0 < len(done) == np.size(reward) or len(infos) not in (1, len(done)):
+            listed = [{}]
+        if not 0 < len(done) == np.size(reward) or len(listed) not in (1, len(done)):
             raise InputError("reward, done and infos: expected one of each for each env")
         shape = len(done), *(self.action_space.shape or ())
         if np.size(action) != math.prod(shape):
             raise InputError(f"action: expected the shape {shape}, got {np.shape(action)}")
         if len(done) == 1:
             obs, next_obs = (_with_env_axis(self.observation_space, o) for o in (obs, next_obs))
-        timeout = done & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
+        timeout = done & np.array([info.get("TimeLimit.truncated", False) for info in listed], bool)
         step = obs, np.reshape(action, shape), np.reshape(reward, -1), next_obs
         with self._laid_out_for(len(done)):
             ids = self._writer.add_step(*step, done & ~timeout, timeout, {})
@@ -331,17 +341,16 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         own = getattr(SharedReplayBuffer, name)
         return getattr(getattr(self, name), "__func__", None) is not own
 
-    def _require_positions(self) -> None:
-        if self.shared.added != self._own or self._loses_rows_singly():
-            raise InputError(
-                "a subclass that samples through _get_samples is refused with other writers, a "
-                "reservoir or max_times_sampled: positions reach only the model's own newest "
-                "steps, and count no draw. Override sample, and change what super().sample returns"
-            )
+    def _positions_suffice(self) -> bool:
+        return self.shared.added == self._own and not self._loses_rows_singly()
 
     def _whole_positions(self, count: int) -> Ids:
         """Draw among the positions whose rows are all held."""
-        self._require_positions()
+        if not self._positions_suffice():
+            raise InputError(
+                "overriding _get_samples is refused with other writers, a reservoir or "
+                f"max_times_sampled: {_BY_POSITION}"
+            )
         used, found = self.buffer_size if self.full else self.pos, np.zeros(0, np.int64)
         for _ in range(1000 if used else 0):
             drawn = np.random.randint(0, used, count)
@@ -355,8 +364,11 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         (n_steps, gamma), places = self._horizon(), np.asarray(batch_inds)
         self._ids[places]  # raises as SB3's arrays do
         places = np.flatnonzero(places) if places.dtype == bool else places.astype(np.int64)
-        if self._overrides("sample"):
-            self._require_positions()
+        if self._overrides("sample") and not self._positions_suffice():  # it may be the caller
+            warn(
+                "if your sample calls _get_samples, it passes over other writers, a reservoir and "
+                f"max_times_sampled: {_BY_POSITION}"
+            )
         envs = np.random.randint(0, self.n_envs, len(places))
         ids = _returns.follow(self._steps, places % self.buffer_size * self.n_envs + envs, n_steps)
         steps = self.shared.get(ids)

@@ -197,6 +197,7 @@ def test_what_minari_would_change_is_refused(make, minari, extras, value, next_o
     assert not minari.list_local_datasets()
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:minari")
 def test_we_read_what_minari_writes(minari):
     env = gym.make("CartPole-v1")
     (episode,) = sr.collect(env, lambda obs: 0, episodes=1, seed=0, to_numpy=True)

@@ -126,7 +126,7 @@ def until_closed(job, *arguments) -> None:
 
 
 def learn(table: sr.Table, weights: sr.SharedWeights, updates: int) -> None:
-    """Cross-entropy for the policy, squared error for the value, and Adam."""
+    """Cross-entropy for the policy, squared error for the value, and Adam at a falling rate."""
     net, start = dict(weights.pull()), time.perf_counter()
     moments = {name: np.zeros((2, *w.shape), np.float32) for name, w in net.items()}
     for update in range(1, updates + 1):
@@ -137,7 +137,7 @@ def learn(table: sr.Table, weights: sr.SharedWeights, updates: int) -> None:
         for n in (2, 1, 0):
             gradients[f"w{n}"], gradients[f"b{n}"] = inputs[n].T @ slope, slope.sum(0)
             slope = (slope @ net[f"w{n}"].T) * (inputs[n] > 0)
-        rate = 2e-3 * (1 - 0.999**update) ** 0.5 / (1 - 0.9**update)
+        rate = 4e-3 * (1 - update / updates) * (1 - 0.999**update) ** 0.5 / (1 - 0.9**update)
         for name, gradient in gradients.items():
             mean, square = moments[name]
             mean += 0.1 * (gradient + 1e-12 - mean)  # the offset keeps it off slow subnormals
@@ -176,6 +176,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--workers", type=int, default=2, help="processes that play")
     parser.add_argument("--updates", type=int, default=6000, help="of the network")
+    parser.add_argument("--losses", type=int, default=50, help="the most to accept, in 1,000 games")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
@@ -201,7 +202,7 @@ def main() -> int:
     print(f"{refreshed.value:,} targets were refreshed")
     for name, results in (("Untrained", before), ("Trained", after)):
         print(f"{name}: won {results['won']}, drawn {results['drawn']}, lost {results['lost']}")
-    good = after["lost"] <= 50 and after["won"] >= 200
+    good = after["lost"] <= args.losses and after["won"] >= 200
     print("It plays well" if good else "It plays poorly")
     return 0 if good else 1
 

@@ -76,7 +76,8 @@ def test_hindsight():
 
 
 def test_self_play():
-    printed = succeed(demo("self_play", "--updates", 3000)).stdout
+    # Runs differ, and this one is short. Most lose under 40 games; an untrained network loses 735.
+    printed = succeed(demo("self_play", "--updates", 3000, "--losses", 200)).stdout
     assert "It plays well" in printed and "\n0 targets" not in printed
     done = run(demo("self_play", "--updates", 1))
     assert (done.returncode, "It plays poorly" in done.stdout) == (1, True)

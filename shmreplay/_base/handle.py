@@ -6,12 +6,13 @@ import contextlib
 import weakref
 from typing import TypeVar
 
+from shmreplay._base.overridable import Overridable
 from shmreplay.errors import ClosedError
 
 _Self = TypeVar("_Self", bound="Handle")
 
 
-class Handle:
+class Handle(Overridable):
     """A context manager that closes on exit."""
 
     def close(self) -> None:

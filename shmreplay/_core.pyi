@@ -121,8 +121,51 @@ class Request:
     def places(self) -> _Ids | None: ...
     def eligible(self) -> tuple[_Ids, float]:
         """The rows that it could draw but for their priorities, and their total mass."""
-    def read(self, ids: _Ids, start: int, stop: int, seat: int, shared: bool, /) -> tuple[int, int]:
-        """sr_read_next in csrc/table/cursor.h: how many ids it used, and where it stopped."""
+    def read(self, ids: _Ids, start: int, stop: int, /) -> int:
+        """Put those of these rows that are held into the range. Returns where it stopped."""
+    @property
+    def filled(self) -> int:
+        """How many rows a Reader has put into it."""
+    def admit(self) -> bool:
+        """Charge its rows to the learners, unless they are ahead of the limiter."""
+    def refund(self) -> None:
+        """Pay back what `admit` has charged, once, and not across a clear."""
+    def count(self, slot: int, /) -> None:
+        """Count its rows as sampled, once. `slot` is the learner's, or -1."""
+    @property
+    def counted(self) -> bool: ...
+
+class Reader:
+    """What a cursor has read. The rows are numbered from 0, in the order in which it read them."""
+
+    position: int  # every lower id is dealt with, or queued, or a hole
+    queue: _Ids  # rows that have been found, and not yet read
+    def __init__(self, ring: Ring, seat: int, shared: bool, /) -> None:
+        """It marks what it reads with the `seat`, unless that is -1. A group's is `shared`."""
+    @property
+    def parts(self) -> dict[int, Request]:
+        """The rows that it has read, by the number of each part's first."""
+    @property
+    def read(self) -> int: ...
+    @property
+    def delivered(self) -> int:
+        """How many of those the caller has got."""
+    @property
+    def lowest(self) -> int:
+        """Of the ids that it has read."""
+    @property
+    def lost(self) -> int:
+        """Rows that were gone, or another member's, between being found and being read."""
+    def read_fresh(self, plan: tuple[Any, ...], most: int, /) -> bool:
+        """Read from `position` on, as sr_list_fresh in csrc/table/cursor.h finds rows.
+
+        False if there may be more rows, which only a sweep can find.
+        """
+    def read_queue(self, plan: tuple[Any, ...], most: int, /) -> None: ...
+    def set_delivered(self, ids: _Ids, count: int, /) -> None:
+        """Raise `delivered` by the rows with these ids, or lower it again."""
+    def drop_undelivered(self) -> None:
+        """For a cursor that closes."""
 
 class Ring:
     def __new__(
@@ -143,7 +186,7 @@ class Ring:
         min_size: int,
         tolerance: float,
         seed: int,
-        links_episodes: bool,
+        version: int,
         reservoir: bool,
         census: bool,
         draws: int,
@@ -169,9 +212,8 @@ class Ring:
         """The total mass, and the largest seen."""
     def next_seed(self) -> int: ...
     def may_add(self) -> bool: ...
-    def admit(self, rows: int, /) -> bool: ...
-    def charge(self, rows: int, /) -> None: ...
-    def count_sampled(self, rows: int, slot: int, /) -> None: ...
+    def may_sample(self) -> bool: ...
+    def count_sampled(self, rows: int, slot: int, charge: bool, /) -> None: ...
     def slot(self, index: int, /) -> tuple[int, int, int]:
         """Its pid, what it waits for, and its rows."""
     def in_the_way(self, index: int, /) -> int:
@@ -194,20 +236,13 @@ class Ring:
     def request(self, plan: tuple[Any, ...], out: Any, places: _Ids | None, /) -> Request | None:
         """None if `out` does not fit."""
     def read(
-        self, template: dict[str, Any], leaves: tuple[int, ...], ids: Any, /
+        self, template: dict[str, Any], leaves: tuple[int, ...], ids: Any, most: int, /
     ) -> dict[str, Any] | None:
-        """None if the ids need converting first."""
+        """None if the ids need converting first, or are more than `most`."""
     def draw(
         self, plan: tuple[Any, ...], beta: float, slot: int, limited: bool, /
     ) -> dict[str, Any] | None:
         """Admit, fill, weigh and count a batch. None if one try is not enough."""
-    def read_on(
-        self, plan: tuple[Any, ...], position: int, most: int, seat: int, shared: bool, /
-    ) -> tuple[dict[str, Any], int, int, int, int] | None:
-        """Read what sr_list_fresh of csrc/table/cursor.h finds.
-
-        Returns a batch, the next position, the rows read, their lowest id, and the rows lost.
-        """
     def update_priorities(self, ids: Any, priorities: Any, /) -> int | None:
         """None if the arguments need converting first."""
     def new_holder(self, seat: int, /) -> int: ...
@@ -225,6 +260,10 @@ class Ring:
     ) -> tuple[_Ids, _Ids, int]:
         """The ids and times of sr_list_runs in csrc/table/links.h, and how many starts it used."""
     def count_held(self, low: int, high: int, /) -> int: ...
+    def next_occupied(self, start: int, stop: int, /) -> tuple[int, int]:
+        """The first part of a range of ids that may have rows: see csrc/table/vacancy.h."""
+    def record_ranges(self) -> list[tuple[int, int]]:
+        """The ranges of positions that have a row, or a frame of one."""
     def writer_pids(self) -> _Ids: ...
     def sweep(self, bounds: _Ids, head: int, /) -> tuple[_Ids, int]:
         """The steps found, and how many bounds are left at the front of `bounds`."""
@@ -292,9 +331,9 @@ class Tap(Protocol):
     def check(self) -> None:
         """Raise if it takes no more."""
     def drain(self) -> None:
-        """Take the rows that have been staged."""
-    def take(self, values: tuple[Any, ...], rows: int, lanes: _Ids, /) -> None:
-        """Take the first rows of an add that were not staged. A lane of -1 marks a reset."""
+        """Take the rows that have been staged or handed over."""
+    def copy(self, values: tuple[Any, ...], rows: int, /) -> Any:
+        """The values of an add whose rows cannot be staged, before any is written."""
 
 class Writer:
     _stages: bool
@@ -325,11 +364,14 @@ class Writer:
     def _use_streams(self, streams: _Ids, /) -> None: ...
     def _add_rows(self, *arguments: Any) -> Any:
         """The values, priority, the number of rows, and one lane or each row's. Gives the ids."""
-    def _use_tap(self, tap: Tap, number: int, staged: bytearray, due: _Ids, /) -> None:
+    def _use_tap(
+        self, tap: Tap, number: int, staged: bytearray, handed: list[Any], due: _Ids, /
+    ) -> None:
         """Append each row to `staged`: its leaves, then `number` and its lane as int64.
 
         The tap drains that at `due[0]` bytes, and with `due[1]` at each episode's end. While
-        `due[0]` is negative, it is checked before each add.
+        `due[0]` is negative, it is checked before each add. For rows that cannot be staged, the
+        tap's copy is appended to `handed`, with each row's lane, or -1 for a reset.
         """
     def _leave_no_gaps(self, exact: bool, /) -> None:
         """While True, it takes only the ids that it uses, and none that it took before."""

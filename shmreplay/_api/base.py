@@ -13,12 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Unpack
 
 from shmreplay._api.options import LoadOptions
-from shmreplay._base import checks, convert
+from shmreplay._base import checks, convert, interrupts
 from shmreplay._base.aliases import Eviction, Numbers
 from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
 from shmreplay._base.handle import Children, Handle
 from shmreplay._base.tree import Batch
+from shmreplay._base.waiting import Deadline
 from shmreplay._formats import checkpoint
 from shmreplay._formats.export import export
 from shmreplay._formats.recorder import Recorder
@@ -212,8 +213,8 @@ class TableBase(Handle):
             WaitTimeoutError: The time ran out.
             ClosedError: The owner is gone.
         """
-        size = checks.integer("size", size, 0, self.capacity)
-        self._sampler.wait_for(size, checks.seconds(timeout))
+        size = checks.integer("size", size, 0, self._store.layout.capacity)
+        self._sampler.learner.wait_for(size, Deadline(checks.seconds(timeout)))
 
     def get(self, ids: ArrayLike, *, fields: Sequence[str] | None = None) -> Batch:
         """Look rows up by id. It is no draw, and is free of the rate limiter.
@@ -227,7 +228,7 @@ class TableBase(Handle):
             row is zeros.
 
         Raises:
-            InputError: The ids are no integers, or a path is unknown.
+            InputError: The ids are no integers or too many for a batch, or a path is unknown.
         """
         return self._lookup.get(ids, fields)
 
@@ -365,7 +366,7 @@ class TableBase(Handle):
         len(self)  # raises if closed
         given, timeout = (self._sampler, plan, parts, edit, beta), checks.seconds(timeout)
         recipe = Draws(*given, timeout) if epochs is None else Epochs(*given, epochs)
-        return self._children.adopt(Batches(recipe, prefetch, count))
+        return self._children.open(lambda: Batches(recipe, prefetch, count))
 
     def cursor(self, *, lossless: bool = False, group: str | None = None) -> Cursor:
         """Open a reader that gets each row once, from the oldest on.
@@ -382,7 +383,8 @@ class TableBase(Handle):
             NoSlotError: There are 8 groups and other lossless cursors already.
             InputError: This is a reservoir, or an option is refused.
         """
-        return self._children.adopt(Cursor(self._store, checks.flag("lossless", lossless), group))
+        lossless = checks.flag("lossless", lossless)
+        return self._children.open(lambda: Cursor(self._store, lossless, group))
 
     def save(self, path: Path, *, progress: bool = False) -> None:
         """Write a checkpoint, while writers and learners go on.
@@ -423,11 +425,15 @@ class TableBase(Handle):
 
     def close(self) -> None:
         """Close this handle and all that it has opened. The owner's close removes the name."""
-        with contextlib.ExitStack() as closing:
-            closing.callback(self._store.close)
-            closing.callback(self._sampler.close)
-            closing.callback(self._updater.close)
-            closing.callback(self._children.close)
+
+        def close_all() -> None:
+            with contextlib.ExitStack() as closing:
+                closing.callback(self._store.close)
+                closing.callback(self._sampler.learner.close)
+                closing.callback(self._updater.close)
+                closing.callback(self._children.close)
+
+        interrupts.complete(close_all)
 
     def __reduce__(self) -> tuple[Any, ...]:
         len(self)  # raises if closed

@@ -211,8 +211,8 @@ class ReplayBuffer(TableBase):
             InputError: The handle is read-only, or the recorder does not fit.
         """
         if record is None:
-            return self._children.adopt(Writer(self._store, timeout, link))
-        return self._children.adopt(TappedWriter(record, self._store, timeout, link))
+            return self._children.open(lambda: Writer(self._store, timeout, link))
+        return self._children.open(lambda: TappedWriter(record, self._store, timeout, link))
 
     def vector_writer(
         self,
@@ -241,8 +241,8 @@ class ReplayBuffer(TableBase):
         """
         arguments = self._store, timeout, link, envs, autoreset_mode, self._histories
         if record is None:
-            return self._children.adopt(VectorWriter(*arguments))
-        return self._children.adopt(TappedVectorWriter(record, *arguments))
+            return self._children.open(lambda: VectorWriter(*arguments))
+        return self._children.open(lambda: TappedVectorWriter(record, *arguments))
 
     def sample(
         self,

@@ -11,14 +11,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shmreplay import _core
+from shmreplay._api.shared_fields import require_same_fields
 from shmreplay._base import checks, convert, limits
 from shmreplay._base.aliases import Numbers
-from shmreplay._base.batches import Batches, Recipe
+from shmreplay._base.batches import Batches
 from shmreplay._base.convert import Ids
 from shmreplay._base.handle import Children, Handle
+from shmreplay._base.prefetching import Recipe
 from shmreplay._base.ragged import unflatten
 from shmreplay._base.tree import Batch, tree_concatenate, tree_map, tree_take
 from shmreplay._replay.hindsight import Hindsight, check_hindsight
+from shmreplay._table.choosing.draw import Draw
 from shmreplay._table.choosing.plan import (
     DEFAULT_BETA,
     Options,
@@ -29,6 +32,7 @@ from shmreplay._table.choosing.plan import (
 )
 from shmreplay._table.choosing.recipes import Beta, current
 from shmreplay._table.layout import Layout
+from shmreplay._table.reading.lookup import batch_of_ids
 from shmreplay._table.writing.updater import new_values, some_of
 from shmreplay.errors import InputError
 
@@ -38,6 +42,12 @@ class Order(NamedTuple):
 
     options: Options
     plans: list[Plan]
+
+
+class Drawn(NamedTuple):
+    batch: Batch  # with the sources' own ids, and with masses for weights
+    tags: Ids  # the bits to add to each id
+    draws: Sequence[Draw] = ()  # to pay the limiters back, if nobody takes the batch
 
 
 def edges_of(shares: Sequence[float]) -> tuple[float, ...]:
@@ -68,9 +78,7 @@ class Mixed(Handle):
 
     def _draw(
         self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
-    ) -> tuple[Batch, Ids]:
-        """A batch with the sources' own ids and with masses for weights, and the bits to add to
-        each id."""
+    ) -> Drawn:
         raise NotImplementedError
 
     def _layout_of(self, number: int) -> Layout | None:
@@ -87,11 +95,8 @@ class Mixed(Handle):
     def _label(self, batch: Batch, numbers: Ids) -> None:
         """Add any keys of its own to the result of `get`. A number of -1 stands for no source."""
 
-    def _refund(self, order: Order, batch: Batch) -> None:
-        """For a batch that was prefetched and never taken."""
-
     def _check_jams(self) -> None:
-        """See Sampler.check_jams."""
+        """See Learner.check_jams."""
 
     def sample(
         self,
@@ -136,7 +141,7 @@ class Mixed(Handle):
         order = self._order(
             batch_size, None, 0, replace, fields, step_ids, n_step, gamma, where, newest, False
         )
-        return self._sample(order, beta, timeout, hindsight, out)
+        return self._sample(order, beta, timeout, hindsight, out).batch
 
     def sample_sequences(
         self,
@@ -188,7 +193,7 @@ class Mixed(Handle):
             newest,
             across_episodes,
         )
-        return self._sample(order, beta, timeout, None, None)
+        return self._sample(order, beta, timeout, None, None).batch
 
     def batches(
         self,
@@ -262,12 +267,14 @@ class Mixed(Handle):
         self._check(order, 1 if callable(beta) else beta, hindsight)
         prefetch = checks.integer("prefetch", prefetch, 0, 1024)
         recipe = _Samples(self, order, beta, checks.seconds(timeout), hindsight)
-        recipe.crews = (
+        recipe.batches_at_once = (
             self._threads(prefetch)
             if sample_parallelism is None
             else checks.integer("sample_parallelism", sample_parallelism, 1, 1024)
         )
-        return self._children.adopt(Batches(recipe, max(prefetch, recipe.crews - 1), count))
+        return self._children.open(
+            lambda: Batches(recipe, max(prefetch, recipe.batches_at_once - 1), count)
+        )
 
     def _threads(self, prefetch: int) -> int:
         return 1
@@ -281,18 +288,18 @@ class Mixed(Handle):
 
     def _sample(
         self, order: Order, beta: Any, timeout: Any, hindsight: Hindsight | None, out: Any
-    ) -> Batch:
+    ) -> Drawn:
         if hindsight is not None or beta is not DEFAULT_BETA:
             beta = self._check(order, beta, hindsight)
-        batch, tags = self._draw(
-            order, hindsight, out, timeout if timeout is None else checks.seconds(timeout)
-        )
+        if timeout is not None:
+            timeout = checks.seconds(timeout)
+        batch, tags, _ = drawn = self._draw(order, hindsight, out, timeout)
         batch["ids"] |= tags
         if "step_ids" in batch:
             batch["step_ids"] |= tags[:, None]  # which leaves -1 as it is
         if self._weighted:
             _core.weigh(batch["weights"], beta)
-        return batch
+        return drawn
 
     def _route(self, ids: Ids) -> tuple[dict[int, Ids], Ids]:
         """For each source the indices of its ids, with negative ones under -1; and its own ids."""
@@ -321,10 +328,10 @@ class Mixed(Handle):
         Raises:
             InputError: An id is not one of its own, or a path is unknown.
         """
-        ids, fields = (
-            convert.as_ids(ids),
-            fields if fields is None else checks.paths("fields", fields),
-        )
+        ids = batch_of_ids(ids)
+        if fields is not None:
+            fields = checks.paths("fields", fields)
+        require_same_fields(self._layouts, fields)
         routes, local = self._route(flat := ids.flatten())
         parts = self._call(
             "get", {n: (local[rows], fields) for n, rows in routes.items() if n >= 0}
@@ -399,6 +406,7 @@ class Mixed(Handle):
 
 
 def _make_order(layouts: Sequence[Layout], weighted: bool, rows: Any, options: Options) -> Order:
+    require_same_fields(layouts, options.fields)
     plans = [
         make_plan(each, rows, options, capacity=limits.MAX_BATCH, weighted=weighted)
         for each in layouts
@@ -423,15 +431,16 @@ class _Samples(Recipe):
             hindsight,
         )
 
-    def begin(self) -> Batch:
+    def begin(self) -> Drawn:
         beta = current(self._beta, self._mixed._weighted)
         return self._mixed._sample(self._order, beta, self._timeout, self._hindsight, None)
 
-    def finish(self, job: Batch, filled: bool) -> Batch:
-        return job
+    def finish(self, job: Drawn, filled: bool) -> Batch:
+        return job.batch
 
-    def refund(self, job: Batch) -> None:
-        self._mixed._refund(self._order, job)
+    def refund(self, job: Drawn) -> None:
+        for draw in job.draws:
+            draw.refund()
 
     def check(self) -> None:
         self._mixed._check_jams()

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,18 +12,24 @@ from numpy.typing import NDArray
 from shmreplay import _core
 from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
-from shmreplay._api.mixed import Mixed, Order, edges_of, merge
+from shmreplay._api.mixed import Drawn, Mixed, Order, edges_of, merge
 from shmreplay._api.parts import Part
+from shmreplay._api.shared_fields import require_compatible
 from shmreplay._api.table import Table
-from shmreplay._base import checks, limits
-from shmreplay._base.convert import Ids, Leaf
+from shmreplay._base import checks, interrupts, limits
+from shmreplay._base.convert import Ids
 from shmreplay._base.tree import Batch
+from shmreplay._base.waiting import Deadline
 from shmreplay._replay.hindsight import Hindsight, relabel
-from shmreplay._table.choosing.loan import Loan
+from shmreplay._table.choosing.draw import Draw
 from shmreplay._table.choosing.plan import Plan
 from shmreplay._table.layout import Layout
-from shmreplay._table.stats import slots_in_use
+from shmreplay._table.permits import Permit
+from shmreplay._table.slots import slots_in_use
 from shmreplay.errors import EmptyError, InputError
+
+#: The sources that have a share of one batch, each with its places there.
+_Shares = list[tuple[int, Ids]]
 
 
 class Mixture(Mixed):
@@ -35,12 +39,13 @@ class Mixture(Mixed):
     `get`, `update` and `update_priorities` send them to the right source.
 
     Args:
-        sources: Tables or buffers with the same fields. They may differ in all else.
+        sources: Tables or buffers. If some have fields that others lack, each call needs `fields`
+            with those that all have.
         shares: A number for each. A batch is split exactly where they divide it, and otherwise
             without bias.
 
     Raises:
-        InputError: The sources' fields differ, or the shares do not fit them.
+        InputError: A path has another dtype or shape in one source, or the shares do not fit.
     """
 
     _ID_BITS = 54  # source i has the number i + 1, so that no id of a source is one of these
@@ -58,14 +63,15 @@ class Mixture(Mixed):
             raise InputError(
                 f"shares: expected {len(self._sources)} numbers, not all 0; got {given}"
             )
-        _require_same_fields(self._sources)
+        layouts = [source._store.layout for source in self._sources]
+        require_compatible(layouts)
         self._shares, self._edges = tuple(share / sum(given) for share in given), edges_of(given)
         self._tags = tuple(n + 1 << self._ID_BITS for n in range(len(given)))
         self._samplers = [source._sampler for source in self._sources]
-        self._limited = [sampler.store for sampler in self._samplers if sampler.limited]
+        self._limited = [sampler.store for sampler in self._samplers if sampler.learner.limited]
         self._varying = self._sources[0]._store.schema.varying
         self._parts = [Part(source) for source in self._sources]
-        self._open([source._store.layout for source in self._sources])
+        self._open(layouts)
 
     @property
     def sources(self) -> tuple[Table | ReplayBuffer, ...]:
@@ -79,74 +85,87 @@ class Mixture(Mixed):
 
     def _draw(
         self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
-    ) -> tuple[Batch, Ids]:
-        plans, samplers = order.plans, self._samplers
+    ) -> Drawn:
+        plans, deadline = order.plans, Deadline(timeout)
         rows, seed = plans[0].rows, self._sources[0]._ring.next_seed()
         if not plans[0].replace:
             self._check_room(order)
         shares, sources, tags = _core.deal(self._edges, self._tags, rows, seed)
-        batch: Any = None if out is None else _without_source(out, rows)
-        if len(self._limited) < 2:
-            batch = self._fill(plans, shares, batch, timeout)
-        else:
-            with self._lending(rows):
-                batch = self._fill(plans, shares, batch, timeout)
-        for index, places in shares if hindsight else ():
-            assert hindsight
-            relabel(hindsight, samplers[index].store, plans[index], batch, places)
+        given = None if out is None else _without_source(out, rows)
+        draws: dict[int, Draw] = {}
+        try:
+            if len(self._limited) < 2:
+                batch = self._fill(plans, shares, given, deadline, draws)
+            else:
+                batch = self._with_permits(
+                    rows, lambda: self._fill(plans, shares, given, deadline, draws)
+                )
+            if hindsight:
+                for index, places in shares:
+                    relabel(hindsight, self._samplers[index].store, plans[index], batch, places)
+            for draw in draws.values():
+                draw.count()
+        except BaseException:
+            for draw in draws.values():
+                draw.cancel()
+            raise
         if out is None:
             batch["source"] = sources
         else:
             out["source"][:], batch = sources, out
-        return batch, tags
+        return Drawn(batch, tags, list(draws.values()))
 
     def _fill(
-        self, plans: list[Plan], shares: list[tuple[int, Ids]], batch: Any, timeout: float | None
+        self,
+        plans: list[Plan],
+        shares: _Shares,
+        batch: Any,
+        deadline: Deadline,
+        draws: dict[int, Draw],
     ) -> Batch:
         """Each source copies its rows straight to their places in one batch, unless they vary in
-        size: then it fills a batch of its own."""
-        samplers, begun = self._samplers, list[tuple[int, _core.Request]]()
+        size: then it fills a batch of its own. Each draw is put into `draws` as it begins."""
         apart = self._varying and batch is None and set(self._varying) & set(plans[0].leaves)
-        deadline = None if timeout is None else time.monotonic() + timeout
+        scales: dict[int, float] = {}
+        filled: dict[int, bool] = {}
+        parts: dict[int, Batch] = {}
         try:
             for index, places in shares:
+                sampler, plan = self._samplers[index], plans[index]
                 if apart:
-                    own = plans[index]._replace(rows=len(places))
-                    request = samplers[index].begin(own, None, _until(deadline))
+                    draws[index] = sampler.draw(plan._replace(rows=len(places)), deadline)
                 else:
-                    request = samplers[index].begin(plans[index], batch, _until(deadline), places)
-                    batch = request.batch
-                begun.append((index, request))
-            scales, parts, due = {}, {}, list[tuple[int, _core.Request, bool]]()
-            for index, request in begun:
+                    draws[index] = sampler.draw(plan, deadline, batch, places)
+                    batch = draws[index].request.batch
+                draws[index].admit()
+            for index, draw in draws.items():
                 if self._limited:  # a later source may have made us wait
-                    samplers[index].aim(plans[index], request)
-                if self._weighted:
-                    scales[index] = self._scale(index, plans[index])
-                filled = samplers[index].fill(plans[index], request, 0, request.rows)
-                # Those that come up short go first, before any draw is spent.
-                due.insert(len(due) * filled, (index, request, filled))
-            for index, request, filled in due:
-                if self._weighted and not filled:
-                    del scales[index]
-                parts[index] = samplers[index].finish(
-                    plans[index], request, filled, None, _until(deadline), False
-                )
-        except BaseException as error:
-            for source, request in begun:
-                samplers[source].charge(-request.rows * plans[source].row_cost)
-            if isinstance(error, EmptyError):
-                error.args = (f"sources[{index}]: {error}",)
+                    draw.aim()
+                scale = self._scale(index, plans[index]) if self._weighted else 1
+                filled[index] = draw.fill(0, draw.request.rows)
+                if filled[index]:
+                    scales[index] = scale
+            # Those that have come up short go first, before any draw is spent.
+            for index in sorted(draws, key=filled.__getitem__):
+                parts[index] = draws[index].finish(filled[index], None)
+        except EmptyError as error:
+            error.args = (f"sources[{index}]: {error}",)
             raise
         if apart:
             batch = merge([parts[i] for i, _ in shares], np.concatenate([p for _, p in shares]))
-        for index, places in shares if self._weighted else ():
-            if self._layouts[index].alpha is None:
-                batch["weights"][places] = 1
-            else:
-                batch["weights"][places] *= scales.get(index) or self._scale(index, plans[index])
+        if self._weighted:
+            self._scale_weights(batch["weights"], plans, shares, scales)
         result: Batch = batch
         return result
+
+    def _scale_weights(
+        self, weights: Any, plans: list[Plan], shares: _Shares, scales: dict[int, float]
+    ) -> None:
+        for index, places in shares:
+            if self._layouts[index].alpha is None:
+                weights[places] = 1
+            else:
+                weights[places] *= scales.get(index) or self._scale(index, plans[index])
 
     def _scale(self, index: int, plan: Plan) -> float:
         """One over the mean mass of the rows that can be drawn, so that a weight corrects only the
@@ -154,31 +173,37 @@ class Mixture(Mixed):
         sampler = self._samplers[index]
         count, mass = sampler.store.ring.held(), sampler.store.ring.masses()[0]
         if mass and (plan.conditions or plan.newest or plan.across_episodes):
-            ids, mass = sampler.eligible(plan)
+            ids, mass = sampler.selector.eligible(plan)
             count = len(ids)
         return max(count, 1) / (mass or 1)
 
-    @contextlib.contextmanager
-    def _lending(self, rows: int) -> Iterator[None]:
+    def _with_permits(self, rows: int, draw: Callable[[], Batch]) -> Batch:
         """While a draw waits for one source's writers, those may wait for another's limiter."""
-        loans = [Loan(store) for store in self._limited]
+        stores = self._limited
+        permits = [Permit(store) for store in stores]
 
-        def lend() -> None:
+        def offer() -> None:
             writers = [
                 [slot for slot in slots_in_use(store) if slot["role"] == "writer"]
-                for store in self._limited
+                for store in stores
             ]
             free = {s["pid"] for own in writers for s in own if s["alive"] and not s["waiting_for"]}
-            for loan, own in zip(loans, writers, strict=True):
+            for store, permit, own in zip(stores, permits, writers, strict=True):
                 if any(slot["waiting_for"] == "learners" and slot["pid"] in free for slot in own):
-                    loan.offer(rows)
+                    permit.offer(store.ring.added() + min(rows, store.layout.capacity))
 
-        with contextlib.ExitStack() as ending:
-            for store, loan in zip(self._limited, loans, strict=True):
-                store.watchers.append(lend)
-                ending.callback(loan.close)
-                ending.callback(store.watchers.remove, lend)
-            yield
+        def draw_and_offer() -> Batch:
+            for store in stores:
+                store.watchers.append(offer)
+            return draw()
+
+        def withdraw() -> None:
+            for store, permit in zip(stores, permits, strict=True):
+                if offer in store.watchers:
+                    store.watchers.remove(offer)
+                permit.withdraw()
+
+        return interrupts.with_cleanup(draw_and_offer, withdraw)
 
     def _check_room(self, order: Order) -> None:
         if len({source._store.segment.path for source in self._sources}) < len(self._sources):
@@ -205,13 +230,9 @@ class Mixture(Mixed):
     def _label(self, batch: Batch, numbers: Ids) -> None:
         batch["source"] = np.maximum(numbers - 1, -1)
 
-    def _refund(self, order: Order, batch: Batch) -> None:
-        for index, rows in enumerate(np.bincount(batch["source"]).tolist()):
-            self._sources[index]._sampler.charge(-rows * order.plans[index].row_cost)
-
     def _check_jams(self) -> None:
         for source in self._sources:
-            source._sampler.check_jams()
+            source._sampler.learner.check_jams()
 
     def close(self) -> None:
         """End its `batches`. The sources stay open."""
@@ -228,31 +249,10 @@ class Mixture(Mixed):
         return f"<Mixture {', '.join(parts)}>"
 
 
-def _until(deadline: float | None) -> float | None:
-    return deadline and max(0, round(deadline - time.monotonic(), 3))
-
-
 def _listed(name: str, values: Any) -> list[Any]:
     if not isinstance(values, Iterable) or isinstance(values, (str, set, Mapping)):
         raise InputError(f"{name}: expected a list, got {values!r}")
     return list(values)
-
-
-def _require_same_fields(sources: Sequence[TableBase]) -> None:
-    first, *others = (
-        {leaf.keys: leaf for leaf in source._store.schema.leaves} for source in sources
-    )
-    for index, other in enumerate(others, 1):
-        for keys, leaf in (first | other).items():
-            if first.get(keys) != other.get(keys):
-                raise InputError(
-                    f"{leaf.path}: sources[0] has {_in_words(first.get(keys))}, and "
-                    f"sources[{index}] has {_in_words(other.get(keys))}"
-                )
-
-
-def _in_words(leaf: Leaf | None) -> str:
-    return f"{leaf.form[0]} of shape {tuple(leaf.form[1])}" if leaf else "no such field"
 
 
 def _without_source(out: Any, rows: int) -> Batch:

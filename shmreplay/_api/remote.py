@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shmreplay import _core
-from shmreplay._api.mixed import Mixed, Order, edges_of, merge
+from shmreplay._api.mixed import Drawn, Mixed, Order, edges_of, merge
 from shmreplay._api.parts import Load, layout_of
 from shmreplay._base import waiting
 from shmreplay._base.convert import Ids
@@ -60,12 +60,12 @@ class Remote(Mixed):
 
     def _draw(
         self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
-    ) -> tuple[Batch, Ids]:
+    ) -> Drawn:
         if out is not None:
             raise InputError("out is refused: the rows arrive from other processes in new arrays")
         (plan,), layout, deadline = order.plans, self._layout, deadline_after(timeout)
         least = plan.rows if not plan.replace or layout.max_times_sampled else 1
-        drawn, failures = list[tuple[Batch, Ids]](), itertools.count()
+        drawn, failures = list[Drawn](), itertools.count()
 
         def attempt() -> bool:
             """Along with their loads, the parts send the rows that their last ones called for.
@@ -99,7 +99,7 @@ class Remote(Mixed):
             elif None in parts and not layout.limiter and next(failures) > 2:
                 raise EmptyError("nothing to sample: the shards hold too few whole rows")
             elif admitted and all(isinstance(part, dict) for part in parts):
-                drawn.append((merge(parts, np.concatenate(list(shares.values()))), tags))
+                drawn.append(Drawn(merge(parts, np.concatenate(list(shares.values()))), tags))
             return bool(drawn)
 
         waiting.wait(attempt, lambda: "writers to add rows to any shard", timeout)

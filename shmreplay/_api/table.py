@@ -119,8 +119,8 @@ class Table(TableBase):
             InputError: The handle is read-only, or the recorder does not fit.
         """
         if record is None:
-            return self._children.adopt(TableWriter(self._store, timeout))
-        return self._children.adopt(TappedTableWriter(record, self._store, timeout, "flags"))
+            return self._children.open(lambda: TableWriter(self._store, timeout))
+        return self._children.open(lambda: TappedTableWriter(record, self._store, timeout, "flags"))
 
     def sample(
         self,

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import weakref
+from collections.abc import Callable
 from typing import TypeVar
 
+from shmreplay._base import interrupts
 from shmreplay._base.overridable import Overridable
 from shmreplay.errors import ClosedError
 
@@ -29,13 +31,16 @@ class Handle(Overridable):
 
 
 class Children:
-    """The handles that close with another. Any threads may adopt and close at once."""
+    """The handles that close with another. Any threads may open and close at once."""
 
     def __init__(self) -> None:
         self._handles: weakref.WeakValueDictionary[int, Handle] = weakref.WeakValueDictionary()
         self._closed = False
 
-    def adopt(self, child: _Self) -> _Self:
+    def open(self, make: Callable[[], _Self]) -> _Self:
+        return interrupts.opening(lambda: self._adopt(make()))
+
+    def _adopt(self, child: _Self) -> _Self:
         self._handles[id(child)] = child
         if self._closed:
             child._close_with_parent()

@@ -1,4 +1,4 @@
-"""The one place where shmreplay blocks.
+"""Waiting for other processes.
 
 Waiters poll. Nobody has to wake them, so no death can leave one asleep, and adding a row costs no
 system call. The nap grows with the time waited, so a long wait uses next to no processor time.
@@ -34,22 +34,40 @@ def check_cancelled() -> None:
         raise Cancelled
 
 
+class Deadline:
+    """When a call's `timeout` runs out. All the waits of one call share one."""
+
+    __slots__ = ("_end", "timeout")
+
+    def __init__(self, timeout: float | None) -> None:
+        self.timeout = timeout
+        self._end = None if timeout is None else time.monotonic() + timeout
+
+    def seconds_left(self) -> float | None:
+        return None if self._end is None else max(0.0, self._end - time.monotonic())
+
+
 def wait(
     ready: Callable[[], bool],
     why: Callable[[], str],
-    timeout: float | None,
+    timeout: Deadline | float | None,
     bell: threading.Event | None = None,
 ) -> None:
-    """Return once `ready()` is true. It may raise to end the wait. With a `bell` that is
-    rung when that may be, it takes long naps."""
+    """Return once `ready()` is true. It may raise to end the wait.
+
+    If whoever makes it true also sets `bell`, the naps can be long from the start.
+    """
+    deadline = timeout if isinstance(timeout, Deadline) else Deadline(timeout)
     start = time.monotonic()
     while not ready():
-        waited = time.monotonic() - start
         check_cancelled()
-        if timeout is not None and waited >= timeout:
-            raise WaitTimeoutError(f"timed out after {timeout:g} s waiting for {why()}")
+        left = deadline.seconds_left()
+        if left == 0:
+            raise WaitTimeoutError(f"timed out after {deadline.timeout:g} s waiting for {why()}")
+        waited = time.monotonic() - start
         nap = _LONGEST_NAP if bell else min(max(waited / 8, _SHORTEST_NAP), _LONGEST_NAP)
-        nap = nap if timeout is None else min(nap, timeout - waited)
+        if left is not None:
+            nap = min(nap, left)
         if not bell:
             time.sleep(nap)
         elif bell.wait(nap):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -35,34 +35,14 @@ _PLACEMENT = ("name", "directory", "keep", "seed")
 
 def save(store: Store, path: Path, progress: bool) -> None:
     """Visit each position once. Whatever is whole there at that moment is saved."""
-    ring, origin, extent, path = (
-        store.ring,
-        store.first_id(),
-        store.extent(),
-        checks.path("path", path),
-    )
+    ring, origin, path = store.ring, store.first_id(), checks.path("path", path)
     if os.path.realpath(path) == os.path.realpath(store.segment.path):
         raise InputError(f"path: {path} is the buffer's own segment")
-    with whole_file(path) as file, progress_bar(progress, "saving", extent) as advance:
+    with whole_file(path) as file:
         saved = {group.seat: group.saved() for group in groups.existing(store)}
         writer = CheckpointWriter(file, store.layout, saved)
-        packed, room = packing(store.layout, writer.record, saved), writer.chunk_records
-        entries, records = new_chunk(writer.record, room)
-        values = np.empty(CHUNK_BYTES * bool(store.layout.in_heap), np.uint8)
-        position = filled = used = total = 0
-        while position < extent:
-            stop = filled + min(room - filled, extent - position)
-            found, size, reached, lacking = ring.dump(
-                packed, entries[filled:stop], records[filled:stop], values[used:], position
-            )
-            advance(reached - position)
-            position, filled, used = reached, filled + found, used + size
-            if filled and (filled == room or lacking or position == extent):
-                writer.chunk(entries[:filled], records[:filled], values[:used])
-                total, filled, used = total + filled, 0, 0
-            if lacking > len(values):
-                values = np.empty(lacking, np.uint8)
-        counters = _settled_counters(store) | {"records": total, "origin": origin}
+        records = _save_records(store, writer, saved, progress)
+        counters = _settled_counters(store) | {"records": records, "origin": origin}
         joined, broken = ring.links()
         writer.finish(
             Trailer(
@@ -72,6 +52,34 @@ def save(store: Store, path: Path, progress: bool) -> None:
                 broken=broken,
             )
         )
+
+
+def _save_records(
+    store: Store, writer: CheckpointWriter, seats: Iterable[int], progress: bool
+) -> int:
+    """Returns how many there were."""
+    packed, room = packing(store.layout, writer.record, seats), writer.chunk_records
+    entries, records = new_chunk(writer.record, room)
+    values = np.empty(CHUNK_BYTES if store.layout.in_heap else 0, np.uint8)
+    ranges = sorted(store.ring.record_ranges())
+    filled = used = total = 0  # the chunk's records and bytes of values, and all earlier records
+    with progress_bar(progress, "saving", sum(end - start for start, end in ranges)) as advance:
+        for position, end in ranges:
+            while position < end:
+                stop = filled + min(room - filled, end - position)
+                found, size, reached, lacking = store.ring.dump(
+                    packed, entries[filled:stop], records[filled:stop], values[used:], position
+                )
+                advance(reached - position)
+                position, filled, used = reached, filled + found, used + size
+                if filled and (filled == room or lacking):
+                    writer.chunk(entries[:filled], records[:filled], values[:used])
+                    total, filled, used = total + filled, 0, 0
+                if lacking > len(values):
+                    values = np.empty(lacking, np.uint8)
+    if filled:
+        writer.chunk(entries[:filled], records[:filled], values[:used])
+    return total + filled
 
 
 def _settled_counters(store: Store) -> dict[str, int]:

@@ -13,7 +13,7 @@ from shmreplay._base.progress import progress_bar
 from shmreplay._formats.recorder import Recorder
 from shmreplay._formats.tap import RecorderTap
 from shmreplay._table.choosing.plan import Plan
-from shmreplay._table.choosing.sampler import Sampler
+from shmreplay._table.choosing.selection import Selector
 from shmreplay._table.reading.lookup import read_columns
 from shmreplay._table.reading.sweep import Sweep
 from shmreplay._table.store import Store
@@ -56,7 +56,7 @@ def held_runs(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
 
 def _in_any_order(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
     """For a reservoir, none of whose rows is linked to another. This takes an id for each."""
-    ids = Sampler(store).eligible(Plan({}, (), 0))[0]
+    ids = Selector(store.ring).eligible(Plan({}, (), 0))[0]
     room = _piece_rows(store)
     for start in range(0, len(ids), room):
         columns, held = read_columns(store, ids[start : start + room])

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shmreplay._base import interrupts
 from shmreplay._base.convert import Columns, Ids
 from shmreplay._base.varying import bytes_of, rows_differ
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
 
 Stream = tuple[Hashable, Hashable]  # its owner, such as a tap's number, and its key
-
-
+#: The queue that new rows are taken from, and how many of its items they are.
+_Source = tuple[Any, int]
 _NO_TAP: tuple[dict[int, Hashable], bool] = {}, False
+
+
+class Copies(NamedTuple):
+    """The values of an add that cannot be staged as plain bytes, copied before it begins."""
+
+    columns: Columns
+    tap: int
+    start: int  # the first row's place in its episode
 
 
 class Pending:
@@ -30,6 +39,8 @@ class Pending:
         self._sides = (schema.obs, schema.next_obs) if isinstance(schema, StepSchema) else ((), ())
         #: Rows that writers have added, and when those are due: see `_core.Writer._use_tap`.
         self.staged, self.due = bytearray(), np.zeros(2, np.int64)
+        #: Adds that were not staged: their copies, and a lane or -1 for each row dealt with.
+        self.handed: list[tuple[Copies, Ids]] = []
         #: For each tap's number: the names of its lanes, and whether its writer has link="flags".
         self.taps: dict[Hashable, tuple[dict[int, Hashable], bool]] = {}
         self._value_bytes = 0  # of the values that vary in size
@@ -48,7 +59,8 @@ class Pending:
 
     @property
     def count(self) -> int:
-        return len(self.rows) + len(self.staged) // self.rows.itemsize
+        handed = sum(len(lanes) for _, lanes in self.handed)
+        return len(self.rows) + handed + len(self.staged) // self.rows.itemsize
 
     @property
     def files_written(self) -> int:
@@ -59,16 +71,33 @@ class Pending:
         return self._episodes - self._episodes_written - len(self.open)
 
     def drain(self) -> None:
-        """Take the staged rows. Writers in other threads may go on staging meanwhile."""
-        if not self.staged:
+        """Take the rows that writers have added. Those in other threads may go on meanwhile."""
+        while self.handed:
+            self._take_handed()
+        if self.staged:
+            self._take_staged()
+
+    def _stream_of(self, tap: int, lane: int) -> Stream:
+        names, _ = self.taps.get(tap, _NO_TAP)
+        return tap, names.get(lane, lane)
+
+    def _take_handed(self) -> None:
+        copies, lanes = self.handed[0]
+        kept = np.flatnonzero(lanes >= 0)
+        if not len(kept):
+            del self.handed[0]
             return
+        streams = [self._stream_of(copies.tap, lane) for lane in lanes[kept].tolist()]
+        columns = [column[kept] for column in copies.columns]
+        self._take(columns, streams, copies.start, (self.handed, 1))
+
+    def _take_staged(self) -> None:
         rows = np.frombuffer(bytes(self.staged), self.rows.dtype)
         store, new = self._room_for(len(rows))
         new.view(np.uint8)[:] = rows.view(np.uint8)
         codes, lanes = np.unique(rows["episode"] << 32 | rows["t"], return_inverse=True)
-        pairs = (divmod(code, 2**32) for code in codes.tolist())
-        streams = [(tap, self.taps.get(tap, _NO_TAP)[0].get(lane, lane)) for tap, lane in pairs]
-        self._label(store, new, streams, lanes, 0, rows.nbytes)
+        streams = [self._stream_of(*divmod(code, 2**32)) for code in codes.tolist()]
+        self._label(store, new, streams, lanes, 0, (self.staged, rows.nbytes))
 
     def append(self, columns: Columns, streams: Sequence[Stream], start: int) -> None:
         """Take rows: all of one stream, or each of its own.
@@ -76,11 +105,16 @@ class Pending:
         `start` is the first row's place in its episode, in case the rows before it never came.
         """
         self.drain()
+        self._take(columns, streams, start, ([], 0))
+
+    def _take(
+        self, columns: Columns, streams: Sequence[Stream], start: int, source: _Source
+    ) -> None:
         store, new = self._stage(columns)
         numbers: dict[Stream, int] = {}
         lanes = [numbers.setdefault(stream, len(numbers)) for stream in streams]
         if len(new):
-            self._label(store, new, list(numbers), np.broadcast_to(lanes, len(new)), start, 0)
+            self._label(store, new, list(numbers), np.broadcast_to(lanes, len(new)), start, source)
 
     def _label(
         self,
@@ -89,7 +123,7 @@ class Pending:
         streams: list[Stream],
         lanes: Ids,
         start: int,
-        staged_bytes: int,
+        source: _Source,
     ) -> None:
         """Give the new rows their episodes and places, and count them. Each has a lane, which is
         an index into `streams`."""
@@ -130,16 +164,17 @@ class Pending:
             else:
                 latest = [bytes_of(column[stop - 1]) for column in next_obs]
                 going_on[stream] = int(episodes[stop - 1]), int(times[stop - 1]) + 1, latest
-        state, count = (
-            (store, self._state[1] + len(new), self._state[2]),
-            self._episodes + len(begun),
-        )
-        # No call comes between these, so neither can Ctrl-C.
-        self._state, self._episodes = state, count
-        del self.staged[:staged_bytes]
-        self.open |= going_on
-        for stream in over:
-            self.open.pop(stream, None)
+        state = store, self._state[1] + len(new), self._state[2]
+        count, (queue, used) = self._episodes + len(begun), source
+
+        def commit() -> None:
+            if self._state is not state:
+                self._state, self._episodes, queue[:used] = state, count, ()
+            self.open |= going_on
+            for stream in over:
+                self.open.pop(stream, None)
+
+        interrupts.complete(commit)
 
     def append_runs(self, columns: Columns, stream: Stream, times: NDArray[np.int64]) -> None:
         """Take rows whose links are known: each continues the last, or starts at its `times`."""
@@ -184,5 +219,5 @@ class Pending:
             self._state = store[written.stop :], count - written.stop, files + 1
         else:
             rest, gone = self.rows[~written], len(np.unique(self.rows["episode"][written]))
-            self._state = rest, len(rest), files + 1
-            self._episodes_written += gone
+            episodes_written = self._episodes_written + gone
+            self._state, self._episodes_written = (rest, len(rest), files + 1), episodes_written

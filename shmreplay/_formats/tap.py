@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from shmreplay._base.convert import Columns
 from shmreplay._base.files import Path
+from shmreplay._formats.pending import Copies
 from shmreplay._formats.recorder import _MOST_EXPORT_BYTES, Recorder
 from shmreplay._table.schema import Schema
 
@@ -39,11 +40,9 @@ class RecorderTap:
             self._recorder._accepting()
             self._recorder._write(everything=False)
 
-    def take(self, values: tuple[Any, ...], rows: int, lanes: NDArray[np.int64]) -> None:
-        if len(kept := np.flatnonzero(lanes >= 0)):
-            columns = [column[kept] for column in self._schema.columns(values, rows)]
-            streams = [(self.number, self.names.get(lane, lane)) for lane in lanes[kept].tolist()]
-            self._recorder._append(columns, streams, self.start)
+    def copy(self, values: tuple[Any, ...], rows: int) -> Copies:
+        columns = [column.copy() for column in self._schema.columns(values, rows)]
+        return Copies(columns, self.number, self.start)
 
     def append_runs(self, columns: Columns, times: NDArray[np.int64]) -> None:
         """For an export, which writes smaller files so that it needs little memory."""

@@ -23,7 +23,7 @@ class _Tapped(BaseWriter):
         super().__init__(store, timeout, link, *more)
         try:
             self._tap = tap = RecorderTap(record, store.schema, link)
-            self._use_tap(tap, tap.number, tap.pending.staged, tap.pending.due)
+            self._use_tap(tap, tap.number, tap.pending.staged, tap.pending.handed, tap.pending.due)
         except BaseException:
             super().close()
             raise

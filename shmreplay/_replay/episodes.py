@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from shmreplay._base.waiting import Deadline
 from shmreplay._replay.episode import Episode
 from shmreplay._replay.schema import observations_of
 from shmreplay._table.choosing.sampler import Sampler
+from shmreplay._table.permits import writers_may_add
 from shmreplay._table.reading.lookup import read_columns
 from shmreplay._table.store import Store
 from shmreplay.errors import EmptyError
@@ -16,26 +18,25 @@ _NONE_HELD = "no finished episode is held whole"
 
 
 def sample_episodes(sampler: Sampler, count: int, timeout: float | None) -> list[Episode]:
-    store, episodes = sampler.store, list[Episode]()
+    store, learner, deadline = sampler.store, sampler.learner, Deadline(timeout)
+    episodes: list[Episode] = []
 
     def attempt() -> bool:
         head = store.ring.counters()["head"]
         if not _draw(store, count - len(episodes), episodes):
-            if sampler.limited and not store.ring.may_add():
+            if learner.limited and not writers_may_add(store):
                 raise EmptyError(f"nothing to sample: {_NONE_HELD}. Raise the limiter's min_size")
             overwriting = store.has_wrapped() and head != store.ring.counters()["head"]
-            if not sampler.limited and not overwriting:
+            if not learner.limited and not overwriting:
                 raise EmptyError(f"nothing to sample: {_NONE_HELD}")
         return len(episodes) == count
 
     store.layout.require_neighbours("sample_episodes")
     store.check_links()
-    sampler.admit(0, timeout)  # the cost is known only afterwards
+    learner.wait_for_limiter(store.ring.may_sample, deadline)  # the cost is known only afterwards
     if not attempt():
-        sampler.retry(attempt, lambda: _NONE_HELD, timeout)
-    rows = sum(map(len, episodes))
-    sampler.charge(rows)
-    sampler.count(rows)
+        learner.retry(attempt, lambda: _NONE_HELD, deadline)
+    learner.count(sum(map(len, episodes)), charge=learner.limited)
     return episodes
 
 

@@ -29,7 +29,7 @@ from shmreplay._rollout.desk import BUSY, DONE, FREE, PAUSED
 from shmreplay._rollout.factories import WorkerInfo, required_parameters
 from shmreplay._rollout.loops import Job
 from shmreplay._rollout.reports import EpisodeReport, Reports
-from shmreplay._table.stats import slots_in_use
+from shmreplay._table.slots import slots_in_use
 from shmreplay.errors import ClosedError, InputError, WaitTimeoutError
 
 

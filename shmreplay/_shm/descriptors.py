@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 
+from shmreplay._base import interrupts
 from shmreplay._shm import locks
 
 
@@ -67,11 +68,16 @@ class Seat(PrivateDescriptor):
 
     def release(self) -> None:
         """Unlock before closing, in case a child that is being forked still has a copy."""
-        fd, self.fd = self.fd, -1  # of threads that release at once, one gets it
-        if fd >= 0:
-            with contextlib.closing(Descriptor(fd)):
-                if self.number >= 0:
-                    self._unlock(fd, self.number)
+        file = Descriptor(-1)
+
+        def unlock_and_close() -> None:
+            if file.fd < 0:
+                file.fd, self.fd = self.fd, -1  # of threads that release at once, one gets it
+            if file.fd >= 0 and self.number >= 0:
+                self._unlock(file.fd, self.number)
+            file.close()
+
+        interrupts.complete(unlock_and_close)
 
 
 _private: weakref.WeakSet[Descriptor] = weakref.WeakSet()

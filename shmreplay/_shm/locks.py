@@ -29,11 +29,12 @@ def reopen(fd: int, path: str) -> int:
         ) from None
 
 
-def _lock_call(fd: int, command: int, kind: int, byte: int) -> int:
+def _lock_call(fd: int, command: int, kind: int, byte: int, length: int = 1) -> int:
+    """A length of 0 covers every byte from that one on."""
     if LINUX:
-        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0)
+        request = struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, length, 0)
         return int(struct.unpack("hhqqi4x", fcntl.fcntl(fd, command, request))[0])
-    request = struct.pack("qqihh", byte, 1, 0, kind, os.SEEK_SET)
+    request = struct.pack("qqihh", byte, length, 0, kind, os.SEEK_SET)
     return int(struct.unpack("qqihh", fcntl.fcntl(fd, command, request))[3])
 
 
@@ -50,6 +51,6 @@ def unlock(fd: int, byte: int) -> None:
     _lock_call(fd, _SET_LOCK, fcntl.F_UNLCK, byte)
 
 
-def is_locked(fd: int, byte: int) -> bool:
-    """Whether any other open file description holds the byte."""
-    return _lock_call(fd, _GET_LOCK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK
+def is_locked(fd: int, byte: int, *, or_above: bool = False) -> bool:
+    """Whether any other open file description holds the byte, or with `or_above` a later one."""
+    return _lock_call(fd, _GET_LOCK, fcntl.F_WRLCK, byte, 0 if or_above else 1) != fcntl.F_UNLCK

@@ -35,7 +35,7 @@ from shmreplay.errors import (
 MAGIC = b"SHMREPLY"
 REPLAY_BUFFER, WEIGHTS, TABLE = 1, 2, 3
 KINDS = {REPLAY_BUFFER: "ReplayBuffer", WEIGHTS: "SharedWeights", TABLE: "Table"}
-VERSION = 2  # the newest
+VERSION = 3  # the newest
 
 # magic, version, kind, size, description length, creator's pid, keep; then the CRC-32 of these
 # and the description
@@ -239,9 +239,9 @@ class Segment:
                     raise
                 return spare.seat()
 
-    def is_locked(self, number: int) -> bool:
+    def is_locked(self, number: int, *, or_above: bool = False) -> bool:
         file = self.file
-        return locks.is_locked(file.fd, number)
+        return locks.is_locked(file.fd, number, or_above=or_above)
 
     def check_owner(self) -> None:
         """Raise if the owner has closed the segment or died: what one waits for may never come."""

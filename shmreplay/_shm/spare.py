@@ -68,7 +68,7 @@ class _SharedSeat(Seat):
 
     def _unlock(self, fd: int, number: int) -> None:
         with self._spare.guard:
-            if (left := self._spare.holders.pop(number) - 1) > 0:
+            if (left := self._spare.holders.pop(number, 0) - 1) > 0:
                 self._spare.holders[number] = left
             else:
                 super()._unlock(fd, number)

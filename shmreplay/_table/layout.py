@@ -19,7 +19,8 @@ from shmreplay._table.schema import Schema
 from shmreplay.errors import FormatError, InputError
 
 Placement = dict[str, Any]
-REGIONS = ("slots", "updaters", "tree", "records", "owners", "heap")  # as the core takes them
+#: As the core takes them.
+REGIONS = ("slots", "updaters", "tree", "records", "owners", "heap", "groups", "undelivered")
 _LEAST_HEAP_BYTES = 1024
 GROUP_BYTES = 128  # for each seat, and once more for the seats that groups have
 _FEATURES = {
@@ -91,15 +92,17 @@ class Layout:
         self.check_roles(self.placement["fields"])
         self.check_heap_places(self.placement)
         if self.version > 1:
-            after = self.placement["regions"]["owners" if self.in_heap else "records"]
-            room = after - GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
-            if self.placement["regions"]["groups"] not in range(
-                self._regions(self.slots)[-1], room + 1, GROUP_BYTES
-            ):
-                raise FormatError("its groups do not fit")
+            self._check_groups()
         units = [tuple(unit["fields"]) for unit in self.placement["units"]]
         if units != [(unit.start, unit.stop) for unit in self.schema.units.values()]:
             raise FormatError("its units are not those of its rewritable paths")
+
+    def _check_groups(self) -> None:
+        regions = self.placement["regions"]
+        after = regions["owners" if self.in_heap else "records"]
+        room = after - GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
+        if regions["groups"] not in range(self._regions(self.slots)[-1], room + 1, GROUP_BYTES):
+            raise FormatError("its groups do not fit")
 
     def _check_keeping(self) -> None:
         if not isinstance(self.eviction, str) or self.eviction not in ("oldest", "reservoir"):
@@ -248,9 +251,12 @@ class Layout:
             zip(("slots", "updaters", "tree", "groups"), self._regions(slots), strict=True)
         )
         end = regions["groups"] + GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
-        for name, unit in (("owners", 8), ("heap", _core.HEAP_BLOCK)) * bool(self.heap_blocks):
+        sizes = {"undelivered": _core.LOSSLESS_SEATS * 8 * -(-self.capacity // 64)}
+        if self.heap_blocks:
+            sizes |= {"owners": 8 * self.heap_blocks, "heap": _core.HEAP_BLOCK * self.heap_blocks}
+        for name, region_bytes in sizes.items():
             regions[name] = end
-            end += -(-self.heap_blocks * unit // _core.HEAP_BLOCK) * _core.HEAP_BLOCK
+            end += region_bytes + -region_bytes % _core.HEAP_BLOCK
         # Whole cache lines make for fewer misses, where they waste little.
         stride = size + -size % (64 if -size % 64 <= size // 8 else 8)
         return {

@@ -6,12 +6,15 @@ import contextlib
 import enum
 import itertools
 import os
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from shmreplay import _core
+from shmreplay._base import interrupts
 from shmreplay._shm.descriptors import Seat
 from shmreplay._shm.segment import FIRST_LOCK
 from shmreplay._table.store import Store
@@ -32,32 +35,37 @@ class Waiting(enum.IntEnum):
 class Slot:
     """A writer's or a learner's slot, held for as long as its lock is."""
 
+    _held = False
+
     def __init__(self, ring: _core.Ring, seat: Seat) -> None:
         self._ring, self.seat, self.index = ring, seat, seat.number - SLOT_LOCK
         ring.keep_mapped(True)
         self._held = True
-        self.show(0)
+        self.show(None)
 
-    def show(self, waiting: int) -> None:
+    def show(self, reason: Waiting | None) -> None:
         pid = os.getpid()
         if self._held and self.seat.fd >= 0:
-            self._ring.label(self.index, pid, waiting)
-
-    @contextlib.contextmanager
-    def showing(self, reason: Waiting) -> Iterator[None]:
-        self.show(reason)
-        try:
-            yield
-        finally:
-            self.show(0)
+            self._ring.label(self.index, pid, reason or 0)
 
     def release(self) -> None:
-        held, self._held = self._held, False
-        if held:
-            if self.seat.fd >= 0:  # or else this is a forked child
-                self._ring.label(self.index, 0, 0)
-            self.seat.release()
+        is_ours = False  # of threads that release at once, one does the work
+
+        def give_back() -> None:
+            nonlocal is_ours
+            is_ours, self._held = is_ours or self._held, False
+            if is_ours:
+                if self.seat.fd >= 0:  # or else this is a forked child
+                    self._ring.label(self.index, 0, 0)
+                self.seat.release()
+
+        interrupts.complete(give_back)
+        if is_ours:
             self._ring.keep_mapped(False)
+
+    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._held and not _is_finalizing():
+            self.release()
 
 
 def writer_slot(store: Store) -> Slot:
@@ -108,6 +116,28 @@ def reader_slot(store: Store) -> Slot | None:
                 store.ring.resum()
             return Slot(store.ring, seat)
     return None
+
+
+def slots_in_use(store: Store) -> list[dict[str, Any]]:
+    counters, count = store.ring.counters(), store.layout.slots
+    used = range(min(counters["slots_used"], count))
+    slots = []
+    for index in (*used, *range(count, count + _core.READER_SLOTS)):
+        pid, waiting, rows = store.ring.slot(index)
+        alive = pid and store.segment.is_locked(SLOT_LOCK + index)
+        if alive or (pid and index < count and store.ring.slot(index)[0]):
+            waits = alive and 0 < waiting <= len(Waiting)
+            slots.append(
+                {
+                    "slot": index,
+                    "role": "writer" if index < count else "learner",
+                    "pid": pid,
+                    "alive": alive,
+                    "rows": rows,
+                    "waiting_for": Waiting(waiting).name if waits else None,
+                }
+            )
+    return slots
 
 
 def updater_locks(store: Store) -> range:

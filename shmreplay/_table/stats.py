@@ -4,33 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from shmreplay import _core
 from shmreplay._table.reading import groups
 from shmreplay._table.reading.seats import lossless_seats
-from shmreplay._table.slots import SLOT_LOCK, Waiting
+from shmreplay._table.slots import slots_in_use
 from shmreplay._table.store import Store
-
-
-def slots_in_use(store: Store) -> list[dict[str, Any]]:
-    counters, count = store.ring.counters(), store.layout.slots
-    used = range(min(counters["slots_used"], count))
-    slots = []
-    for index in (*used, *range(count, count + _core.READER_SLOTS)):
-        pid, waiting, rows = store.ring.slot(index)
-        alive = pid and store.segment.is_locked(SLOT_LOCK + index)
-        if alive or (pid and index < count and store.ring.slot(index)[0]):
-            waits = alive and 0 < waiting <= len(Waiting)
-            slots.append(
-                {
-                    "slot": index,
-                    "role": "writer" if index < count else "learner",
-                    "pid": pid,
-                    "alive": alive,
-                    "rows": rows,
-                    "waiting_for": Waiting(waiting).name if waits else None,
-                }
-            )
-    return slots
 
 
 def _heap_stats(store: Store, counters: dict[str, int]) -> dict[str, Any]:

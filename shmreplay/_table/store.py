@@ -68,7 +68,7 @@ class Store:
             min_size=limiter.min_size if limiter else 0,
             tolerance=(limiter and limiter.tolerance) or 0,
             seed=secrets.randbits(64) if seed is None else checks.integer("seed", seed, 0, 2**128),
-            links_episodes=layout.version > 1,
+            version=layout.version,
             reservoir=layout.is_reservoir,
             census=layout.has_census,
             draws=placement["draws"] if layout.max_times_sampled else 0,
@@ -141,10 +141,14 @@ class Store:
         counters = self.ring.counters()
         return max(counters["origin"], counters["floor"])
 
-    def extent(self) -> int:
-        """How many positions have been handed out at least once."""
+    def rows_gone(self) -> int:
+        """How many of the rows that have been added can no longer be read."""
         counters = self.ring.counters()
-        return max(0, min(counters["head"] - counters["origin"], self.layout.capacity))
+        if not (self.layout.stack and (self.has_wrapped() or self.layout.has_census)):
+            return counters["evicted"]
+        # Some rows may have lost a frame, and be counted as held all the same.
+        whole = self.ring.count_held(self.first_id(), counters["head"])
+        return max(counters["evicted"], counters["added"] - whole)
 
     def has_wrapped(self) -> bool:
         return self.ring.counters()["head"] - self.first_id() > self.layout.capacity
@@ -182,7 +186,7 @@ class Store:
         return np.random.default_rng(self.ring.next_seed())
 
     def wait(
-        self, ready: Callable[[], bool], why: Callable[[], str], timeout: float | None
+        self, ready: Callable[[], bool], why: Callable[[], str], deadline: waiting.Deadline
     ) -> None:
         """Wait for `ready()`, unless what would bring it about is gone."""
 
@@ -197,4 +201,4 @@ class Store:
         def explained() -> str:
             return why() + "".join(hint() for hint in tuple(self.hints))
 
-        waiting.wait(ready_or_hopeless, explained, timeout)
+        waiting.wait(ready_or_hopeless, explained, deadline)

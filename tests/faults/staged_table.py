@@ -203,7 +203,7 @@ def stage_limiter(n, killed):
             reached = (victim := Victim(add, n)).stopped
             clearer = Victim(lambda arm: (arm(), buffer.clear()), 0, (point or "").encode())
             victim.end(signal.SIGKILL if killed else signal.SIGCONT)
-            buffer._ring.admit(0)
+            buffer._ring.may_sample()
             while clearer.stopped:
                 clearer.resume()
             assert buffer._ring.counters()["inserted"] <= len(buffer), "cleared rows are credited"

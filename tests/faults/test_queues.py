@@ -121,7 +121,7 @@ def test_no_row_is_drawn_too_often(table, children, alpha):
         sr.Table.attach(table.name) as handle,
         contextlib.suppress(TimeoutError, sr.errors.EmptyError),
     ):
-        handle._sampler.limited = False
+        handle._sampler.learner.limited = False
         while True:
             handle.sample(1)
     assert len(table) == 0

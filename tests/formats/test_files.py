@@ -236,6 +236,7 @@ def test_anothers_file_into_a_table(frame, tmp_path):
 def test_a_dataframe_of_arrays_in_little_memory():
     code = """
     import pandas as pd, resource
+    pd.DataFrame({"a": [1]})  # Arrow's allocator reserves its address space at the first use
     limit = int(open("/proc/self/statm").read().split()[0]) * 4096 + (1 << 30)
     resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     for cell in (np.array, list):

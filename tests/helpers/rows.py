@@ -180,3 +180,8 @@ def fill_interleaved(writer, streams, start, stop):
             [codes(number, t + 11 * number, t + 11 * number + 1) for number in streams]
         )
         writer.add_step(*steps(code).values(), {})
+
+
+def starts_interleaved_stream(code):
+    """Whether `fill_interleaved` begins a stream with this step, which may be in mid-episode."""
+    return place_of(code) == 11 * stream_of(code)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from shmreplay._base.batches import split
+from shmreplay._base.prefetching import split
 from tests.helpers import rows
 from tests.helpers.support import assert_frequencies, until, waiting
 

@@ -39,7 +39,9 @@ def learn(buffer, rounds):
             rows.check_everything(buffer, 256)
             if "weights" in (batch := buffer.sample(16)):
                 buffer.update_priorities(batch["ids"], random.random(16) + 0.1)
-            rows.check_episode(buffer.sample_episodes(1, timeout=0)[0])
+            (episode,) = buffer.sample_episodes(1, timeout=0)
+            if not rows.starts_interleaved_stream(episode.actions[0]):
+                rows.check_episode(episode)
         except errors.EmptyError:  # so small a ring need not hold a whole episode or stack
             pass
     assert buffer.stats()["sampled"] > 256 * rounds

@@ -94,14 +94,36 @@ def test_each_limiter_is_charged_its_share_and_paid_back(table):
     assert limited._ring.counters()["charged"] == 4
 
 
+@pytest.mark.parametrize("note", [np.float32, str])
+def test_sources_may_differ_by_a_field_that_is_not_asked_for(note):
+    heap = {"heap_bytes": 4096} if note is str else {}
+    with (
+        sr.Table(9, {"note": note, "x": np.int64, "y": np.int8}, alpha=1, **heap) as noted,
+        sr.Table(9, {"y": np.int8, "x": np.int64}) as plain,
+    ):
+        noted.writer().add({"note": note(5), "x": 10, "y": 1})
+        plain.writer().add({"x": 20, "y": 2})
+        for sources in ([noted, plain], [plain, noted]):
+            mixture, shared = sr.Mixture(sources, [1, 1]), ["x", "y"]
+            batch = mixture.sample(8, fields=shared)
+            assert sorted(batch["x"]) == [10] * 4 + [20] * 4
+            assert (batch["x"] == 10 * batch["y"]).all() and "note" not in batch
+            assert (mixture.get(batch["ids"], fields=shared)["x"] == batch["x"]).all()
+            (runs,) = mixture.batches(8, length=2, count=1, fields=["x"])
+            assert sorted(runs["x"][:, 0]) == sorted(batch["x"])
+            for call, argument in (mixture.sample, 8), (mixture.batches, 8), (mixture.get, [-1]):
+                with pytest.raises(InputError, match="^note: .*no such field.*Pass fields="):
+                    call(argument)
+            with pytest.raises(InputError, match="there is no field 'note'"):
+                mixture.sample(8, fields=["note"])
+
+
 def test_sources_whose_fields_differ_are_refused_by_path(make):
     def goal(order, dtype=np.float32):
         return make(9, spaces.Dict([(key, spaces.Box(0, 9, (), dtype)) for key in order]))
 
     with pytest.raises(InputError, match=r"^obs.a: sources\[0\] has float32 .* float64"):
         sr.Mixture([goal("ab"), goal("ab", np.float64)], [1, 1])
-    with pytest.raises(InputError, match="^obs.c: .* no such field"):
-        sr.Mixture([goal("ab"), goal("abc")], [1, 1])
     sources, obs = [goal("ab"), goal("ba")], {"a": 1, "b": 2}  # the order of keys is no difference
     for source in sources:
         source.writer().add_transition(obs, 0, 0, obs, True, False)

@@ -10,9 +10,11 @@ import numpy as np
 
 from shmreplay import _core
 from shmreplay._base import checks
-from shmreplay._base.batches import EndOfPass, Recipe, split
 from shmreplay._base.convert import Ids
+from shmreplay._base.prefetching import EndOfPass, Recipe, split
 from shmreplay._base.tree import Batch, tree_take
+from shmreplay._base.waiting import Deadline
+from shmreplay._table.choosing.draw import Draw
 from shmreplay._table.choosing.plan import DEFAULT_BETA, Plan, check_beta
 from shmreplay._table.choosing.sampler import Sampler
 from shmreplay.errors import EmptyError, InputError
@@ -45,22 +47,29 @@ class Draws(_OfOneRing):
         self._beta, self._timeout = beta, timeout
         check_beta(plan.weighted, 1 if callable(beta) else beta)
 
-    def begin(self) -> _core.Request:
-        return self._sampler.begin(self._plan, None, self._timeout)
+    def begin(self) -> Draw:
+        draw = self._sampler.draw(self._plan, Deadline(self._timeout))
+        try:
+            draw.admit()
+        except BaseException:
+            draw.cancel()
+            raise
+        return draw
 
-    def fill(self, job: _core.Request, start: int, stop: int) -> bool:
-        return self._sampler.fill(self._plan, job, start, stop)
+    def fill(self, job: Draw, start: int, stop: int) -> bool:
+        return job.fill(start, stop)
 
-    def finish(self, job: _core.Request, filled: bool) -> Batch:
-        beta = current(self._beta, self._plan.weighted)
-        self._edit(batch := self._sampler.finish(self._plan, job, filled, beta, self._timeout))
+    def finish(self, job: Draw, filled: bool) -> Batch:
+        batch = job.finish(filled, current(self._beta, self._plan.weighted))
+        self._edit(batch)
+        job.count()
         return batch
 
-    def refund(self, job: _core.Request) -> None:
-        self._sampler.charge(-job.rows * self._plan.row_cost)
+    def refund(self, job: Draw) -> None:
+        job.refund()
 
     def check(self) -> None:
-        self._sampler.check_jams()
+        self._sampler.learner.check_jams()
 
 
 class _Portion(NamedTuple):
@@ -98,7 +107,7 @@ class Epochs(_OfOneRing):
         if self._order is None:
             if plan.follows_links:
                 store.check_links()
-            if not len(order := self._sampler.eligible(plan)[0]):
+            if not len(order := self._sampler.selector.eligible(plan)[0]):
                 raise EmptyError(f"nothing for an epoch: no rows {plan.demands or 'are held'}")
             store.generator().shuffle(order)
             self._order, self._left = order, len(order)
@@ -110,7 +119,7 @@ class Epochs(_OfOneRing):
     def fill(self, job: _Portion, start: int, stop: int) -> bool:
         ids, stop = job.ids[0][start:stop], min(stop, job.request.rows)
         while len(ids):
-            start = job.request.read(ids, start, stop, -1, False)[1]
+            start = job.request.read(ids, start, stop)
             job.ids.append(ids := self._next(stop - start))
         job.gaps.append(slice(start, stop))
         return True
@@ -121,27 +130,26 @@ class Epochs(_OfOneRing):
             kept[gap] = False
         if not kept.any():
             raise EndOfPass
-        try:
-            batch = job.request.unpack(job.request.rows)
-            batch = batch if kept.all() else tree_take(batch, kept)
-            if self._plan.weighted:
-                batch["weights"][:] = 1
-            self._edit(batch)
-        except BaseException:
-            self.refund(job)
-            raise
-        self._sampler.count(len(batch["ids"]) * self._plan.row_cost)
+        batch = job.request.unpack(job.request.rows)
+        if not kept.all():
+            batch = tree_take(batch, kept)
+        if self._plan.weighted:
+            batch["weights"][:] = 1
+        self._edit(batch)
+        self._sampler.learner.count(len(batch["ids"]) * self._plan.row_cost)
         return batch
 
     def refund(self, job: _Portion) -> None:
         """Its rows are due again, for a loop that is left and then taken up."""
-        ids = np.concatenate(job.ids)
         with self._lock:
-            assert self._order is not None
+            if not job.ids or self._order is None:
+                return
+            ids = np.concatenate(job.ids)
             self._order[self._left : self._left + len(ids)] = ids
-            self._left += len(ids)
+            self._left, job.ids[:] = self._left + len(ids), []
 
-    def go_on(self) -> bool:
-        if not self._left:  # or else one batch lost all its rows, and a later one has been put back
+    def end_pass(self) -> bool:
+        # Rows are left if one batch lost all its rows, and a later one has been put back.
+        if self._order is not None and not self._left:
             self._order, self._epochs = None, self._epochs - 1
         return self._epochs > 0

@@ -6,23 +6,24 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from shmreplay import _core
-from shmreplay._base import checks, limits
+from shmreplay._base import checks, interrupts, limits
 from shmreplay._base.handle import Handle
-from shmreplay._base.tree import Batch, tree_concatenate, tree_map, tree_take
+from shmreplay._base.tree import Batch
+from shmreplay._base.waiting import Deadline
 from shmreplay._shm.descriptors import Seat
-from shmreplay._table.choosing.loan import Loan
 from shmreplay._table.choosing.plan import Plan, added_keys
+from shmreplay._table.permits import Permit
 from shmreplay._table.reading import groups, seats
+from shmreplay._table.reading.kept import KeptRows
 from shmreplay._table.reading.missed import Missed
 from shmreplay._table.reading.sweep import Sweep
 from shmreplay._table.schema import Schema
-from shmreplay._table.stats import slots_in_use
+from shmreplay._table.slots import slots_in_use
 from shmreplay._table.store import Store
 from shmreplay.errors import ClosedError, InputError
 
@@ -46,17 +47,17 @@ class Cursor(Handle):
         self._group = None if group is None else _join(store, groups.check_name(group))
         self._seat = self._group.seat if self._group else -1
         self._hold: Seat | None = None
-        if lossless:
-            self._hold, self._seat = seats.hold_writers(store, self._group)
-            store.jams[self] = Cursor._jams
-        self._sweep = Sweep(store, self._seat if self._group else None)
-        self._missed = Missed(store, self._sweep, lossless)
         self._plans = functools.lru_cache(8)(functools.partial(_plan, store.schema))
-        # Rows that have left the ring's queue and not been returned, and the fields that they have.
-        self._kept: list[Batch] = []
-        self._kept_leaves: tuple[int, ...] = ()
-        self._kept_rows = 0
-        self._loan = Loan(store)  # it remembers for how long no learner has been at work
+        self._kept_leaves: tuple[int, ...] = ()  # the fields of the rows that it keeps
+        self._permit = Permit(store)  # it remembers for how long no learner has been at work
+        self._last_missed = 0
+        if lossless:
+            self._hold = store.segment.seat()
+            self._seat = seats.hold_writers(store, self._group, self._hold)
+            store.jams[self] = Cursor._jams
+        self._sweep = Sweep(store, self._seat, self._group is not None)
+        self._kept = KeptRows(self._sweep)
+        self._missed = Missed(store, self._sweep, lossless)
 
     def read(self, max_rows: int | None = None, *, fields: Sequence[str] | None = None) -> Batch:
         """Read the oldest rows that have not been returned yet, without waiting.
@@ -73,32 +74,8 @@ class Cursor(Handle):
                 fields.
         """
         most = 2**62 if max_rows is None else checks.integer("max_rows", max_rows, 0)
-        if self._pid != os.getpid():  # before the lock, which a fork may have copied as held
-            self._check()
-        with self._lock:
-            if self._closed:
-                self._check()
-            plan = self._begin(fields)
-            if not self._kept_rows and self._sweep.is_idle and (batch := self._read_on(plan, most)):
-                return batch
-            missing = max(0, most - self._kept_rows)
-            self._sweep.fill(min(missing, 2 * self._store.layout.capacity))
-            self._move_in(plan, min(missing, len(self._sweep.queue)), lambda advance: advance())
-            return self._give_out(most)
-
-    def _read_on(self, plan: Plan, most: int) -> Batch | None:
-        """The short way, for a cursor that keeps up with writers who leave no holes."""
-        sweep, group = self._sweep, self._group
-        if not (found := self._ring.read_on(plan, sweep.position, most, self._seat, bool(group))):
-            return None
-        batch, sweep.position, read, lowest, lost = found
-        if group:
-            group.count(read)
-        else:
-            self._missed.note(read, lowest, lost)
-        if lost:
-            return _first_rows(batch, read) if read else None
-        return batch
+        plan = self._begin(fields)
+        return self._deliver(plan, min(most, self._move_in(plan, most)))
 
     def take(
         self, count: int, timeout: float | None = None, *, fields: Sequence[str] | None = None
@@ -118,86 +95,72 @@ class Cursor(Handle):
                 rows so far.
             ClosedError: The cursor was closed, or the owner is gone.
         """
-        count, timeout = (
-            checks.integer("count", count, 0, limits.MAX_BATCH),
-            checks.seconds(timeout),
-        )
-        self._check()
-        plan, missing = self._begin(fields), max(0, count - self._kept_rows)
+        count = checks.integer("count", count, 0, limits.MAX_BATCH)
+        deadline = Deadline(checks.seconds(timeout))
+        plan = self._begin(fields)
+        if self._move_in(plan, count) < count:
+            interrupts.with_cleanup(
+                lambda: self._wait_for_rows(plan, count, deadline), self._permit.withdraw
+            )
+        return self._deliver(plan, count)
 
-        def wait(advance: Callable[[], int]) -> None:
-            if lacking := advance():
+    def _wait_for_rows(self, plan: Plan, count: int, deadline: Deadline) -> None:
+        def has_enough() -> bool:
+            added = self._ring.added()  # first, so that the permit allows no row too many
+            lacking = count - self._move_in(plan, count)
+            if lacking > 0:
+                self._permit.offer(added + min(lacking, self._store.layout.capacity))
+            return lacking <= 0
 
-                def full() -> bool:
-                    nonlocal lacking
-                    if lacking := advance():
-                        self._loan.offer(lacking)
-                    return not lacking
+        def why() -> str:
+            return f"{count - len(self._kept):,} more of {count:,} rows"
 
-                with contextlib.closing(self._loan):
-                    self._store.wait(full, lambda: f"{lacking:,} more of {count:,} rows", timeout)
-
-        self._move_in(plan, missing, wait)
-        return self._give_out(count)
+        self._store.wait(has_enough, why, deadline)
 
     def _begin(self, fields: Any) -> Plan:
+        self._check()  # before the lock, which a fork may have copied as held
         self._reader = threading.get_ident()
         plan = self._plans(fields if fields is None else checks.paths("fields", fields))
-        if self._kept_rows and plan.leaves != self._kept_leaves:
+        if plan.leaves != self._kept_leaves and len(self._kept):
             raise InputError(
-                f"fields: this cursor keeps {self._kept_rows:,} rows with the fields of an earlier "
+                f"fields: this cursor keeps {len(self._kept):,} rows with the fields of an earlier "
                 "call. Ask for the same ones until those have been returned"
             )
         self._kept_leaves = plan.leaves
         return plan
 
-    def _move_in(self, plan: Plan, rows: int, drive: Callable[[Callable[[], int]], object]) -> None:
-        """Keep up to `rows` more. `drive` gets a function that moves what is there, and returns
-        how many are still lacking."""
-        request, filled = self._ring.request(plan._replace(rows=rows), None, None), 0
-        assert request
-
-        def advance() -> int:
-            nonlocal filled
-            with self._lock:
+    def _move_in(self, plan: Plan, count: int) -> int:
+        """Read until `count` rows are kept, or no more are there. Returns how many are kept."""
+        sweep = self._sweep
+        with self._lock:
+            if self._closed:
                 self._check()
-                sweep, wanted = self._sweep, rows - filled
-                while filled < rows:
-                    sweep.fill(wanted)
-                    queue, before = sweep.queue, filled
-                    used, filled = request.read(queue, filled, rows, self._seat, bool(self._group))
-                    sweep.queue = queue[used:]
-                    self._note(request, before, filled, used)
-                    if len(queue) < wanted:
-                        break
-                    wanted *= 2  # others are taking or overwriting the front: get ahead of them
-            return rows - filled
+            lacking = sweep.delivered + count - sweep.read
+            # The short way is for a cursor that keeps up with writers who leave no holes.
+            if lacking > 0 and not (sweep.is_idle and sweep.read_fresh(plan, lacking)):
+                self._sweep_in(plan, sweep.delivered + count)
+        return sweep.read - sweep.delivered
 
-        try:
-            drive(advance)
-        finally:
-            batch = request.unpack(filled)
-            batch = _first_rows(batch, filled) if filled < rows else batch
-            if not self._kept_rows:
-                self._kept = [batch]
-            elif filled:
-                self._kept.append(batch)
-            self._kept_rows += filled
+    def _sweep_in(self, plan: Plan, goal: int) -> None:
+        """Read until the sweep's count of rows is `goal`, or it has as many as it first finds."""
+        sweep = self._sweep
+        wanted = min(goal - sweep.read, 2 * self._store.layout.capacity)
+        sweep.fill(wanted)
+        goal = min(goal, sweep.read + len(sweep.queue))
+        while True:
+            found = len(sweep.queue)
+            sweep.read_queue(plan, goal - sweep.read)
+            if sweep.read == goal or found < wanted:
+                return
+            wanted *= 2  # others are taking or overwriting the front: get ahead of them
+            sweep.fill(wanted)
 
-    def _note(self, request: _core.Request, start: int, stop: int, used: int) -> None:
-        if not self._group:
-            lowest = int(request.batch["ids"][start]) if stop > start else _core.MAX_ID
-            self._missed.note(stop - start, lowest, used - (stop - start))
-        elif stop > start:
-            self._group.count(stop - start)
-
-    def _give_out(self, most: int) -> Batch:
-        batch, rest = tree_concatenate(self._kept), []
-        if self._kept_rows > most:
-            batch, rest = tree_take(batch, slice(most)), [tree_take(batch, slice(most, None))]
-        self._kept, self._kept_rows = rest, max(0, self._kept_rows - most)
-        result: Batch = batch
-        return result
+    def _deliver(self, plan: Plan, count: int) -> Batch:
+        if count:
+            return self._kept.deliver(count)
+        empty = self._ring.request(plan, None, None)
+        assert empty
+        return empty.unpack(0)
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait until there is a row to read. In a group, another member may take it first.
@@ -210,15 +173,20 @@ class Cursor(Handle):
             ClosedError: The cursor was closed, or the owner is gone.
         """
 
+        deadline = Deadline(checks.seconds(timeout))
+
         def has_rows() -> bool:
             self._check()
+            added = self._ring.added()
             with self._lock:
-                if not (found := self._kept_rows or self._sweep.first() is not None):
-                    self._loan.offer(1, only_as_learner=True)
-            return bool(found)
+                if len(self._kept) or self._sweep.first() is not None:
+                    return True
+            self._permit.offer(added + 1, only_as_learner=True)
+            return False
 
-        with contextlib.closing(self._loan):
-            self._store.wait(has_rows, lambda: "a new row", checks.seconds(timeout))
+        interrupts.with_cleanup(
+            lambda: self._store.wait(has_rows, lambda: "a new row", deadline), self._permit.withdraw
+        )
 
     def _jams(self) -> bool:
         """Whether writers wait for this cursor, and only the calling thread would read it."""
@@ -246,13 +214,16 @@ class Cursor(Handle):
 
         It is exact while nothing else is running, to within one for each writer that was killed.
         """
+        return self._count_missed()
+
+    def _count_missed(self) -> int:
         if not self._closed and self._pid == os.getpid():
             with self._lock, contextlib.suppress(ClosedError):
                 if self._group:
-                    self._missed.count = self._group.progress().missed
+                    self._last_missed = self._group.progress().missed
                 else:
-                    self._missed.recount()
-        return self._missed.count
+                    self._last_missed = self._missed.count()
+        return self._last_missed
 
     def _check(self) -> None:
         if self._closed:
@@ -262,15 +233,18 @@ class Cursor(Handle):
 
     def close(self) -> None:
         """Stop reading. A lossless cursor no longer holds writers back."""
-        if self._pid != os.getpid():
-            return
-        with self._lock, contextlib.suppress(ClosedError):
-            if self._group and self._kept_rows and not self._closed:
-                self._group.count(-self._kept_rows)  # so that the group counts them as missed
-            self._missed.count, self._closed = self.missed, True
+        if self._pid == os.getpid():
+            interrupts.complete(self._close)
+
+    def _close(self) -> None:
+        with self._lock:
+            self._sweep.drop_undelivered()
+            self._count_missed()
+            self._closed = True
             if self._hold:
                 self._hold.release()
-                seats.lossless_seats(self._store)
+                with contextlib.suppress(ClosedError):
+                    seats.lossless_seats(self._store)
 
     def __reduce__(self) -> Any:
         raise InputError(
@@ -280,12 +254,6 @@ class Cursor(Handle):
     def __repr__(self) -> str:
         group = f" group={self._name!r}" if self._group else ""
         return f"<Cursor on {self._store.segment.name} lossless={self._hold is not None}{group}>"
-
-
-def _first_rows(batch: Batch, count: int) -> Batch:
-    """Of one that has been unpacked for so many, which are all that its RaggedArrays have."""
-    first: Batch = tree_map(lambda c: c[:count].copy() if isinstance(c, np.ndarray) else c, batch)
-    return first
 
 
 def _join(store: Store, name: str) -> groups.Group:

@@ -9,17 +9,16 @@ fails if another group has come meanwhile, so no name is there twice. Joining ch
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from shmreplay._base import limits, waiting
+from shmreplay._base import interrupts, limits, waiting
 from shmreplay._shm.descriptors import Seat
 from shmreplay._table.layout import GROUP_BYTES
 from shmreplay._table.slots import CURSOR_LOCKS
 from shmreplay._table.store import Store
 from shmreplay.errors import InputError, NoSlotError, WaitTimeoutError
 
-_TAKEN, _BEFORE, _NAME = 0, 8, 16  # offsets in an entry
+_TAKEN, _BEFORE, _NAME, _UNDELIVERED = 0, 8, 16, 120  # in an entry: see sr_group in layout.h
 _FOUNDING_SECONDS = 1.0  # for which others' attempts to found the same group may hold every seat
 NO_SEAT = f"a buffer has {len(CURSOR_LOCKS)} groups and other lossless cursors at most"
 
@@ -46,7 +45,7 @@ class Group:
     @property
     def name(self) -> str:
         with memoryview(self._store.segment.mapping) as memory:
-            text = bytes(memory[self._at + _NAME : self._at + GROUP_BYTES])
+            text = bytes(memory[self._at + _NAME : self._at + _UNDELIVERED])
         return text.rstrip(b"\0").decode(errors="replace")
 
     def describe(self, name: str, taken: int, before: int) -> None:
@@ -60,13 +59,10 @@ class Group:
         mapping.store(self._at + _BEFORE, before)
 
     def saved(self) -> Saved:
+        """Rows that no caller has got yet are saved as not taken: see csrc/table/groups.h."""
         load = self._store.segment.mapping.load
-        return Saved(self.name, load(self._at + _TAKEN), load(self._at + _BEFORE))
-
-    def count(self, rows: int) -> None:
-        mapping, at = self._store.segment.mapping, self._at + _TAKEN
-        while not mapping.swap(at, taken := mapping.load(at), (taken + rows) % 2**63):
-            pass
+        delivered = load(self._at + _TAKEN) - load(self._at + _UNDELIVERED)
+        return Saved(self.name, max(delivered, 0), load(self._at + _BEFORE))
 
     def progress(self) -> Progress:
         ring, mapping = self._store.ring, self._store.segment.mapping
@@ -90,19 +86,16 @@ def existing(store: Store, taken: int | None = None) -> list[Group]:
     return [Group(store, seat) for seat in range(len(CURSOR_LOCKS)) if taken >> seat & 1]
 
 
-def take_free_seat(store: Store) -> Seat | None:
-    """The lock of a seat that no group and no cursor has, with its bits wiped."""
-    with contextlib.ExitStack() as failing:
-        failing.callback((lock := store.segment.seat()).release)
-        for seat, number in enumerate(CURSOR_LOCKS):
-            if lock.take([number]) and not seats(store) >> seat & 1:
-                while (word := store.ring.counters()["lossless"]) >> seat & 1:  # a dead holder's
-                    store.ring.release_seat(seat, word)
-                store.ring.wipe_seat(seat)
-                failing.pop_all()
-                return lock
-            lock.leave()
-    return None
+def take_free_seat(store: Store, lock: Seat) -> bool:
+    """Lock a seat that no group and no cursor has, and wipe its bits."""
+    for seat, number in enumerate(CURSOR_LOCKS):
+        if lock.take([number]) and not seats(store) >> seat & 1:
+            while (word := store.ring.counters()["lossless"]) >> seat & 1:  # a dead holder's
+                store.ring.release_seat(seat, word)
+            store.ring.wipe_seat(seat)
+            return True
+        lock.leave()
+    return False
 
 
 def check_name(name: Any) -> str:
@@ -119,35 +112,34 @@ def check_name(name: Any) -> str:
 
 def join(store: Store, name: str) -> Group:
     """The group of that name, which is founded if there is none."""
-    found: list[Group] = []
 
-    def joined() -> bool:
-        found.extend(group for group in existing(store) if group.name == name)
-        if not found and len(existing(store)) < len(CURSOR_LOCKS):
-            found.extend(_found(store, name))
-        return bool(found)
+    def has_room() -> bool:
+        return len(existing(store)) < len(CURSOR_LOCKS)
 
-    try:
-        waiting.wait(joined, str, _FOUNDING_SECONDS * (len(existing(store)) < len(CURSOR_LOCKS)))
-    except WaitTimeoutError:
-        raise NoSlotError(NO_SEAT) from None
-    return found[0]
+    def is_there() -> bool:
+        if not _named(store, name) and has_room():
+            lock = store.segment.seat()
+            interrupts.with_cleanup(lambda: _found(store, name, lock), lock.release)
+        return _named(store, name) is not None
+
+    with contextlib.suppress(WaitTimeoutError):
+        waiting.wait(is_there, str, _FOUNDING_SECONDS if has_room() else 0)
+    if group := _named(store, name):
+        return group
+    raise NoSlotError(NO_SEAT)
 
 
-def _found(store: Store, name: str) -> Iterator[Group]:
-    if not (lock := take_free_seat(store)):
+def _named(store: Store, name: str, taken: int | None = None) -> Group | None:
+    return next((group for group in existing(store, taken) if group.name == name), None)
+
+
+def _found(store: Store, name: str, lock: Seat) -> None:
+    if not take_free_seat(store, lock):
         return
-    try:
-        group = Group(store, CURSOR_LOCKS.index(lock.number))
-        group.describe(name, 0, store.ring.counters()["evicted"])
-        while True:
-            taken = seats(store)
-            if same := [other for other in existing(store, taken) if other.name == name]:
-                break
-            store.segment.mapping.swap(_region(store), taken, taken | 1 << group.seat)
-    finally:
-        lock.release()
-    yield from same
+    group = Group(store, CURSOR_LOCKS.index(lock.number))
+    group.describe(name, 0, store.rows_gone())
+    while not _named(store, name, taken := seats(store)):
+        store.segment.mapping.swap(_region(store), taken, taken | 1 << group.seat)
 
 
 def restore(store: Store, entries: dict[int, Saved]) -> None:

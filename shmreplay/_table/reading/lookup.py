@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shmreplay._base import checks
+from shmreplay._base import checks, limits
 from shmreplay._base.convert import Columns, Ids, as_ids
 from shmreplay._base.ragged import RaggedArray, objects
 from shmreplay._base.tree import Batch, tree_take
@@ -17,6 +18,7 @@ from shmreplay._table.choosing.plan import added_keys
 from shmreplay._table.reading.sweep import Sweep
 from shmreplay._table.schema import Schema, Selection
 from shmreplay._table.store import Store
+from shmreplay.errors import InputError
 
 _TRIES = 4  # for the newest rows of a ring so small that writers lap a reader
 
@@ -31,15 +33,17 @@ class Lookup:
         template, leaves = self._selection(
             fields if fields is None else checks.paths("fields", fields)
         )
-        batch = self._ring.read(template, leaves, ids) or self._ring.read(
-            template, leaves, as_ids(ids)
-        )
+        batch = self._ring.read(template, leaves, ids, limits.MAX_BATCH)
+        if batch is None:
+            batch = self._ring.read(template, leaves, batch_of_ids(ids), limits.MAX_BATCH)
         assert batch
         return batch
 
     def newest(self, count: int, fields: Any = None) -> Batch:
         store, ring = self._store, self._ring
         store.layout.require_order("newest")
+        if count > limits.MAX_BATCH:
+            checks.integer("count", min(count, ring.held()), 0, limits.MAX_BATCH)
         for _ in range(_TRIES):
             ids, head = ring.newest(count)
             if len(ids) < count and store.has_wrapped():  # unused ids have left older rows in place
@@ -54,6 +58,21 @@ class Lookup:
         return rest
 
 
+def batch_of_ids(ids: Any) -> Ids:
+    """As int64. Too many are refused before any is converted."""
+    if isinstance(ids, (list, tuple, range)):
+        _check_size(len(ids))
+    _check_size(math.prod(getattr(ids, "shape", ())))
+    converted = as_ids(ids)
+    _check_size(converted.size)
+    return converted
+
+
+def _check_size(count: int) -> None:
+    if count > limits.MAX_BATCH:
+        raise InputError(f"ids: a batch has at most {limits.MAX_BATCH:,} rows, and got {count:,}")
+
+
 def _select(schema: Schema, fields: tuple[str, ...] | None) -> Selection:
     template, leaves = schema.select(fields)
     return Selection(template | added_keys(schema, "ids", "mask"), leaves)
@@ -64,7 +83,8 @@ def read_columns(
 ) -> tuple[Columns, NDArray[np.bool_]]:
     """An array for each of these leaves, or of all, and which of the rows are held."""
     numbers = tuple(range(len(store.schema.leaves)) if leaves is None else leaves)
-    read = store.ring.read({"columns": numbers} | added_keys(store.schema, "mask"), numbers, ids)
+    template = {"columns": numbers} | added_keys(store.schema, "mask")
+    read = store.ring.read(template, numbers, ids, ids.size)
     assert read
     columns = [objects(c) if isinstance(c, RaggedArray) else c for c in read["columns"]]
     return columns, read["mask"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from shmreplay import _core
 from shmreplay._table.reading.sweep import Sweep
 from shmreplay._table.store import Store
 
@@ -13,43 +12,33 @@ class Missed:
     def __init__(self, store: Store, sweep: Sweep, lossless: bool) -> None:
         self._store, self._ring, self._sweep, self._lossless = store, store.ring, sweep, lossless
         counters = self._ring.counters()
-        self._lowest = _core.MAX_ID  # of the ids read
-        self.count, self._floor = 0, counters["floor"]
-        self._accounted = counters["evicted"]  # rows read, or gone before the cursor began
-        self._recounted_at = _moment(counters)
-        if store.layout.stack and store.has_wrapped():  # some rows have lost a frame
-            whole = self._ring.count_held(sweep.position, counters["head"])
-            self._accounted = max(self._accounted, counters["added"] - whole)
+        self._floor, self._counted_at = counters["floor"], _moment(counters)
+        self._gone_before, self._count = store.rows_gone(), 0
 
-    def note(self, read: int, lowest: int, lost: int) -> None:
-        self._accounted += read
-        if lowest < self._lowest:
-            self._lowest = lowest
-        if lost and self._lossless:
-            self.count += lost
-
-    def recount(self) -> None:
-        """Count the rows that are held and unread: by looking at those, or at the read ones."""
+    def count(self) -> int:
         counters = self._ring.counters()  # first: what happens later can only lower the result
-        store, sweep, head = self._store, self._sweep, counters["head"]
+        store, sweep = self._store, self._sweep
         evicts = not self._lossless and (store.has_wrapped() or store.layout.has_census)
-        if not (evicts or counters["floor"] != self._floor) or self._recounted_at == _moment(
-            counters
-        ):
-            return
+        was_cleared = counters["floor"] != self._floor
+        if (evicts or was_cleared) and self._counted_at != _moment(counters):
+            due = counters["added"] - self._gone_before
+            missed = due - sweep.read - self._unread(counters)
+            self._count, self._counted_at = max(self._count, missed), _moment(counters)
+        return max(self._count, sweep.lost) if self._lossless else self._count
+
+    def _unread(self, counters: dict[str, int]) -> int:
+        """Count the rows that are held and unread: by looking at those, or at the read ones."""
+        sweep, head = self._sweep, counters["head"]
         sweep.drop_overwritten()
         passed = sweep.position
-        if passed - self._lowest < head - passed and not store.layout.stack:
+        if passed - sweep.lowest < head - passed and not self._store.layout.stack:
             held = counters["added"] - counters["evicted"]
-            unread = held - self._ring.count_held(self._lowest, passed)
+            unread = held - self._ring.count_held(sweep.lowest, passed)
             sweep.move_to(passed)
-            unread += int(np.count_nonzero(sweep.queue >= self._lowest))
-        else:
-            unread = self._ring.count_held(passed, head)
-            sweep.move_to(passed)
-            unread += len(sweep.queue)
-        self.count = max(self.count, counters["added"] - self._accounted - unread)
-        self._recounted_at = _moment(counters)
+            return unread + int(np.count_nonzero(sweep.queue >= sweep.lowest))
+        unread = self._ring.count_held(passed, head)
+        sweep.move_to(passed)
+        return unread + len(sweep.queue)
 
 
 def _moment(counters: dict[str, int]) -> tuple[int, ...]:

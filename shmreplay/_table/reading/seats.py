@@ -24,18 +24,17 @@ def check_lossless(store: Store) -> None:
         raise InputError("lossless=True holds writers back, which a read-only handle cannot")
 
 
-def hold_writers(store: Store, group: groups.Group | None) -> tuple[Seat, int]:
-    """Activate the group's seat, or a free one. Returns the lock that keeps it so, and its
-    number."""
+def hold_writers(store: Store, group: groups.Group | None, lock: Seat) -> int:
+    """Activate the group's seat, or a free one, for as long as `lock` lasts. Returns its number."""
     if group:
-        lock, seat = store.segment.seat(), group.seat
+        seat = group.seat
         lock.take([member_lock(store, seat)], shared=True)
-    elif free := groups.take_free_seat(store):
-        lock, seat = free, CURSOR_LOCKS.index(free.number)
+    elif groups.take_free_seat(store, lock):
+        seat = CURSOR_LOCKS.index(lock.number)
     else:
         raise NoSlotError(groups.NO_SEAT)
     store.ring.activate_seat(seat)
-    return lock, seat
+    return seat
 
 
 def lossless_seats(store: Store) -> list[int]:

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
+from shmreplay import _core
 from shmreplay._table.store import Store
 from shmreplay.errors import FormatError
 
 _SHORTEST_SPAN, _CHUNK = 256, 1 << 16  # in ids
 
 
-class Sweep:
+class Sweep(_core.Reader):
     """Moves through the ids, no further than it is asked to, and queues the rows that it finds.
 
     Ids are handed out before their rows are written. So it remembers the holes that it has passed,
     one for each position at most, and looks at them again with every move.
     """
 
-    def __init__(self, store: Store, seat: int | None = None) -> None:
-        """With the `seat` of a group, it leaves out the rows that it finds taken."""
-        self._seat = seat
+    def __init__(self, store: Store, seat: int = -1, shared: bool = False) -> None:
+        """If the `seat` is `shared` by a group, it leaves out the rows that it finds taken."""
+        super().__init__(store.ring, seat, shared)
+        self._group_seat = seat if shared else None
         self._store, self._ring, self._capacity = store, store.ring, store.layout.capacity
-        self.position = store.first_id()  # every lower id is dealt with
-        self.queue: NDArray[np.int64] = np.zeros(0, np.int64)
-        self._holes = self.queue
+        self.position = store.first_id()
+        self._holes: NDArray[np.int64] = self.queue
 
     @property
     def is_idle(self) -> bool:
@@ -43,25 +46,23 @@ class Sweep:
             raise FormatError(f"{self._store.segment.path} is damaged: its head has gone back")
         span = max(count, _SHORTEST_SPAN)
         while True:  # ids that are a lap behind are mostly gone, and are passed in one move
-            self.move_to(min(head, max(self.position, head - self._capacity) + span))
+            start, _ = self._ring.next_occupied(max(self.position, head - self._capacity), head)
+            self.move_to(min(head, start + span))
             if len(self.queue) >= count or self.position == head:
                 return
             span = max(span, min(2 * span, _CHUNK))
 
     def first(self) -> int | None:
         """The next id, if there is one."""
-        if self._seat is not None:
-            self.queue = self._ring.unseen(self._seat, self.queue)
+        self.queue = self._untaken(self.queue)
         self.fill(1)
         return int(self.queue[0]) if len(self.queue) else None
 
     def move_to(self, stop: int) -> None:
         found, holes = [self.queue], [self._holes]
-        end = min(stop, self.position + self._capacity)
-        for start in range(self.position, end, _CHUNK):
-            bounds = np.arange(start, min(start + _CHUNK, end))
+        for bounds in self._occupied(self.position, min(stop, self.position + self._capacity)):
             if len(self._holes):  # a hole stands for its position
-                places = (self._holes - start) % self._capacity
+                places = (self._holes - bounds[0]) % self._capacity
                 bounds = np.delete(bounds, places[places < len(bounds)])
             ids, left = self._ring.sweep(bounds, stop)
             found.append(ids.copy())
@@ -75,9 +76,18 @@ class Sweep:
             if not len(ids):
                 break
             found.append(ids)
-        queue = np.sort(np.concatenate(found), kind="stable")
-        queue = queue if self._seat is None else self._ring.unseen(self._seat, queue)
+        queue = self._untaken(np.sort(np.concatenate(found), kind="stable"))
         self._holes, self.position, self.queue = bounds, stop, queue
+
+    def _occupied(self, start: int, stop: int) -> Iterator[NDArray[np.int64]]:
+        """The ids of a range, in chunks, apart from those of the ring's empty parts."""
+        while start < stop:
+            first, start = self._ring.next_occupied(start, stop)
+            for chunk in range(first, start, _CHUNK):
+                yield np.arange(chunk, min(chunk + _CHUNK, start))
+
+    def _untaken(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        return ids if self._group_seat is None else self._ring.unseen(self._group_seat, ids)
 
     def drop_overwritten(self) -> None:
         self.queue = self.queue[self._ring.holds(self.queue)]

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmreplay import _core
-from shmreplay._base import checks, convert
+from shmreplay._base import checks, convert, interrupts
+from shmreplay._base.waiting import Deadline
 from shmreplay._base.warning import warn
 from shmreplay._table.packing import Packer
+from shmreplay._table.permits import writers_may_add
 from shmreplay._table.reading.seats import lossless_seats
 from shmreplay._table.slots import Waiting, writer_slot
 from shmreplay._table.store import Store
@@ -51,8 +53,9 @@ class Hooks:
         return lane
 
     def wait_for_learners(self, writer: _core.Writer) -> None:
-        why = "learners to sample: writers are ahead of the rate limiter"
-        self._wait(writer, self._store.ring.may_add, why, Waiting.learners)
+        if not writers_may_add(self._store):
+            why = "learners to sample: writers are ahead of the rate limiter"
+            self._wait(writer, lambda: writers_may_add(self._store), why, Waiting.learners)
 
     def wait_for_cursors(self, writer: _core.Writer) -> None:
         def has_room() -> bool:
@@ -79,9 +82,12 @@ class Hooks:
                 raise ClosedError("this writer was closed while the add was waiting")
             return ready()
 
+        def wait() -> None:
+            self.slot.show(shown)
+            self._store.wait(ready_unless_closed, lambda: why, Deadline(self._timeout))
+
         try:
-            with self.slot.showing(shown):
-                self._store.wait(ready_unless_closed, lambda: why, self._timeout)
+            interrupts.with_cleanup(wait, lambda: self.slot.show(None))
         except WaitTimeoutError as error:
             error.rows_done = writer._written
             error.args = (f"{error}; the first {writer._written} rows of the call were taken",)

@@ -96,13 +96,17 @@ bool provide_batch(Request *self, PyObject *const *plan) {
            provide_columns(self, plan[TEMPLATE], 1 + sequences, lead);
 }
 
-/* Takes a template, its fields and ids of any shape. Returns None if the ids need converting. */
+/* Takes a template, its fields, ids of any shape, and the most ids. Returns None if the ids are
+ * more than that, or need converting. */
 PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count) {
-    if (arg_count != 3 || !PyTuple_Check(args[1]))
-        return PyErr_Format(PyExc_TypeError, "expected a template, fields and ids");
+    if (arg_count != 4 || !PyTuple_Check(args[1]))
+        return PyErr_Format(PyExc_TypeError, "expected a template, fields, ids and a limit");
     PyArrayObject *ids;
     if (!PyArray_CheckExact(args[2]) || !ids_argument(args[2], &ids)) /* a subclass may be masked */
         return PyErr_Clear(), Py_NewRef(Py_None);
+    size_t most = PyLong_AsSize_t(args[3]);
+    if (PyErr_Occurred()) return NULL;
+    if (SIZE(ids) > most) Py_RETURN_NONE;
     Request *self = new_request(ring);
     if (!self) return NULL;
     const sr_reading *reading = self->request.reading;

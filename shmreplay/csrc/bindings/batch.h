@@ -5,6 +5,7 @@
 #include "bindings.h"
 
 #include "../replay/returns.h"
+#include "../table/counts.h"
 #include "../table/request.h"
 
 /* The first items of a Plan. */
@@ -36,7 +37,9 @@ typedef struct {
     sr_returns returns; /* whose reading serves the other ways of reading too */
     sr_request request;
     uint64_t seed;
-    char exhausted;
+    size_t filled;      /* rows that a cursor has read into it */
+    sr_receipt receipt; /* from the limiter */
+    char exhausted, counted;
     PyObject *arrays[]; /* ob_size / 2 arrays, then their data pointers */
 } Request;
 
@@ -49,6 +52,11 @@ PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count);
 PyObject *make_request(Ring *ring, PyObject *plan, Py_ssize_t rows, PyObject *out,
                        PyObject *places);
 sr_status fill_range(Request *self, size_t start, size_t stop);
+
+/* drawing.c: the methods of a request that deal with the limiter and the statistics. */
+PyObject *request_admit(Request *self, PyObject *none);
+PyObject *request_count(Request *self, PyObject *slot);
+PyObject *request_refund(Request *self, PyObject *none);
 
 /* unpacking.c. The first gives the chosen fields that lie in the heap their columns and arenas. */
 bool provide_heap(Request *self, int lead_axes, const npy_intp *lead);

@@ -19,7 +19,8 @@
 #define MAX_AXES 32            /* of any array, as in NumPy 1 */
 #define MANY_IDS 16384         /* from here on, a call lets other threads run */
 #define LONG_COPY (256 * 1024) /* bytes from which a call lets other threads run */
-#define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}
+#define METHOD(name, function, flags)                                                              \
+    { name, (PyCFunction)(void (*)(void))function, flags, NULL }
 #define DATA(array) PyArray_DATA((PyArrayObject *)(array))
 #define SIZE(array) ((size_t)PyArray_SIZE((PyArrayObject *)(array)))
 
@@ -55,8 +56,8 @@ typedef struct {
     unsigned forks; /* when `random` was last made our own */
 } Ring;
 
-extern PyTypeObject MappingType, MemoType, RingType, RequestType, WriterType, RowWriterType,
-    StepWriterType;
+extern PyTypeObject MappingType, MemoType, RingType, RequestType, ReaderType, WriterType,
+    RowWriterType, StepWriterType;
 extern PyObject *ClosedError, *FormatError, *InputError;
 extern unsigned fork_count;
 
@@ -128,7 +129,7 @@ bool take_mass(const sr_ring *ring, double priority, float *mass);
 
 /* The ring's methods, in one table for each file. */
 extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_methods[],
-    episode_methods[], checkpoint_methods[], shortcut_methods[];
+    episode_methods[], checkpoint_methods[], drawing_methods[];
 #define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
 
 /* rollout.c */

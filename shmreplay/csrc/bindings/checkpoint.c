@@ -4,6 +4,7 @@
 #include "../table/counts.h"
 #include "../table/records.h"
 #include "../table/tree.h"
+#include "../table/vacancy.h"
 
 /* Takes a packing, entries, records and values, and for a dump the first position. */
 static bool parse_chunk(Ring *self, PyObject *args, sr_packing *packing, sr_chunk *chunk,
@@ -39,6 +40,21 @@ static PyObject *ring_dump(Ring *self, PyObject *args) {
     chunk.count = 0;
     WITH_RING(self, true, stop = sr_dump(&self->view, &packing, start, stop, &chunk, &lacking));
     return Py_BuildValue("nnnn", chunk.count, chunk.value_bytes, stop, lacking);
+}
+
+static PyObject *ring_record_ranges(Ring *self, PyObject *Py_UNUSED(none)) {
+    PyObject *ranges = ring_is_open(self) ? PyList_New(0) : NULL;
+    if (!ranges) return NULL;
+    sr_scan scan;
+    ring_enter(self);
+    WITH_RING(self, self->view.stack, scan = sr_scan_records(&self->view));
+    while (ranges && sr_scan_next(&self->view, &scan)) {
+        PyObject *range = Py_BuildValue("nn", scan.start, scan.stop);
+        if (!range || PyList_Append(ranges, range)) Py_CLEAR(ranges);
+        Py_XDECREF(range);
+    }
+    ring_leave(self);
+    return ranges;
 }
 
 static PyObject *ring_begin_restore(Ring *self, PyObject *args) {
@@ -89,8 +105,7 @@ static PyObject *ring_finish_restore(Ring *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-PyMethodDef checkpoint_methods[] = {RING_METHOD(dump, METH_VARARGS),
-                                    RING_METHOD(begin_restore, METH_VARARGS),
-                                    RING_METHOD(restore, METH_VARARGS),
-                                    RING_METHOD(finish_restore, METH_VARARGS),
-                                    {0}};
+PyMethodDef checkpoint_methods[] = {
+    RING_METHOD(dump, METH_VARARGS),           RING_METHOD(record_ranges, METH_NOARGS),
+    RING_METHOD(begin_restore, METH_VARARGS),  RING_METHOD(restore, METH_VARARGS),
+    RING_METHOD(finish_restore, METH_VARARGS), {0}};

@@ -21,12 +21,13 @@ static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
     int clearing = sr_is_clearing(view); /* before the floor */
     sr_totals totals = sr_counts(view);  /* before the head, which is then above all of them */
 #define COUNTER(name) #name, (long long)atomic_load(&control->name)
+#define TAGGED(name) #name, (long long)(atomic_load(&control->name) & SR_ID_BITS)
     return Py_BuildValue("{sisLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsL}", "clearing", clearing, "added",
                          totals.added, "evicted", totals.evicted, "held", totals.held, "head",
-                         sr_head(view), "origin", view->origin, "floor", sr_floor(view), "inserted",
-                         sr_inserted(view), COUNTER(charged), COUNTER(sampled), COUNTER(updated),
-                         COUNTER(dropped), COUNTER(slots_used), COUNTER(lossless), COUNTER(offered),
-                         COUNTER(heap_head), COUNTER(heap_evicted));
+                         sr_head(view), "origin", view->origin, "floor", sr_floor(view),
+                         TAGGED(inserted), TAGGED(charged), COUNTER(sampled), COUNTER(updated),
+                         COUNTER(dropped), COUNTER(slots_used), COUNTER(lossless), TAGGED(offered),
+                         COUNTER(heap_head), TAGGED(heap_evicted));
 }
 
 static PyObject *ring_links(Ring *self, PyObject *Py_UNUSED(none)) {
@@ -51,17 +52,9 @@ static PyObject *ring_may_add(Ring *self, PyObject *Py_UNUSED(none)) {
     return ring_is_open(self) ? PyBool_FromLong(sr_may_add(&self->view)) : NULL;
 }
 
-static PyObject *ring_admit(Ring *self, PyObject *rows) {
-    long long count = PyLong_AsLongLong(rows);
-    if (PyErr_Occurred() || !ring_is_writable(self)) return NULL;
-    return PyBool_FromLong(sr_admit(&self->view, count));
-}
-
-static PyObject *ring_charge(Ring *self, PyObject *rows) {
-    long long count = PyLong_AsLongLong(rows);
-    if (PyErr_Occurred() || !ring_is_writable(self)) return NULL;
-    sr_charge(&self->view, count);
-    Py_RETURN_NONE;
+static PyObject *ring_may_sample(Ring *self, PyObject *Py_UNUSED(none)) {
+    sr_receipt receipt;
+    return ring_is_writable(self) ? PyBool_FromLong(sr_admit(&self->view, 0, &receipt)) : NULL;
 }
 
 static PyObject *ring_resum(Ring *self, PyObject *Py_UNUSED(none)) {
@@ -85,7 +78,6 @@ PyMethodDef counter_methods[] = {RING_METHOD(heap_in_use, METH_NOARGS),
                                  RING_METHOD(links_in_doubt, METH_NOARGS),
                                  RING_METHOD(masses, METH_NOARGS),
                                  RING_METHOD(may_add, METH_NOARGS),
-                                 RING_METHOD(admit, METH_O),
-                                 RING_METHOD(charge, METH_O),
+                                 RING_METHOD(may_sample, METH_NOARGS),
                                  RING_METHOD(resum, METH_NOARGS),
                                  {0}};

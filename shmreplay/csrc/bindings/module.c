@@ -45,10 +45,10 @@ static bool import_errors(void) {
 }
 
 static bool add_types(PyObject *module) {
-    PyTypeObject *types[] = {&MappingType, &MemoType,      &RingType,      &RequestType,
-                             &WriterType,  &RowWriterType, &StepWriterType};
+    PyTypeObject *types[] = {&MappingType, &MemoType,   &RingType,      &RequestType,
+                             &ReaderType,  &WriterType, &RowWriterType, &StepWriterType};
     PyMethodDef *tables[] = {counter_methods, slot_methods,       request_methods, row_methods,
-                             episode_methods, checkpoint_methods, shortcut_methods};
+                             episode_methods, checkpoint_methods, drawing_methods};
     for (size_t t = 0; t < Py_ARRAY_LENGTH(types); t++)
         if (PyModule_AddType(module, types[t])) return false;
     for (size_t t = 0; t < Py_ARRAY_LENGTH(tables); t++)

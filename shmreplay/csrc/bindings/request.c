@@ -182,20 +182,18 @@ static PyObject *request_eligible(Request *self, PyObject *Py_UNUSED(none)) {
     return ids ? Py_BuildValue("Nd", ids, mass) : NULL;
 }
 
-/* Takes ids, a range, a seat or -1, and whether that is shared. */
+/* Takes ids and a range. */
 static PyObject *request_read(Request *self, PyObject *args) {
     PyObject *ids;
-    size_t start, stop, used;
-    int seat, shared;
+    size_t start, stop;
     Ring *ring = self->ring;
-    if (!PyArg_ParseTuple(args, "O&nnip", ids_argument, &ids, &start, &stop, &seat, &shared) ||
-        !is_range(self, start, stop) || (seat >= 0 && !ring_is_writable(ring)))
+    if (!PyArg_ParseTuple(args, "O&nn", ids_argument, &ids, &start, &stop) ||
+        !is_range(self, start, stop))
         return NULL;
-    sr_marking marking = sr_marking_for(seat, shared);
     WITH_RING(ring, SIZE(ids) >= MANY_IDS || is_long_copy(self, stop - start),
-              used = sr_read_next(&ring->view, &self->request, marking, DATA(ids), SIZE(ids),
-                                  &start, stop));
-    return Py_BuildValue("nn", (Py_ssize_t)used, (Py_ssize_t)start);
+              sr_read_next(&ring->view, &self->request, sr_marking_for(-1, false), DATA(ids),
+                           SIZE(ids), &start, stop));
+    return PyLong_FromSize_t(start);
 }
 
 static PyMethodDef methods[] = {METHOD("fill", request_fill, METH_FASTCALL),
@@ -204,11 +202,17 @@ static PyMethodDef methods[] = {METHOD("fill", request_fill, METH_FASTCALL),
                                 METHOD("spend", request_spend, METH_NOARGS),
                                 METHOD("eligible", request_eligible, METH_NOARGS),
                                 METHOD("read", request_read, METH_VARARGS),
+                                METHOD("admit", request_admit, METH_NOARGS),
+                                METHOD("count", request_count, METH_O),
+                                METHOD("refund", request_refund, METH_NOARGS),
                                 {0}};
-#define MEMBER(name, type, member) {name, type, offsetof(Request, member), READONLY, NULL}
+#define MEMBER(name, type, member)                                                                 \
+    { name, type, offsetof(Request, member), READONLY, NULL }
 static PyMemberDef members[] = {MEMBER("batch", T_OBJECT_EX, batch),
                                 MEMBER("places", T_OBJECT, places),
                                 MEMBER("rows", T_PYSSIZET, request.rows),
+                                MEMBER("filled", T_PYSSIZET, filled),
+                                MEMBER("counted", T_BOOL, counted),
                                 MEMBER("exhausted", T_BOOL, exhausted),
                                 {"lowest", T_LONGLONG, offsetof(Request, request.lowest), 0, NULL},
                                 {0}};

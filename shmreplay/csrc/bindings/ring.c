@@ -92,11 +92,11 @@ static bool read_layout(Ring *self, PyObject *fields, PyObject *units, PyObject 
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"mapping",   "offset",         "regions",   "capacity", "stride",
-                            "slots",     "stack",          "distances", "fields",   "units",
-                            "roles",     "alpha",          "ratio",     "min_size", "tolerance",
-                            "seed",      "links_episodes", "reservoir", "census",   "draws",
-                            "max_draws", "heap",           "unpacker",  NULL};
+    static char *names[] = {"mapping",   "offset",  "regions",   "capacity", "stride",
+                            "slots",     "stack",   "distances", "fields",   "units",
+                            "roles",     "alpha",   "ratio",     "min_size", "tolerance",
+                            "seed",      "version", "reservoir", "census",   "draws",
+                            "max_draws", "heap",    "unpacker",  NULL};
     Ring *self = (Ring *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     sr_ring *view = &self->view;
@@ -104,18 +104,19 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     Mapping *mapping;
     PyObject *fields, *units, *roles, *unpacker;
     size_t offset;
-    int links_episodes, reservoir, census;
+    int version, reservoir, census;
     if (PyArg_ParseTupleAndKeywords(
-            args, keywords, "O!n(nnnnnn)LnnnnO!O!O!ddLdKpppnI(nnnn)O", names, &MappingType,
+            args, keywords, "O!n(nnnnnnnn)LnnnnO!O!O!ddLdKippnI(nnnn)O", names, &MappingType,
             &mapping, &offset, &at.slots, &at.updaters, &at.trees, &at.records, &at.owners,
-            &at.heap, &view->capacity, &view->stride, &view->slot_count, &view->stack,
-            &view->distances, &PyTuple_Type, &fields, &PyTuple_Type, &units, &PyTuple_Type, &roles,
-            &view->alpha, &view->ratio, &view->min_size, &view->tolerance, &self->random,
-            &links_episodes, &reservoir, &census, &view->draws, &view->max_draws,
-            &view->heap.blocks, &view->heap.most, &view->heap.extent, &view->heap.values,
-            &unpacker)) {
+            &at.heap, &at.groups, &at.undelivered, &view->capacity, &view->stride,
+            &view->slot_count, &view->stack, &view->distances, &PyTuple_Type, &fields,
+            &PyTuple_Type, &units, &PyTuple_Type, &roles, &view->alpha, &view->ratio,
+            &view->min_size, &view->tolerance, &self->random, &version, &reservoir, &census,
+            &view->draws, &view->max_draws, &view->heap.blocks, &view->heap.most,
+            &view->heap.extent, &view->heap.values, &unpacker)) {
         self->unpacker = Py_NewRef(unpacker);
-        view->links_episodes = links_episodes;
+        view->links_episodes = version >= 2;
+        view->format_3 = version >= 3;
         view->reservoir = reservoir;
         view->has_census = census;
         self->mapping = Py_NewRef(mapping);

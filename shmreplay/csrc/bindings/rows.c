@@ -8,6 +8,7 @@
 #include "../table/newest.h"
 #include "../table/tree.h"
 #include "../table/units.h"
+#include "../table/vacancy.h"
 
 static bool is_vector(PyObject *object) {
     PyArrayObject *array = (PyArrayObject *)object;
@@ -170,7 +171,20 @@ static PyObject *ring_sweep(Ring *self, PyObject *args) {
     return Py_BuildValue("Nn", first_ids(found, count), (Py_ssize_t)kept);
 }
 
-PyMethodDef row_methods[] = {RING_METHOD(update_priorities, METH_FASTCALL),
+/* Takes a range of ids. Writers of earlier formats open no runs, so nothing is skipped there. */
+static PyObject *ring_next_occupied(Ring *self, PyObject *args) {
+    long long start, stop;
+    if (!PyArg_ParseTuple(args, "LL", &start, &stop) || !ring_is_open(self)) return NULL;
+    sr_span span = sr_span_between(&self->view, start, stop);
+    sr_scan scan = sr_scan_rows(&self->view, span);
+    if (!scan.skips || !self->view.format_3) return Py_BuildValue("LL", start, stop);
+    if (!sr_scan_next(&self->view, &scan)) return Py_BuildValue("LL", stop, stop);
+    long long end = start + (long long)(span.count - scan.rest.count);
+    return Py_BuildValue("LL", end - (long long)(scan.stop - scan.start), end);
+}
+
+PyMethodDef row_methods[] = {RING_METHOD(next_occupied, METH_VARARGS),
+                             RING_METHOD(update_priorities, METH_FASTCALL),
                              RING_METHOD(update, METH_VARARGS),
                              RING_METHOD(clear, METH_NOARGS),
                              RING_METHOD(newest, METH_O),

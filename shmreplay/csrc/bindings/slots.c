@@ -11,17 +11,6 @@ static sr_slot *slot_at(Ring *self, Py_ssize_t index) {
     return (sr_slot *)PyErr_Format(PyExc_IndexError, "no slot %zd", index);
 }
 
-static PyObject *ring_count_sampled(Ring *self, PyObject *const *args, Py_ssize_t count) {
-    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected rows and a slot");
-    long long rows = PyLong_AsLongLong(args[0]);
-    Py_ssize_t index = PyLong_AsSsize_t(args[1]);
-    sr_slot *slot = slot_at(self, index < 0 ? 0 : index);
-    if (!slot || !ring_is_writable(self)) return NULL;
-    sr_add(&self->view.control->sampled, rows);
-    if (index >= 0) sr_add(&slot->count, rows);
-    Py_RETURN_NONE;
-}
-
 static PyObject *ring_slot(Ring *self, PyObject *index) {
     sr_slot *slot = slot_at(self, PyLong_AsSsize_t(index));
     return slot ? Py_BuildValue("iiL", atomic_load(&slot->pid), atomic_load(&slot->waiting),
@@ -118,8 +107,7 @@ static PyObject *ring_new_holder(Ring *self, PyObject *seat) {
     return PyLong_FromUnsignedLongLong(sr_new_holder(&self->view, number));
 }
 
-PyMethodDef slot_methods[] = {RING_METHOD(count_sampled, METH_FASTCALL),
-                              RING_METHOD(slot, METH_O),
+PyMethodDef slot_methods[] = {RING_METHOD(slot, METH_O),
                               RING_METHOD(in_the_way, METH_O),
                               RING_METHOD(writer_pids, METH_NOARGS),
                               RING_METHOD(label, METH_VARARGS),

@@ -1,4 +1,7 @@
-/* Handing the rows of an add to a recorder. `Tap` in _core.pyi declares its side. */
+/* Handing the rows of an add to a recorder. `Tap` in _core.pyi declares its side.
+ *
+ * No Python code runs between the commit of a row and its arrival in the recorder's queue, so
+ * Ctrl-C cannot leave it in the ring alone. */
 #include "writer.h"
 
 enum { DUE_BYTES, DUE_AT_END };
@@ -30,23 +33,34 @@ static bool stage(Writer *self, const call *work) {
 }
 
 /* For values that the core has only as the heap holds them, and for chunks of episodes. */
-static bool hand_over(Writer *self, PyObject *const *args, npy_intp rows, const call *work) {
+static bool hands_over(const Writer *self) { return !self->stages || self->ring->view.heap.blocks; }
+
+bool tap_copies(Writer *self, PyObject *const *args, npy_intp rows, call *work) {
+    if (!hands_over(self)) return true;
     PyObject *given = tuple_of(args, PyTuple_GET_SIZE(self->templates));
-    PyObject *lanes = given ? new_ids(work->done) : NULL;
-    for (size_t i = 0; lanes && i < work->done; i++)
-        ((int64_t *)DATA(lanes))[i] = work->skipped && work->skipped[i] ? -1
-                                      : work->lanes                     ? work->lanes[i]
-                                                                        : (int64_t)work->lane;
-    bool ok = lanes && succeeded(PyObject_CallMethod(self->tap, "take", "OnO", given, rows, lanes));
-    Py_XDECREF(given), Py_XDECREF(lanes);
-    return ok;
+    if (given) work->copies = PyObject_CallMethod(self->tap, "copy", "On", given, rows);
+    Py_XDECREF(given);
+    return work->copies;
 }
 
-bool tap_rows(Writer *self, PyObject *const *args, npy_intp rows, const call *work) {
+static bool hand_over(Writer *self, const call *work) {
+    PyObject *lanes = new_ids(work->done);
+    if (!lanes) return false;
+    int64_t *lane = DATA(lanes);
+    for (size_t i = 0; i < work->done; i++) {
+        if (work->skipped && work->skipped[i]) lane[i] = -1;
+        else lane[i] = work->lanes ? work->lanes[i] : (int64_t)work->lane;
+    }
+    PyObject *entry = Py_BuildValue("ON", work->copies, lanes);
+    bool queued = entry && !PyList_Append(self->handed, entry);
+    Py_XDECREF(entry);
+    return queued && succeeded(PyObject_CallMethod(self->tap, "drain", NULL));
+}
+
+bool tap_rows(Writer *self, const call *work) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    bool ok = self->stages && !self->ring->view.heap.blocks ? stage(self, work)
-                                                            : hand_over(self, args, rows, work);
+    bool ok = work->copies ? hand_over(self, work) : stage(self, work);
     if (type) PyErr_Restore(type, value, traceback); /* its `rows_done` matters more */
     return ok;
 }

@@ -46,7 +46,10 @@ static void writer_dealloc(Writer *self) {
     Py_XDECREF(self->hooks);
     Py_XDECREF(self->templates);
     Py_XDECREF(self->streams);
-    Py_XDECREF(self->tap), Py_XDECREF(self->staged), Py_XDECREF(self->due);
+    Py_XDECREF(self->tap);
+    Py_XDECREF(self->staged);
+    Py_XDECREF(self->handed);
+    Py_XDECREF(self->due);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -71,12 +74,16 @@ static PyObject *use_streams(Writer *self, PyObject *streams) {
 }
 
 static PyObject *use_tap(Writer *self, PyObject *args) {
-    PyObject *tap, *staged, *due;
-    if (!PyArg_ParseTuple(args, "OLYO&", &tap, &self->tap_number, &staged, ids_argument, &due))
+    PyObject *tap, *staged, *handed, *due;
+    if (!PyArg_ParseTuple(args, "OLYO!O&", &tap, &self->tap_number, &staged, &PyList_Type, &handed,
+                          ids_argument, &due))
         return NULL;
     if (self->tap || SIZE(due) != 2)
         return PyErr_Format(PyExc_TypeError, "bad arguments for a tap");
-    self->tap = Py_NewRef(tap), self->staged = Py_NewRef(staged), self->due = Py_NewRef(due);
+    self->tap = Py_NewRef(tap);
+    self->staged = Py_NewRef(staged);
+    self->handed = Py_NewRef(handed);
+    self->due = Py_NewRef(due);
     self->stages = true;
     Py_RETURN_NONE;
 }
@@ -112,7 +119,8 @@ static PyMethodDef methods[] = {METHOD("_add_rows", add_rows, METH_FASTCALL),
                                 METHOD("_use_tap", use_tap, METH_VARARGS),
                                 METHOD("_leave_no_gaps", leave_no_gaps, METH_O),
                                 {0}};
-#define MEMBER(name, type, member, flags) {name, type, offsetof(Writer, member), flags, NULL}
+#define MEMBER(name, type, member, flags)                                                          \
+    { name, type, offsetof(Writer, member), flags, NULL }
 static PyMemberDef members[] = {MEMBER("_streams", T_OBJECT_EX, streams, READONLY),
                                 MEMBER("_closing", T_BOOL, closing, READONLY),
                                 MEMBER("_written", T_PYSSIZET, written, READONLY),

@@ -20,7 +20,7 @@ typedef struct {
     PyObject **values; /* per field, during a call */
     char **columns, *scalars;
     sr_value *heap_columns; /* the memory of the columns of fields in the heap, during a call */
-    PyObject *tap, *staged, *due; /* NULL unless it records: see `Tap` in _core.pyi */
+    PyObject *tap, *staged, *handed, *due; /* NULL unless it records: see `Tap` in _core.pyi */
     long long tap_number;
     unsigned forks;
     Py_ssize_t written; /* rows of the last call that were dealt with */
@@ -36,6 +36,7 @@ typedef struct {
     int64_t *ids; /* the result */
     bool *skipped;
     float *masses, mass;
+    PyObject *copies; /* of its values, for a recorder that cannot take them from the columns */
 } call;
 
 /* The only way from the core back into Python. */
@@ -54,9 +55,11 @@ bool take_priority(Writer *self, PyObject *priority, call *work);
 /* packing.c: the same for the fields in the heap, once `values` has them as they were given. */
 bool take_heap_fields(Writer *self, npy_intp rows);
 
-/* tapping.c. The second is for the rows that a call has dealt with, even if it then failed. */
+/* tapping.c. The first two come before any row is written. The third is for the rows that a call
+ * has dealt with, even if it then failed. */
 bool tap_is_open(Writer *self);
-bool tap_rows(Writer *self, PyObject *const *args, npy_intp rows, const call *work);
+bool tap_copies(Writer *self, PyObject *const *args, npy_intp rows, call *work);
+bool tap_rows(Writer *self, const call *work);
 
 static inline PyObject *tuple_of(PyObject *const *items, Py_ssize_t count) {
     PyObject *tuple = PyTuple_New(count);

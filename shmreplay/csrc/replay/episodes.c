@@ -2,20 +2,30 @@
 
 #include "../table/links.h"
 #include "../table/random.h"
+#include "../table/vacancy.h"
+
+/* Whether the position holds the last step of an episode, and which. */
+static bool holds_end(const sr_ring *ring, const sr_roles *roles, size_t position, int64_t *id) {
+    sr_place step;
+    if (!sr_visit_position(ring, position, &step)) return false;
+    *id = step.id;
+    bool ends =
+        sr_flag(ring, step.row, roles->terminated) || sr_flag(ring, step.row, roles->truncated);
+    return ends && sr_unchanged(step.row, step.id);
+}
 
 size_t sr_episode_ends(const sr_ring *ring, const sr_roles *roles, uint64_t *random, size_t tries,
                        int64_t *ids, size_t most) {
     sr_span span = sr_live_span(ring);
     size_t found = 0;
-    for (size_t i = 0; span.count && i < (tries ? tries : span.count) && found < most; i++) {
-        sr_place step;
-        size_t position = sr_in_span(ring, span, tries ? sr_below(random, span.count) : i);
-        if (sr_visit_position(ring, position, &step) &&
-            (sr_flag(ring, step.row, roles->terminated) ||
-             sr_flag(ring, step.row, roles->truncated)) &&
-            sr_unchanged(step.row, step.id))
-            ids[found++] = step.id;
+    for (size_t i = 0; span.count && i < tries && found < most; i++) {
+        size_t position = sr_in_span(ring, span, sr_below(random, span.count));
+        found += holds_end(ring, roles, position, &ids[found]);
     }
+    if (tries) return found;
+    for (sr_scan scan = sr_scan_rows(ring, span); sr_scan_next(ring, &scan);)
+        for (size_t position = scan.start; position < scan.stop && found < most; position++)
+            found += holds_end(ring, roles, position, &ids[found]);
     return found;
 }
 

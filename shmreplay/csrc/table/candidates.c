@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "links.h"
+#include "vacancy.h"
 
-#define AHEAD 32                        /* records prefetched */
-#define STRETCH (SR_FANOUT * SR_FANOUT) /* positions below one node of a tree's third level */
+#define AHEAD 32 /* records prefetched */
 #define SMALL_RING 1024
 
 static bool offer(const sr_ring *ring, const sr_request *request, sr_candidates *list,
@@ -94,19 +94,12 @@ static bool scan(const sr_ring *ring, const sr_request *request, sr_candidates *
 
 bool sr_list_candidates(const sr_ring *ring, const sr_request *request, sr_candidates *list) {
     list->head = sr_head(ring);
-    sr_span span = sr_span_from(ring, request->lowest);
+    sr_scan parts = sr_scan_rows(ring, sr_span_from(ring, request->lowest));
     size_t capacity = (size_t)ring->capacity;
     list->count = list->in_flux = 0;
     bool ok = !request->reading->first || (list->walked = calloc(capacity / 8 + 1, 1));
-    for (size_t done = 0, size; ok && done < span.count; done += size) {
-        size_t start = sr_in_span(ring, span, done);
-        size = STRETCH - start % STRETCH;
-        if (size > capacity - start) size = capacity - start;
-        if (size > span.count - done) size = span.count - done;
-        bool empty = ring->has_census && ring->level_count > 2 &&
-                     !sr_mass_in(atomic_load(&sr_census(ring)->levels[2][start / STRETCH]));
-        ok = empty || scan(ring, request, list, start, start + size);
-    }
+    while (ok && sr_scan_next(ring, &parts))
+        ok = scan(ring, request, list, parts.start, parts.stop);
     free(list->walked);
     list->in_flux |= sr_head(ring) - list->head > ring->capacity / 8;
     return ok;

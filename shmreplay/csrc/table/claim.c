@@ -63,9 +63,11 @@ static void reserve(sr_claimer *claimer) {
         if (run > count) count = run;
     }
     int64_t first;
+    sr_store(&claimer->slot->run_end, SR_RUN_OPEN, release); /* A1 */
     while ((first = atomic_fetch_add(&ring->control->head, count)) & SR_CLEARING)
         sr_finish_clear(ring);
     first &= SR_ID_BITS;
+    if (ring->has_census) SR_PAUSE("add.reserving");
     if (first != seen) claimer->crowded = CROWDED_RESERVATIONS;
     claimer->next = first;
     claimer->end = first + count;
@@ -213,10 +215,13 @@ sr_status sr_commit(sr_claimer *claimer, unsigned state, float mass) {
         SR_PAUSE("add.prioritized");
     }
     uint64_t busy = sr_stamp(claimer->id, SR_BUSY), done = sr_stamp(claimer->id, state);
-    if (!ring->heap.blocks) sr_store(&claimer->row->stamp, done, release); /* W5 */
-    else if (!sr_swap(&claimer->row->stamp, &busy, done)) return sr_abandon(claimer), SR_SPOILED;
+    if (!ring->has_census) sr_store(&claimer->row->stamp, done, release); /* W5 */
+    else if (!sr_swap(&claimer->row->stamp, &busy, done)) {
+        sr_abandon(claimer);
+        return SR_SPOILED;
+    }
     SR_PAUSE("add.committed");
-    if (ring->heap.blocks && claimer->id < sr_floor(ring)) /* a clear has passed over its leaf */
+    if (ring->has_census && claimer->id < atomic_load(&ring->control->floor)) /* F6 */
         sr_unweigh(ring, claimer->unsummed - 1, sr_leaf(ring, claimer->id, 0));
     count_commit(claimer->slot);
     claimer->uncredited += state == SR_ROW;
@@ -233,6 +238,7 @@ void sr_recover(const sr_ring *ring, size_t index) {
         sr_tidy(ring, victim, sr_leaf(ring, evicting - 1, 0));
         sr_tree_refresh(ring, victim);
     }
+    if (sr_load(&slot->run_end, relaxed) == SR_RUN_OPEN) sr_store(&slot->run_end, 0, release);
     if (noted <= 0) return;
     int64_t id = noted - 1;
     size_t position = sr_position(ring, id);

@@ -67,15 +67,28 @@ static double owed(const sr_ring *ring, int64_t inserted, int64_t charged) {
 
 bool sr_may_add(const sr_ring *ring) {
     if (ring->ratio == 0) return true;
-    return owed(ring, sr_inserted(ring), sr_load(&ring->control->charged, relaxed)) <=
-           ring->tolerance;
+    return owed(ring, sr_inserted(ring), sr_charged(ring)) <= ring->tolerance;
 }
 
-/* It stops at zero, in case the rows were charged before a clear. */
+static int64_t tag_of(int64_t word) { return word & ~SR_ID_BITS; }
+
+/* The word with so many more rows in its count, which stops at zero. */
+static int64_t with_more(int64_t word, int64_t rows) {
+    int64_t count = (int64_t)((uint64_t)(word & SR_ID_BITS) + (uint64_t)rows);
+    return tag_of(word) | (count < 0 ? 0 : count & SR_ID_BITS);
+}
+
 void sr_charge(const sr_ring *ring, int64_t rows) {
-    int64_t charged = sr_load(&ring->control->charged, relaxed), sum;
-    do sum = (int64_t)((uint64_t)charged + (uint64_t)rows);
-    while (ring->ratio > 0 && !sr_swap(&ring->control->charged, &charged, sum < 0 ? 0 : sum));
+    if (ring->ratio == 0) return;
+    int64_t word = atomic_load(&ring->control->charged);
+    while (!sr_swap(&ring->control->charged, &word, with_more(word, rows))) {}
+}
+
+void sr_refund(const sr_ring *ring, sr_receipt *receipt) {
+    int64_t word = atomic_load(&ring->control->charged), rows = receipt->rows;
+    receipt->rows = 0;
+    while (rows && tag_of(word) == receipt->tag &&
+           !sr_swap(&ring->control->charged, &word, with_more(word, -rows))) {}
 }
 
 void sr_credit(const sr_ring *ring, int64_t rows, int64_t floor) {
@@ -88,19 +101,29 @@ void sr_credit(const sr_ring *ring, int64_t rows, int64_t floor) {
     }
 }
 
-bool sr_admit(const sr_ring *ring, int64_t rows) {
+/* The rows inserted, or -1 while they are fewer than the limiter's least. */
+static int64_t inserted_if_enough(const sr_ring *ring) {
     int64_t word = atomic_load(&ring->control->inserted);
     while ((word & SR_ID_BITS) < ring->min_size) {
-        if (sr_is_clearing(ring) || sr_counts(ring).held < ring->min_size) return false;
+        if (sr_is_clearing(ring) || sr_counts(ring).held < ring->min_size) return -1;
         /* A writer that is killed inside a call never credits the rows that it has committed. */
-        int64_t enough = (word & ~SR_ID_BITS) | ring->min_size;
+        int64_t enough = tag_of(word) | ring->min_size;
         if (sr_swap(&ring->control->inserted, &word, enough)) word = enough;
     }
-    int64_t inserted = word & SR_ID_BITS;
-    if (ring->ratio == 0) return true;
-    int64_t charged = sr_load(&ring->control->charged, relaxed);
+    return word & SR_ID_BITS;
+}
+
+/* A clear resets `inserted` first, and this loads it last. So if the swap succeeds, both counts are
+ * from after the last clear, or else that clear has yet to reset the charge. */
+bool sr_admit(const sr_ring *ring, int64_t rows, sr_receipt *receipt) {
+    if (ring->ratio == 0) return inserted_if_enough(ring) >= 0;
+    int64_t word = atomic_load(&ring->control->charged);
     do {
-        if (owed(ring, inserted, charged) < -ring->tolerance) return false;
-    } while (!sr_swap(&ring->control->charged, &charged, (int64_t)((uint64_t)charged + rows)));
+        int64_t inserted = inserted_if_enough(ring);
+        if (inserted < 0 || owed(ring, inserted, word & SR_ID_BITS) < -ring->tolerance)
+            return false;
+        SR_PAUSE("draw.admitting");
+    } while (!sr_swap(&ring->control->charged, &word, with_more(word, rows)));
+    *receipt = (sr_receipt){rows, tag_of(word)};
     return true;
 }

@@ -24,9 +24,20 @@ void sr_credit(const sr_ring *ring, int64_t rows, int64_t floor);
 static inline int64_t sr_inserted(const sr_ring *ring) {
     return sr_load(&ring->control->inserted, acquire) & SR_ID_BITS;
 }
-/* Charges `rows` to the learners, or pays them back. */
-void sr_charge(const sr_ring *ring, int64_t rows);
+static inline int64_t sr_charged(const sr_ring *ring) {
+    return sr_load(&ring->control->charged, relaxed) & SR_ID_BITS;
+}
+
+/* Rows that have been charged to the learners, and the count's tag at that time (floor.h). */
+typedef struct {
+    int64_t rows, tag;
+} sr_receipt;
+
 /* Charges `rows` to the learners unless they are ahead. */
-bool sr_admit(const sr_ring *ring, int64_t rows);
+bool sr_admit(const sr_ring *ring, int64_t rows, sr_receipt *receipt);
+/* Pays the rows back, unless a clear has forgiven them, and empties the receipt. */
+void sr_refund(const sr_ring *ring, sr_receipt *receipt);
+/* Charges `rows` whether or not the learners are ahead. A negative number pays rows back. */
+void sr_charge(const sr_ring *ring, int64_t rows);
 
 #endif

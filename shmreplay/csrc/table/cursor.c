@@ -1,6 +1,7 @@
 #include "cursor.h"
 
 #include "links.h"
+#include "vacancy.h"
 
 size_t sr_sweep(const sr_ring *ring, int64_t head, int64_t *bounds, size_t *bound_count,
                 int64_t *found) {
@@ -41,29 +42,42 @@ bool sr_list_fresh(const sr_ring *ring, sr_marking marking, int64_t *position, s
     return true;
 }
 
-size_t sr_count_held(const sr_ring *ring, int64_t low, int64_t high) {
-    size_t count = 0, capacity = (size_t)ring->capacity, position = sr_position(ring, low);
-    uint64_t span = low < high ? (uint64_t)high - (uint64_t)low : 0;
-    for (size_t left = span < capacity ? span : capacity; left; left--) {
-        sr_place place;
-        if (position + 16 < capacity) __builtin_prefetch(sr_record_at(ring, position + 16));
-        count += sr_visit_position(ring, position, &place) && low <= place.id && place.id < high;
-        if (++position == capacity) position = 0;
+/* How many rows of the span can be read, have ids in [low, high), and lack these bits. */
+static size_t count_rows(const sr_ring *ring, sr_span span, int64_t low, int64_t high,
+                         uint64_t bits) {
+    size_t count = 0;
+    for (sr_scan scan = sr_scan_rows(ring, span); sr_scan_next(ring, &scan);) {
+        for (size_t position = scan.start; position < scan.stop; position++) {
+            sr_place place;
+            if (position + 16 < scan.stop) __builtin_prefetch(sr_record_at(ring, position + 16));
+            count += sr_visit_position(ring, position, &place) && low <= place.id &&
+                     place.id < high && !(sr_load(&place.row->stamp, relaxed) & bits);
+        }
     }
     return count;
+}
+
+size_t sr_count_held(const sr_ring *ring, int64_t low, int64_t high) {
+    return count_rows(ring, sr_span_between(ring, low, high), low, high, 0);
+}
+
+size_t sr_count_unseen(const sr_ring *ring, unsigned seat) {
+    return count_rows(ring, sr_live_span(ring), 0, INT64_MAX, sr_seen_bit(seat));
 }
 
 static uint64_t next_generation(uint64_t word) { return word + (1 << SR_LOSSLESS_SEATS); }
 
 void sr_wipe_seat(const sr_ring *ring, unsigned seat) {
     uint64_t bit = sr_seen_bit(seat);
-    size_t extent =
-        atomic_load(&ring->control->lossless) ? sr_extent(ring) : 0; /* else: none yet */
-    for (size_t position = 0; position < extent; position++) {
-        sr_record *row = sr_record_at(ring, position);
-        uint64_t stamp = sr_load(&row->stamp, relaxed);
-        while (sr_state(stamp) == SR_ROW && stamp & bit &&
-               !sr_swap(&row->stamp, &stamp, stamp & ~bit)) {}
+    sr_span span = sr_live_span(ring);
+    if (!atomic_load(&ring->control->lossless)) span.count = 0; /* no seat has had a holder yet */
+    for (sr_scan scan = sr_scan_rows(ring, span); sr_scan_next(ring, &scan);) {
+        for (size_t position = scan.start; position < scan.stop; position++) {
+            sr_record *row = sr_record_at(ring, position);
+            uint64_t stamp = sr_load(&row->stamp, relaxed);
+            while (sr_state(stamp) == SR_ROW && stamp & bit &&
+                   !sr_swap(&row->stamp, &stamp, stamp & ~bit)) {}
+        }
     }
     SR_PAUSE("cursor.cleared");
 }
@@ -119,17 +133,4 @@ size_t sr_read_next(const sr_ring *ring, const sr_request *request, sr_marking m
                          (*index + 1) * steps); /* or torn values would be decoded */
     }
     return used;
-}
-
-size_t sr_count_unseen(const sr_ring *ring, unsigned seat) {
-    sr_span span = sr_live_span(ring);
-    size_t count = 0;
-    for (size_t i = 0; i < span.count; i++) {
-        sr_place place;
-        if (i + 16 < span.count)
-            __builtin_prefetch(sr_record_at(ring, sr_in_span(ring, span, i + 16)));
-        count += sr_visit_position(ring, sr_in_span(ring, span, i), &place) &&
-                 !(sr_load(&place.row->stamp, relaxed) & sr_seen_bit(seat));
-    }
-    return count;
 }

@@ -1,6 +1,7 @@
 #include "floor.h"
 
 #include "tree.h"
+#include "vacancy.h"
 
 /* By a swap, so that a helper who sleeps here cannot zero a later count. */
 static void zero(const sr_ring *ring, _Atomic int64_t *count, bool tagged) {
@@ -16,9 +17,9 @@ void sr_finish_clear(const sr_ring *ring) {
     for (int64_t word; (word = atomic_load(&control->head)) & SR_CLEARING;) {
         /* This one first: with none inserted, writers go on and help. */
         zero(ring, &control->inserted, true);
-        zero(ring, &control->charged, false);
-        if (ring->heap.blocks) zero(ring, &control->heap_evicted, false);
-        if (ring->reservoir) zero(ring, &control->offered, false);
+        zero(ring, &control->charged, ring->format_3);
+        if (ring->heap.blocks) zero(ring, &control->heap_evicted, ring->format_3);
+        if (ring->reservoir) zero(ring, &control->offered, ring->format_3);
         int64_t head = (word & SR_ID_BITS) + ring->reservoir, floor = atomic_load(&control->floor);
         SR_PAUSE("clear.raising");
         while (floor < head && !sr_swap(&control->floor, &floor, head)) {} /* F3 */
@@ -27,27 +28,33 @@ void sr_finish_clear(const sr_ring *ring) {
     }
 }
 
-/* This only saves time: a draw that lands below the floor takes the mass off that leaf too. */
-static void unweigh(const sr_ring *ring, sr_span span) {
-    size_t unsummed = 0; /* 1 + a leaf whose ancestors are out of date */
-    for (size_t i = 0; i <= span.count; i++) {
-        size_t position = sr_in_span(ring, span, i);
-        if (unsummed && (i == span.count || position % SR_FANOUT == 0)) {
-            sr_tree_refresh(ring, unsummed - 1);
-            unsummed = 0;
-        }
-        if (i == span.count) break;
+/* F5, for the leaves below one node. */
+static void unweigh_family(const sr_ring *ring, size_t start, size_t stop) {
+    bool changed = false;
+    for (size_t position = start; position < stop; position++) {
         int64_t id = sr_id(atomic_load(&sr_record_at(ring, position)->stamp));
         if (id >= sr_floor(ring)) continue;
-        if (i % SR_FANOUT == 0) SR_PAUSE("clear.unweighing");
-        if (sr_tree_unweigh(ring, position, sr_leaf(ring, id, 0))) unsummed = position + 1;
+        if (position == start) SR_PAUSE("clear.unweighing");
+        if (sr_tree_unweigh(ring, position, sr_leaf(ring, id, 0))) changed = true;
+    }
+    if (changed) sr_tree_refresh(ring, start);
+}
+
+/* If its process is killed, a draw that lands below the floor takes the mass off that leaf. */
+static void unweigh(const sr_ring *ring, sr_span span) {
+    for (sr_scan scan = sr_scan_rows(ring, span); sr_scan_next(ring, &scan);) {
+        for (size_t start = scan.start, stop; start < scan.stop; start = stop) {
+            stop = start + SR_FANOUT - start % SR_FANOUT;
+            unweigh_family(ring, start, stop < scan.stop ? stop : scan.stop);
+        }
     }
 }
 
 void sr_clear(const sr_ring *ring) {
-    sr_span span = sr_live_span(ring);
+    int64_t old_floor = sr_floor(ring);
+    SR_PAUSE("clear.beginning");
     atomic_fetch_or(&ring->control->head, SR_CLEARING); /* F1 */
     SR_PAUSE("clear.begun");
     sr_finish_clear(ring);
-    if (ring->tree_count) unweigh(ring, span);
+    if (ring->tree_count) unweigh(ring, sr_span_to_head(ring, old_floor));
 }

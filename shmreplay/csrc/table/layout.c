@@ -81,10 +81,19 @@ static bool heap_fits(sr_ring *ring, sr_regions at) {
            sr_within(at.owners, heap->blocks * sizeof(uint64_t), at.trees, at.heap);
 }
 
+/* The groups' region starts with a line that says which seats they have. */
+static bool groups_fit(const sr_ring *ring, sr_regions at) {
+    size_t entries = (1 + SR_LOSSLESS_SEATS) * sizeof(sr_group);
+    size_t bits = SR_LOSSLESS_SEATS * sr_words_of_bits(ring) * sizeof(uint64_t);
+    if ((at.groups | at.undelivered) % SR_APART) return false;
+    if (at.groups && !sr_within(at.groups, entries, at.trees, at.records)) return false;
+    return !at.undelivered || sr_within(at.undelivered, bits, at.groups + entries, at.records);
+}
+
 bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
     sr_regions packed;
     if (!sr_pack_regions(ring, &packed) || !heap_fits(ring, at) || !fields_fit(ring) ||
-        (at.slots | at.updaters | at.trees | at.records) % SR_APART ||
+        !groups_fit(ring, at) || (at.slots | at.updaters | at.trees | at.records) % SR_APART ||
         !sr_within(at.records, (size_t)ring->capacity * ring->stride, 0, size) ||
         !sr_within(at.trees, packed.records - packed.trees, 0, at.records) ||
         !sr_within(at.updaters, packed.trees - packed.updaters, 0, at.trees) ||
@@ -100,8 +109,12 @@ bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
             at.trees += ring->level_size[level] * sizeof(uint64_t);
         }
     ring->rows = base + at.records;
-    ring->heap.owners = (_Atomic uint64_t *)(base + at.owners * !!ring->heap.blocks);
-    ring->heap.bytes = base + at.heap * !!ring->heap.blocks;
+    if (at.groups) ring->groups = (sr_group *)(base + at.groups) + 1;
+    if (at.undelivered) ring->undelivered = (_Atomic uint64_t *)(base + at.undelivered);
+    if (ring->heap.blocks) {
+        ring->heap.owners = (_Atomic uint64_t *)(base + at.owners);
+        ring->heap.bytes = base + at.heap;
+    }
     ring->origin = ring->control->origin;
     return true;
 }

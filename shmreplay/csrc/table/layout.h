@@ -22,23 +22,25 @@ _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_LONG_LOCK_FREE == 2 && size
 #define SR_READER_SLOTS 128
 #define SR_LOSSLESS_SEATS 8
 #define SR_UPDATER_SEATS 255
-#define SR_HEAP_BLOCK 128  /* bytes */
-#define SR_EXTENT_BYTES 12 /* where a record's blocks begin (8), and how far they reach (4) */
-#define SR_FAR UINT32_MAX  /* a distance in ids that no held row can be at */
+#define SR_HEAP_BLOCK 128     /* bytes */
+#define SR_EXTENT_BYTES 12    /* where a record's blocks begin (8), and how far they reach (4) */
+#define SR_FAR UINT32_MAX     /* a distance in ids that no held row can be at */
+#define SR_RUN_OPEN INT64_MAX /* a slot's `run_end` while it takes ids: see vacancy.h */
 #define SR_FIRST (UINT32_C(1) << 31) /* added to a `back` that leads into the episode before */
 
+/* A clear resets `heap_evicted`, `inserted`, `offered` and `charged`: see floor.h for their tags.
+ */
 typedef struct {
-    alignas(SR_APART) _Atomic int64_t head; /* the next id to hand out; see SR_CLEARING */
-    _Atomic int64_t heap_head;              /* the same for the heap's blocks */
-    _Atomic int64_t
-        heap_evicted; /* rows that have made way for others' blocks since the last clear */
+    alignas(SR_APART) _Atomic int64_t head;      /* the next id to hand out; see SR_CLEARING */
+    _Atomic int64_t heap_head;                   /* the same for the heap's blocks */
+    _Atomic int64_t heap_evicted;                /* rows that have made way for others' blocks */
     alignas(SR_APART) _Atomic uint64_t lossless; /* generation << 8 | one bit per seat */
     _Atomic uint32_t largest_mass;               /* float bits */
     _Atomic uint32_t slots_used;                 /* writer slots above this were never taken */
     int64_t origin;                              /* the id of position 0 on the first lap */
     _Atomic uint32_t links_in_doubt;             /* some slot has broken more links than it made */
     _Atomic int64_t floor;                       /* no lower id is held */
-    alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts; this one is tagged */
+    alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts */
     _Atomic int64_t offered; /* rows that have come to a reservoir since it was full */
     alignas(SR_APART) _Atomic int64_t charged;
     _Atomic int64_t sampled, updated, dropped;
@@ -58,7 +60,15 @@ typedef struct {
     _Atomic int64_t in_the_way; /* 1 + an unread row that has blocks which it needs, or 0 */
 } sr_slot;
 
-_Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128, "the formats fix these");
+/* A group of cursors: see groups.h, and _table/reading/groups.py for how one is founded. */
+typedef struct {
+    _Atomic int64_t taken, before;
+    char name[104];
+    _Atomic int64_t undelivered;
+} sr_group;
+
+_Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128 && sizeof(sr_group) == 128,
+               "the formats fix these");
 
 /* The header of a record. Fields follow unaligned. */
 typedef struct {
@@ -103,9 +113,9 @@ typedef struct {
     size_t word, offset, size, first, stop;
 } sr_unit;
 
-/* Offsets from the control block. */
+/* Offsets from the control block, or 0 for a region that this ring lacks. */
 typedef struct {
-    size_t slots, updaters, trees, records, owners, heap;
+    size_t slots, updaters, trees, records, owners, heap, groups, undelivered;
 } sr_regions;
 
 typedef struct {
@@ -121,6 +131,7 @@ typedef struct {
     sr_unit *units;
     bool prioritized, writable, reservoir;
     bool links_episodes; /* whether an episode's first row may link to the one before */
+    bool format_3;       /* every process that uses it knows of tags (floor.h) and of open runs */
     bool has_census;     /* rows can go before they are overwritten: see removal.h */
     size_t draws;        /* where a record has the word that counts its draws */
     uint32_t max_draws;  /* 0 if there is no limit, and no such word */
@@ -131,6 +142,9 @@ typedef struct {
     sr_control *control;
     sr_slot *slots;                /* slot_count writers, then SR_READER_SLOTS readers */
     _Atomic uint32_t *generations; /* how often each updater's seat has been taken */
+    sr_group *groups;              /* one for each seat; NULL in format 1 */
+    _Atomic uint64_t
+        *undelivered; /* for each seat, a bit for each position; NULL before format 3 */
     char *rows;
     sr_heap heap;
     size_t tree_count, level_count, level_size[SR_MAX_LEVELS];
@@ -141,6 +155,11 @@ typedef struct {
 bool sr_pack_regions(sr_ring *ring, sr_regions *regions);
 /* Points the view at `size` bytes. False unless everything that it describes fits. */
 bool sr_map(sr_ring *ring, sr_regions regions, char *base, size_t size);
+
+/* How many words have a bit for each position. */
+static inline size_t sr_words_of_bits(const sr_ring *ring) {
+    return ((size_t)ring->capacity + 63) / 64;
+}
 
 static inline bool sr_within(size_t start, size_t size, size_t low, size_t high) {
     return low <= start && start <= high && size <= high - start;

@@ -106,13 +106,25 @@ typedef struct {
     size_t first, count;
 } sr_span;
 
-/* Those that can hold a row with an id of `lowest` or more. */
-static inline sr_span sr_span_from(const sr_ring *ring, int64_t lowest) {
-    int64_t floor = sr_floor(ring), start = floor > ring->origin ? floor : ring->origin;
-    if (lowest > start) start = lowest;
+/* Those of the ids in [start, stop), or all from that of `start` on. */
+static inline sr_span sr_span_between(const sr_ring *ring, int64_t start, int64_t stop) {
+    uint64_t count = start < stop ? (uint64_t)stop - (uint64_t)start : 0;
+    if (count > (uint64_t)ring->capacity) count = (uint64_t)ring->capacity;
+    return (sr_span){sr_position(ring, start), count};
+}
+
+/* Those of the ids from `start` up to the head. */
+static inline sr_span sr_span_to_head(const sr_ring *ring, int64_t start) {
+    if (start < ring->origin) start = ring->origin;
     uint64_t issued = (uint64_t)sr_head(ring) - (uint64_t)start;
     if (issued >= (uint64_t)ring->capacity) return (sr_span){0, (size_t)ring->capacity};
     return (sr_span){start == ring->origin ? 0 : sr_position(ring, start), issued};
+}
+
+/* Those that can hold a row with an id of `lowest` or more. */
+static inline sr_span sr_span_from(const sr_ring *ring, int64_t lowest) {
+    int64_t floor = sr_floor(ring);
+    return sr_span_to_head(ring, floor > lowest ? floor : lowest);
 }
 
 static inline sr_span sr_live_span(const sr_ring *ring) { return sr_span_from(ring, 0); }

@@ -1,6 +1,7 @@
 #include "records.h"
 
 #include "bytes.h"
+#include "groups.h"
 #include "removal.h"
 #include "stacks.h"
 #include "units.h"
@@ -34,7 +35,8 @@ static bool dump_one(const sr_ring *ring, const sr_packing *packing, size_t posi
     float mass =
         ring->prioritized ? sr_mass_in(atomic_load(&ring->trees[0].levels[0][position])) : 0;
     *entry = (sr_entry){sr_id(stamp), mass, row->back, (uint8_t)sr_state(stamp)};
-    if (packing->seen >= 0) record[packing->seen] = (char)(stamp >> 2 & packing->groups);
+    if (packing->seen >= 0)
+        record[packing->seen] = (char)sr_delivered(ring, position, stamp >> 2 & packing->groups);
     if (packing->draws >= 0 && ring->max_draws)
         memcpy(record + packing->draws,
                &(uint32_t){(uint32_t)atomic_load(sr_draws_word(ring, row))}, 4);

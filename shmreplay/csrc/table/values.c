@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "vacancy.h"
+
 /* Copies `size` bytes of the record's values from `skip` on, or with `compare` only compares. */
 static bool visit(const sr_ring *ring, const sr_record *row, int64_t id, size_t skip, size_t size,
                   char *data, bool compare) {
@@ -62,16 +64,16 @@ bool sr_copy_values(const sr_ring *ring, const sr_record *row, int64_t id, size_
 }
 
 size_t sr_heap_in_use(const sr_ring *ring) {
-    sr_span span = sr_live_span(ring);
     size_t used = 0;
-    for (size_t i = 0; i < span.count; i++) {
-        const sr_record *row = sr_record_at(ring, sr_in_span(ring, span, i));
-        int64_t id = sr_id(sr_load(&row->stamp, relaxed));
-        if (i + 16 < span.count)
-            __builtin_prefetch(sr_record_at(ring, sr_in_span(ring, span, i + 16)));
-        size_t size =
-            sr_has_frame(ring, row, id) ? sr_bytes_before(ring, row, ring->heap.values) : 0;
-        used += size && sr_unchanged(row, id) ? size : 0;
+    for (sr_scan scan = sr_scan_records(ring); sr_scan_next(ring, &scan);) {
+        for (size_t position = scan.start; position < scan.stop; position++) {
+            const sr_record *row = sr_record_at(ring, position);
+            int64_t id = sr_id(sr_load(&row->stamp, relaxed));
+            if (position + 16 < scan.stop) __builtin_prefetch(sr_record_at(ring, position + 16));
+            if (!sr_has_frame(ring, row, id)) continue;
+            size_t size = sr_bytes_before(ring, row, ring->heap.values);
+            if (sr_unchanged(row, id)) used += size;
+        }
     }
     return used;
 }

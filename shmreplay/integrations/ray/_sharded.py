@@ -209,7 +209,7 @@ class ShardedBuffer(Remote):
                 self._local.check_owner()
                 return self._local
         name, directory, _ = self._local_names()
-        self._local = self._children.adopt(parts.attach(self._kind, name, directory))
+        self._local = self._children.open(lambda: parts.attach(self._kind, name, directory))
         return self._local
 
     def writer(self, **options: Unpack[WriterOptions]) -> Any:
@@ -288,21 +288,21 @@ class ShardedBuffer(Remote):
         """
         size = checks.integer("size", size, 0)
         timeout, waiter = checks.seconds(timeout), secrets.token_hex(8)
-        deadline, lenders = deadline_after(timeout), set()
+        deadline, asked = deadline_after(timeout), set()
 
         def reached() -> bool:
             loads = self._ask_every_shard("load", deadline)
             missing = size - sum(load.size for _, load in loads)
             for member, load in loads:
-                if missing > 0 and load.holds_writers:
-                    lenders.add(member.actor)
-                    gather([member.actor.call.remote("lend", waiter, missing)], deadline)
+                if missing > 0 and (load.holds_writers or member.actor in asked):
+                    asked.add(member.actor)
+                    gather([member.actor.call.remote("permit", waiter, missing)], deadline)
             return missing <= 0
 
         try:
             waiting.wait(reached, lambda: f"{size:,} rows", timeout)
         finally:
-            gather((actor.call.remote("lend", waiter, 0) for actor in lenders), deadline)
+            gather((actor.call.remote("permit", waiter, 0) for actor in asked), deadline)
 
     def stats(self) -> dict[str, Any]:
         """Read the counters of all live shards.

@@ -1,0 +1,171 @@
+"""The route from a plan to a batch: the limiter's say, the filling, and the tries that follow if
+too few rows could be read. `sample`, `batches`, mixtures and shards all take it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shmreplay import _core
+from shmreplay._base import interrupts, waiting
+from shmreplay._base.convert import Ids
+from shmreplay._base.tree import Batch
+from shmreplay._base.waiting import Deadline
+from shmreplay._table.choosing.learner import Learner, hopeless
+from shmreplay._table.choosing.plan import Plan, refuse_out
+from shmreplay._table.choosing.selection import Selector
+from shmreplay._table.permits import Permit, writers_may_add
+from shmreplay._table.store import Store
+from shmreplay.errors import EmptyError
+
+
+class Draw:
+    """One batch on its way: `admit`, `fill`, `finish` and `count`, or at any point `cancel`.
+
+    Making one changes nothing. `places` are the rows of `out` that it fills, if not all.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        learner: Learner,
+        selector: Selector,
+        plan: Plan,
+        deadline: Deadline,
+        out: Any,
+        places: Ids | None,
+    ) -> None:
+        if plan.follows_links:
+            store.check_links()
+        if store.layout.max_times_sampled:
+            store.require_writable("draw rows that max_times_sampled counts")
+        request = store.ring.request(plan, out, places)
+        if request is None:
+            refuse_out(store.layout, plan, out)
+        self._store, self._learner, self._selector = store, learner, selector
+        self._plan, self._deadline, self.request = plan, deadline, request
+        self._is_filled, self._shortage = False, ""
+
+    def run(self, beta: float | None) -> Batch:
+        """All the steps, in one thread."""
+        try:
+            self.admit()
+            batch = self.finish(self.fill(0, self.request.rows), beta)
+            self.count()
+            return batch
+        except BaseException:
+            self.cancel()
+            raise
+
+    def admit(self) -> None:
+        self._learner.wait_for_limiter(self.request.admit, self._deadline)
+        self.aim()
+
+    def aim(self) -> None:
+        """Draw among the rows that are the newest now."""
+        if self._plan.newest:
+            self._selector.aim(self._plan, self.request)
+
+    def fill(self, start: int, stop: int) -> bool:
+        """Threads may fill different ranges at once. False if too few rows could be read."""
+        step = self._plan.slice_rows
+        while stop - start > step:
+            waiting.check_cancelled()
+            if not self.request.fill(start, start + step):
+                return False
+            start += step
+        return self.request.fill(start, stop)
+
+    def finish(self, filled: bool, beta: float | None) -> Batch:
+        """`filled` says whether all ranges were. With no `beta`, weights are left as masses."""
+        request, layout = self.request, self._store.layout
+        if not filled or (layout.max_times_sampled and not request.spend()):
+            self._try_again(filled)
+        batch = request.unpack(request.rows) if layout.in_heap else request.batch
+        if self._plan.weighted and beta is not None:
+            _core.weigh(batch["weights"], beta)
+        return batch
+
+    def count(self) -> None:
+        if self._store.segment.writable:
+            self.request.count(self._learner.slot_index())
+
+    def cancel(self) -> None:
+        """Pay the limiter back, unless the draw has been counted. It may be called twice."""
+        if not self.request.counted:
+            self.request.refund()
+
+    def refund(self) -> None:
+        """Pay the limiter back for a batch that nobody takes. It may be called twice."""
+        self.request.refund()
+
+    def _try_again(self, filled: bool) -> None:
+        """Into the same batch. One that is `filled` keeps the draws that it has spent."""
+        plan = self._plan
+        if any(condition.lowest > condition.highest for condition in plan.conditions):
+            raise EmptyError(f"nothing to sample: no row can ever {plan.demands}")
+        self._is_filled, permit = filled, Permit(self._store)
+
+        def attempt() -> bool:
+            if self._attempt():
+                return True
+            if self._shortage:
+                self._ask_for_rows(permit)
+            return False
+
+        def why() -> str:
+            return self._shortage or "too few rows are whole"
+
+        interrupts.with_cleanup(
+            lambda: self._learner.retry(attempt, why, self._deadline), permit.withdraw
+        )
+
+    def _attempt(self) -> bool:
+        """If it fails, `_shortage` says what is lacking; or nothing, if writers were in the way."""
+        request, plan = self.request, self._plan
+        self._shortage = "" if self._is_filled else self._obvious_shortage()
+        if self._shortage:
+            return False
+        if not self._is_filled:
+            request.restart()
+            self.aim()
+            # A clear and new rows may have come since the look above.
+            self._is_filled = self.fill(0, request.rows) and not self._is_below_min_size()
+        if self._is_filled and (not self._store.layout.max_times_sampled or request.spend()):
+            return True
+        if plan.demands and (request.exhausted or self._learner.limited):
+            self._shortage = f"too few of the {self._store.ring.held():,} rows {plan.demands}"
+        return False
+
+    def _ask_for_rows(self, permit: Permit) -> None:
+        """Raise unless the rows that are lacking can still come."""
+        store, plan, rows = self._store, self._plan, self.request.rows
+        if not self._learner.limited:
+            raise EmptyError(f"nothing to sample: {self._shortage}")
+        if not plan.replace and not plan.demands and store.is_full_early():
+            raise EmptyError(f"nothing to sample: {self._shortage}, and is full")
+        if plan.demands:
+            if permit.grant_for_draw(rows * (plan.burn_in + plan.row_cost), rows * plan.row_cost):
+                return
+        elif writers_may_add(store):
+            return
+        raise hopeless(self._shortage)
+
+    def _is_below_min_size(self) -> bool:
+        ring, limiter = self._store.ring, self._store.layout.limiter
+        if not (self._learner.limited and limiter):
+            return False
+        return max(ring.held(), ring.counters()["inserted"]) < limiter.min_size
+
+    def _obvious_shortage(self) -> str:
+        ring, rows = self._store.ring, self.request.rows
+        held = ring.held()
+        if not held:
+            return "the buffer is empty; add rows, call wait_for, or give it a RateLimiter"
+        if self._is_below_min_size():
+            return "the buffer has been cleared, and holds less than the limiter's min_size"
+        if not self._plan.replace and held < rows:
+            return f"replace=False needs {rows:,} rows and the buffer holds {held:,}"
+        if self._store.layout.alpha is not None and not ring.masses()[0] > 0:
+            ring.resum()  # in case the only process that knew better was killed
+            return "" if ring.masses()[0] > 0 else "every priority is zero"
+        return ""

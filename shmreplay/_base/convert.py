@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -116,18 +117,48 @@ def as_array(value: Any, path: str) -> NDArray[Any]:
     if type(value) is not np.ndarray and isinstance(value, np.ndarray) and np.ma.is_masked(value):
         raise InputError(f"{path}: some values are masked. Fill them, or leave them out")
     try:
-        if hasattr(value, "detach"):  # a PyTorch tensor
-            value = value.detach().cpu()
-            if "bfloat16" in str(value.dtype):
-                value = value.float()
-        array = _unrounded(value) if isinstance(value, (list, tuple)) else np.asarray(value)
+        array = _from_tensor(value) if hasattr(value, "detach") else _from_other(value)
         if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # from JAX
             return array.astype(np.float32)
-        if array.dtype.kind == "O" and array.size and isinstance(array.flat[0], (np.ndarray, list)):
-            return _unrounded(array.tolist())
+        if array.dtype.kind == "O" and array.size and _is_nested(array.flat[0]):
+            return _from_other(array.tolist())
         return array
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{path}: expected an array-like of numbers ({error})") from error
+
+
+def _is_nested(item: Any) -> bool:
+    return isinstance(item, (np.ndarray, list)) or hasattr(item, "detach")
+
+
+def _from_tensor(tensor: Any) -> NDArray[Any]:
+    """From PyTorch, on any device, and with or without a gradient."""
+    tensor = tensor.detach().cpu()
+    return np.asarray(tensor.float() if "bfloat16" in str(tensor.dtype) else tensor)
+
+
+def _from_other(value: Any) -> NDArray[Any]:
+    try:
+        return _unrounded(value) if isinstance(value, (list, tuple)) else np.asarray(value)
+    except (TypeError, RuntimeError):  # it may hold tensors that NumPy cannot read by itself
+        return _unrounded(_without_tensors(value))
+
+
+def _without_tensors(value: Any) -> Any:
+    if hasattr(value, "detach"):
+        return _from_tensor(value)
+    if isinstance(value, Sequence) and not isinstance(value, (str, bytes)):
+        return [_without_tensors(item) for item in value]
+    return value
+
+
+def as_index(index: Any) -> Any:
+    """With arrays in place of tensors. NumPy would take a tensor of one element for a number."""
+    if isinstance(index, tuple):
+        return tuple(map(as_index, index))
+    if isinstance(index, list) or hasattr(index, "detach"):
+        return _without_tensors(index)
+    return index
 
 
 def _unrounded(items: Any) -> NDArray[Any]:

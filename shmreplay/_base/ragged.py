@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from shmreplay._base import checks
-from shmreplay._base.convert import Leaf, as_array
+from shmreplay._base.convert import Leaf, as_array, as_index
 from shmreplay.errors import InputError
 
 _Self = TypeVar("_Self", bound="RaggedArray")
@@ -56,7 +56,8 @@ class RaggedArray:
     _lead: tuple[int, ...]
 
     def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
-        values, offsets = np.asarray(values, order="C"), np.asarray(offsets)
+        values = np.asarray(as_array(values, "values"), order="C")
+        offsets = as_array(offsets, "offsets")
         check_offsets(values, offsets, "RaggedArray")
         self.values, self.offsets = values, np.ascontiguousarray(offsets, np.int64)
         self._lead = (len(offsets) - 1,)
@@ -97,6 +98,24 @@ class RaggedArray:
 
     __hash__ = object.__hash__
 
+    def _take(self, index: Any) -> Any:
+        """Index the leading axes."""
+        if self._lead and isinstance(index, slice):
+            return self._slice(range(self._lead[0])[index])
+        if len(self._lead) == 1 and type(index) is int:
+            return self[index]
+        return self._pick(np.arange(len(self)).reshape(self._lead)[as_index(index)])
+
+    def _slice(self, chosen: range) -> Any:
+        """A copy of these places on the first axis. The other rows cost no time."""
+        lead, width = (len(chosen), *self._lead[1:]), math.prod(self._lead[1:])
+        if chosen.step != 1:
+            firsts = np.array(chosen, np.int64) * width
+            return self._pick((firsts[:, None] + np.arange(width)).reshape(lead))
+        first, count = chosen.start * width, len(chosen) * width
+        bounds = as_array(self.offsets[first : first + count + 1], "offsets")
+        return self._join([self.values[bounds[0] : bounds[-1]]], bounds - bounds[0], lead)
+
     def _pick(self, rows: Any) -> Any:
         """These rows, with the axes of `rows` in front."""
         if not rows.shape:
@@ -122,7 +141,7 @@ class RaggedArray:
             InputError: The dtype cannot hold `fill`.
         """
         lengths, dtype = self.lengths, self.values.dtype
-        check_fill(fill, dtype)
+        fill = checked_fill(fill, dtype)
         mask = np.arange(lengths.max(initial=0)) < lengths[..., None]
         array = np.full(mask.shape + self.values.shape[1:], fill, dtype)
         array[mask] = self.values
@@ -136,8 +155,8 @@ class RaggedArray:
         return f"<RaggedArray {self.values.dtype} ({shape}) of {len(self.values):,} elements>"
 
 
-def check_fill(fill: Any, dtype: np.dtype[Any]) -> None:
-    Leaf(("fill",), dtype).convert(fill)
+def checked_fill(fill: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return Leaf(("fill",), dtype).convert(fill)
 
 
 def check_offsets(values: NDArray[Any], offsets: NDArray[Any], name: str) -> None:
@@ -175,7 +194,7 @@ def objects(items: Any) -> NDArray[np.object_]:
 
 def take(column: Any, index: Any) -> Any:
     if isinstance(column, RaggedArray):
-        return column._pick(np.arange(len(column)).reshape(column._lead)[index])
+        return column._take(index)
     return column[index]
 
 

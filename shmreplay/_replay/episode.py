@@ -13,7 +13,7 @@ import numpy as np
 
 from shmreplay._base import checks, ragged
 from shmreplay._base.aliases import Numbers, Value
-from shmreplay._base.convert import as_array, count_rows
+from shmreplay._base.convert import as_array, as_index, count_rows
 from shmreplay._base.tree import Batch, branches, tree_leaves, tree_map, tree_take
 from shmreplay._table.schema import Schema
 from shmreplay._table.writing.streams import stream_key
@@ -187,6 +187,8 @@ class Episode:
         """A step as a dict, or a slice as a chunk, with the end flags only if it has the end."""
         take = tree_take if self.is_numpy else operator.getitem
         if not isinstance(index, slice):
+            if type(index) is not int:
+                index = self._step_number(index)
             if not -len(self) <= index < len(self):
                 raise IndexError(f"no step {index} in an episode of {len(self)}")
             t = index % len(self)
@@ -214,6 +216,18 @@ class Episode:
         if stop < len(self):
             chunk.terminated = chunk.truncated = False
         return chunk
+
+    def _step_number(self, index: Any) -> Any:
+        """An array with one number keeps its axes in NumPy form, where the series have them too."""
+        index = as_index(index)
+        if not isinstance(index, np.ndarray):
+            return index
+        if index.size != 1 or (index.ndim and index.dtype == bool):
+            raise InputError(
+                f"an episode takes one step's number or a slice, got {reprlib.repr(index)}. For "
+                "several steps, index the arrays of transitions()"
+            )
+        return index if index.ndim and self.is_numpy else index.item()
 
     def cut(self, lookback: int = 0) -> Episode:
         """Begin the next chunk.
@@ -442,7 +456,7 @@ def _series(steps: Any, name: str) -> Any:
     ):
         if isinstance(steps[0], (str, bytes)):
             return ragged.objects(steps)
-        if hasattr(steps[0], "__len__") and np.ndim(steps[0]):
+        if hasattr(steps[0], "__len__") and as_array(steps[0], name).ndim:
             rows = [as_array(step, name) for step in steps]
             if len({row.shape for row in rows}) > 1:
                 if (

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._base.convert import as_array
 from shmreplay._base.tree import flatten, nest, tree_leaves
 from shmreplay._replay import env_facts
 from shmreplay._table.reading.lookup import read_columns
@@ -39,7 +40,7 @@ def widening(envs: Any) -> Callable[..., Any]:
         for key in columns.keys() & info.keys():
             column, value = columns[key], info[key]
             if isinstance(column, np.ndarray) and column.dtype.kind in "biuf":
-                wanted = np.promote_types(column.dtype, np.asarray(value).dtype)
+                wanted = np.promote_types(column.dtype, as_array(value, key).dtype)
                 columns[key] = column.astype(
                     wanted if wanted.kind in "biuf" else object, copy=False
                 )
@@ -114,7 +115,7 @@ class InfoReader:
                 plain
                 and isinstance(template, int)
                 and name in infos
-                and np.all(infos.get(f"_{name}", 1))
+                and (f"_{name}" not in infos or as_array(infos[f"_{name}"], name).all())
             ):
                 found[name] = infos[name]
                 continue

@@ -20,6 +20,8 @@ from shmreplay._rollout.infos import InfoReader, widening
 from shmreplay._rollout.stepping import Stepper, clone, final_in
 from shmreplay.errors import InputError
 
+_NUMPY_ONLY = gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv  # they take no tensor for a mask
+
 
 def _alike(one: Any, other: Any) -> bool:
     def close(*pair: Any) -> bool:
@@ -100,6 +102,8 @@ class VectorStepper:
 
     def reset(self, **options: Any) -> Any:
         mask = clone((options.get("options") or {}).get("reset_mask"))
+        if hasattr(mask, "detach") and isinstance(self._inner, _NUMPY_ONLY):
+            options["options"] = {**options["options"], "reset_mask": as_array(mask, "reset_mask")}
         obs, infos = result = self._envs.reset(**options)
         self._infos.note_reset(self._envs, infos)
         self._writer._after_reset(mask, infos)

@@ -13,7 +13,8 @@ from typing_extensions import Unpack
 from shmreplay import Batches, RaggedArray, SharedWeights
 from shmreplay._api.options import OptionsBesideCount
 from shmreplay._base import checks, optional
-from shmreplay._base.ragged import check_fill
+from shmreplay._base.convert import as_array
+from shmreplay._base.ragged import checked_fill
 from shmreplay._base.tree import Batch, tree_map
 from shmreplay.errors import InputError
 from shmreplay.typing import BatchOptions
@@ -52,9 +53,14 @@ class _RaggedTensor(RaggedArray):
         lengths, values = self.lengths, self.values
         longest = int(lengths.max()) if len(self) else 0
         mask = torch.arange(longest, device=lengths.device) < lengths[..., None]
-        check_fill(fill, torch.empty(0, dtype=values.dtype).numpy().dtype)
-        array = values.new_full(mask.shape + values.shape[1:], fill)
+        fill = checked_fill(fill, as_array(values[:0], "values").dtype)
+        if fill.dtype.kind == "u":  # PyTorch cannot assign through a mask to uint16 and wider
+            signed = f"int{8 * fill.itemsize}"
+            fill, values = fill.view(signed), values.view(getattr(torch, signed))
+        array = values.new_full(mask.shape + values.shape[1:], fill.item())
         array[mask] = values
+        if array.dtype != self.values.dtype:
+            array = array.view(self.values.dtype)
         return array, mask
 
 

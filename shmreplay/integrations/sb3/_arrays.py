@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
+from shmreplay._base.convert import as_index
 from shmreplay.errors import InputError
 from shmreplay.typing import Ids
 
@@ -51,6 +52,7 @@ class Array(NDArrayOperatorsMixin):
         return len(self._ids)
 
     def __getitem__(self, index: Any) -> Any:
+        index = as_index(index)
         keys = index if isinstance(index, tuple) else (index,)
         lead, rest = keys[:2], keys[2:]
         if all(map(_picks_rows, lead)) and all(map(_is_basic, rest)) and _stay_in_place(keys):

@@ -18,7 +18,7 @@ from typing_extensions import Unpack
 
 from shmreplay import ReplayBuffer, VectorWriter
 from shmreplay._base import checks, limits, optional
-from shmreplay._base.convert import Leaf, as_array
+from shmreplay._base.convert import Leaf, as_array, as_index
 from shmreplay._base.tree import tree_map, tree_take
 from shmreplay._base.warning import warn
 from shmreplay.errors import EmptyError, FormatError, InputError
@@ -253,20 +253,21 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         """
         done = as_array(done, "done").reshape(-1)
         done = _DONE.convert(done, len(done))
+        action, reward = as_array(action, "action"), as_array(reward, "reward")
         listed = list(infos) if isinstance(infos, (Sequence, np.ndarray)) else []
         if not listed or not all(isinstance(info, Mapping) for info in listed):
             if self.handle_timeout_termination:
                 raise InputError("infos: expected a list with a dict for each env")
             listed = [{}]
-        if not 0 < len(done) == np.size(reward) or len(listed) not in (1, len(done)):
+        if not 0 < len(done) == reward.size or len(listed) not in (1, len(done)):
             raise InputError("reward, done and infos: expected one of each for each env")
         shape = len(done), *(self.action_space.shape or ())
-        if np.size(action) != math.prod(shape):
-            raise InputError(f"action: expected the shape {shape}, got {np.shape(action)}")
+        if action.size != math.prod(shape):
+            raise InputError(f"action: expected the shape {shape}, got {action.shape}")
         if len(done) == 1:
             obs, next_obs = (_with_env_axis(self.observation_space, o) for o in (obs, next_obs))
         timeout = done & np.array([info.get("TimeLimit.truncated", False) for info in listed], bool)
-        step = obs, np.reshape(action, shape), np.reshape(reward, -1), next_obs
+        step = obs, action.reshape(shape), reward.reshape(-1), next_obs
         with self._laid_out_for(len(done)):
             ids = self._writer.add_step(*step, done & ~timeout, timeout, {})
         self._steps[self.pos - 1, :, 1], self._distance = self._distance, len(ids)
@@ -361,7 +362,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     def _get_samples(self, batch_inds: ArrayLike, env: VecNormalize | None = None) -> Any:
         """As in SB3: the model's own steps at these positions, each of a random env."""
-        (n_steps, gamma), places = self._horizon(), np.asarray(batch_inds)
+        (n_steps, gamma), places = self._horizon(), np.asarray(as_index(batch_inds))
         self._ids[places]  # raises as SB3's arrays do
         places = np.flatnonzero(places) if places.dtype == bool else places.astype(np.int64)
         if self._overrides("sample") and not self._positions_suffice():  # it may be the caller
@@ -456,7 +457,10 @@ def _with_env_axis(space: spaces.Space[Any], obs: Any) -> Any:
     """SB3's buffers also take the observation of a single env without it."""
     if isinstance(space, spaces.Dict) and isinstance(obs, Mapping) and obs.keys() == space.keys():
         return {key: _with_env_axis(space[key], obs[key]) for key in obs}
-    return np.expand_dims(obs, 0) if np.shape(obs) == space.shape else obs
+    if isinstance(obs, Mapping):  # the writer says what is wrong with it
+        return obs
+    array = as_array(obs, "obs")
+    return array[None] if array.shape == space.shape else array
 
 
 def _in_columns(observations: Any, lead: NDArray[Any]) -> Any:

@@ -15,6 +15,7 @@ from shmreplay._base import checks, ragged
 from shmreplay._base.aliases import Numbers, Value
 from shmreplay._base.convert import as_array, as_index, count_rows
 from shmreplay._base.tree import Batch, branches, tree_leaves, tree_map, tree_take
+from shmreplay._replay.arrays import Text, Total, as_text
 from shmreplay._table.schema import Schema
 from shmreplay._table.writing.streams import stream_key
 from shmreplay.errors import InputError
@@ -110,9 +111,12 @@ class Episode:
 
     @property
     def total_reward(self) -> Any:
-        """The undiscounted return, without the lookback: a float, or for vectors an array."""
+        """The undiscounted return, without the lookback: a float, or for vectors an array.
+
+        Where Python needs one number, as in `float` or `if`, that array stands for its sum.
+        """
         total = np.sum(self.rewards, axis=0, dtype=np.float64)
-        return total.item() if total.size == 1 else total
+        return total.item() if total.size == 1 else total.view(Total)
 
     def add_step(
         self,
@@ -325,10 +329,11 @@ class Episode:
                 values = ragged.from_rows(list(steps)).values
                 return ragged.RaggedArray._of(values, ragged.offsets_of(counts.ravel()), mask.shape)
             steps = np.concatenate(parts)
-            zero = type(steps.flat[0])() if steps.dtype.hasobject else 0  # for text and bytes
-            array = np.full(mask.shape + steps.shape[1:], zero, steps.dtype)
+            array = np.zeros(mask.shape + steps.shape[1:], steps.dtype)
+            if steps.dtype.hasobject:
+                array[...] = type(steps.flat[0])()  # empty text or bytes
             array[mask] = steps
-            return array
+            return array.view(Text) if array.dtype.kind in "SU" else array
 
         return {**tree_map(padded, *(episodes[i].transitions() for i in filled)), "mask": mask}
 
@@ -412,7 +417,8 @@ def owned(value: Any) -> Any:
         return tree_map(owned, value)
     if isinstance(value, (bytearray, memoryview)):
         return bytes(value)
-    return as_array(value, "step").copy()
+    array = as_array(value, "step").copy()
+    return as_text(array) if isinstance(value, list) else array
 
 
 def _ends(terminated: Any, truncated: Any, steps: int) -> tuple[bool, bool]:
@@ -448,7 +454,12 @@ def _stack(steps: list[Any], name: str) -> Any:
 
 
 def _series(steps: Any, name: str) -> Any:
-    """An array with time first: of objects for text, and ragged where the steps' lengths differ."""
+    """An array with time first, which is ragged where the steps' lengths differ."""
+    series = _array_of_steps(steps, name)
+    return as_text(series) if isinstance(steps, list) else series
+
+
+def _array_of_steps(steps: Any, name: str) -> Any:
     if isinstance(steps, ragged.RaggedArray):
         return steps
     if (isinstance(steps, list) or getattr(steps, "dtype", None) == np.dtype(object)) and len(
@@ -482,4 +493,5 @@ def _timed(series: Any, steps: int, name: str) -> Any:
 def _equal(one: Any, other: Any) -> bool:
     if isinstance(one, (str, bytes)):
         return bool(one == other)
-    return np.array_equal(one, other, equal_nan=True)
+    may_hold_nan = all(np.asarray(side).dtype.kind in "fc" for side in (one, other))
+    return np.array_equal(one, other, equal_nan=may_hold_nan)

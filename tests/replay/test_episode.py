@@ -215,3 +215,53 @@ def test_a_series_keeps_large_integers_and_takes_no_number_for_text(make):
     with pytest.raises(InputError, match="note: expected str"):
         add(hashes, [3, "a"])
     assert contents(buffer)["extras"]["hash"].tolist() == hashes
+
+
+def with_notes(notes):
+    episode = sr.Episode(notes[0])
+    for note in notes:
+        episode.add_step(0, 0.0, note, extras={"note": note})
+    return episode
+
+
+@pytest.mark.parametrize(
+    "notes", [["a", "", "c\0é"], [b"a", b"\0bc"], [["a", "bc"], ["", "d"]], [""]], ids=repr
+)
+def test_text_is_saved_without_a_pickle(notes, tmp_path):
+    listed, episode = with_notes(notes), with_notes(notes).to_numpy()
+    built = sr.Episode.from_arrays(notes[:1] + notes, notes, np.zeros(len(notes)))
+    padded = sr.Episode.pad([episode, episode[:0]])["extras"]["note"]
+    series = [listed.extras["note"], episode.extras["note"], episode.observations[1:], padded[0]]
+    series += [built.actions, (episode[:1] + episode[1:]).extras["note"]]
+    np.savez(tmp_path / "notes.npz", *series)
+    with np.load(tmp_path / "notes.npz") as saved:
+        assert [array.tolist() for array in saved.values()] == [notes] * len(series)
+    assert not any(padded[1].flat)
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [["a\0", "b"], [b"a", b"\0"], ["a", 1], ["a", b"b"], ["a" * 100_000] + [""] * 999],
+    ids=["NUL", "NUL byte", "number", "both", "one long"],
+)
+def test_text_that_a_fixed_width_would_change_or_bloat_stays_objects(notes):
+    series = with_notes(notes).to_numpy().extras["note"]
+    assert series.dtype == object and series.tolist() == notes
+
+
+def test_text_is_not_cut_short_by_an_assignment():
+    series = with_notes(["ab", "c"]).to_numpy().extras["note"]
+    series[1] = "de"
+    for value in ("longer", "a\0", ["a", "longer"], 1234):
+        with pytest.raises(sr.errors.InputError, match="astype"):
+            series[:][:] = value
+    assert series.tolist() == ["ab", "de"] and type(series == "ab") is np.ndarray
+
+
+def test_the_return_of_vector_rewards_also_stands_for_its_sum():
+    total = sr.Episode.from_arrays([0, 1, 2], [0, 0], [[1, -2], [3, 0.5]]).total_reward
+    assert total.tolist() == [4, -1.5] and repr(total) == repr(np.array([4, -1.5]))
+    assert (total > 0).tolist() == [True, False] and (total == [4, -1.5]).all()
+    assert not (total > 0).all() and type(total * 2) is np.ndarray
+    assert (float(total), int(total), round(total, 1), f"{total:.2f}") == (2.5, 2, 2.5, "2.50")
+    assert total == 2.5 and 2 < total < 3 and np.float64(2) < total and max(total, 1) is total

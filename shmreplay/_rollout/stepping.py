@@ -6,9 +6,10 @@ and whatever is kept across one of its calls is a copy too.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -70,6 +71,29 @@ def final_in(info: Any, obs: Any) -> Any:
     return info[key] if key else obs
 
 
+@contextlib.contextmanager
+def replaced(attributes: dict[str, Any], stand_ins: dict[str, Any]) -> Iterator[None]:
+    originals = {name: attributes[name] for name in stand_ins if name in attributes}
+    attributes.update(stand_ins)
+    try:
+        yield
+    finally:
+        for name in stand_ins:
+            del attributes[name]
+        attributes.update(originals)
+
+
+class _ResetWatch:
+    """Stands in for an env's `reset`, to see whether it is called."""
+
+    def __init__(self, reset: Callable[..., Any]) -> None:
+        self._reset, self.called = reset, False
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        self.called = True
+        return self._reset(*arguments, **options)
+
+
 class Stepper:
     """Steps one env, and says which true step each call made."""
 
@@ -89,7 +113,26 @@ class Stepper:
     def step(self, action: Any) -> tuple[Any, tuple[Any, ...] | None]:
         """The env's own result, and the six values of the step, or None if it only reset."""
         action = clone(action)
+        if self._reset_due and not self._mode:
+            return self.digest(action, self._step_past_end(clone(action)))
         return self.digest(action, self._env.step(clone(action)))
+
+    def _step_past_end(self, action: Any) -> Any:
+        """With no mode stated, it counts as a step unless the env is seen to reset itself."""
+        inner = env_facts.unwrapped(self._env)
+        watch = _ResetWatch(inner.reset)
+        with replaced(getattr(inner, "__dict__", {}), {"reset": watch}):
+            result = self._env.step(action)
+        ends = bool(has_ended(result[2], result[3]))  # which a mere reset never does
+        self._reset_due = watch.called and not ends
+        if not ends and not watch.called and not self._warned:
+            self._warned = True
+            warn(
+                "the env was stepped after its episode's end without a reset, and that step is "
+                "stored. If it was the env's own reset, the row is false. "
+                + env_facts.STATE_THE_MODE
+            )
+        return result
 
     def digest(self, action: Any, result: Any) -> tuple[Any, tuple[Any, ...] | None]:
         """The same, for a step that the caller has taken from `obs`."""
@@ -100,12 +143,6 @@ class Stepper:
             return result, (obs, action, reward, next_obs, False, False)
         self.ended = self._reset_due = bool(has_ended(terminated, truncated))
         if reset_due and self._mode is not AutoresetMode.DISABLED:
-            if not self._mode and not self._warned:
-                self._warned = True
-                warn(
-                    "the env was stepped after its episode's end without a reset. That step may be "
-                    f"the env's own reset, so it is not stored. {env_facts.STATE_THE_MODE}"
-                )
             return result, None
         if self.ended and self._mode in (None, AutoresetMode.SAME_STEP):
             if info and env_facts.final_key(info):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -17,7 +16,7 @@ from shmreplay._base.tree import tree_leaves, tree_map, tree_take
 from shmreplay._replay import env_facts
 from shmreplay._replay.vector import VectorWriter
 from shmreplay._rollout.infos import InfoReader, widening
-from shmreplay._rollout.stepping import Stepper, clone, final_in
+from shmreplay._rollout.stepping import Stepper, clone, final_in, replaced
 from shmreplay.errors import InputError
 
 _NUMPY_ONLY = gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv  # they take no tensor for a mask
@@ -34,18 +33,6 @@ def _alike(one: Any, other: Any) -> bool:
         return all(tree_leaves(tree_map(close, one, other)))
     except (TypeError, InputError):  # they are nested differently
         return False
-
-
-@contextlib.contextmanager
-def _replaced(attributes: dict[str, Any], stand_ins: dict[str, Any]) -> Iterator[None]:
-    originals = {name: attributes[name] for name in stand_ins if name in attributes}
-    attributes.update(stand_ins)
-    try:
-        yield
-    finally:
-        for name in stand_ins:
-            del attributes[name]
-        attributes.update(originals)
 
 
 class _FinalCopier:
@@ -132,7 +119,7 @@ class VectorStepper:
     def _step_carefully(self, actions: Any) -> Any:
         if self._takes_ids:
             return self._envs.step(actions, self.lanes)
-        with _replaced(vars(self._inner), self._stand_ins):
+        with replaced(vars(self._inner), self._stand_ins):
             result = self._envs.step(actions)
         if self._envs is not self._inner:
             self._check_wrappers(result[0], result[4])

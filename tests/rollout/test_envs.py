@@ -108,26 +108,42 @@ class ResetsNext(gym.Wrapper):
 
 
 @pytest.mark.parametrize(
-    ("wrap", "options", "rows", "warns"),
+    ("wrap", "options", "rows"),
     [
-        (gym.wrappers.Autoreset, {}, 9, False),
-        (lambda env: gym.wrappers.ClipReward(gym.wrappers.Autoreset(env), 0.5), {}, 9, False),
-        (ResetsAtOnce, {}, 12, False),
-        (ResetsNext, {"autoreset_mode": "NextStep"}, 9, False),
-        (ResetsNext, {}, 9, True),
+        (gym.wrappers.Autoreset, {}, 9),
+        (lambda env: gym.wrappers.ClipReward(gym.wrappers.Autoreset(env), 0.5), {}, 9),
+        (ResetsAtOnce, {}, 12),
+        (ResetsNext, {"autoreset_mode": "NextStep"}, 9),
+        (ResetsNext, {}, 9),
     ],
 )
-def test_a_single_env_that_resets_itself(buffer, wrap, options, rows, warns):
+def test_a_single_env_that_resets_itself(buffer, wrap, options, rows):
     env, action = WriteToBuffer(wrap(Counter()), buffer, **options), halves()
     env.reset()
-    with (
-        pytest.warns(ShmReplayWarning, match="autoreset_mode")
-        if warns
-        else contextlib.nullcontext()
-    ):
-        for _ in range(12):
-            env.step(action)
+    for _ in range(12):
+        env.step(action)
     assert_counts(buffer, rows)
+    assert "reset" not in vars(env.unwrapped)
+
+
+def test_steps_past_a_time_limit_are_stored(buffer):
+    env = WriteToBuffer(gym.wrappers.TimeLimit(Counter(), 1), buffer)
+    env.reset()
+    for _ in range(5):
+        env.step(halves())
+    held = contents(buffer)
+    assert held["obs"].ravel().tolist() == [0, 1, 2, 3, 4] and held["truncated"].all()
+
+
+@pytest.mark.parametrize("mode", [None, "Disabled"])
+def test_a_step_past_an_end_that_could_be_a_reset_is_stored(buffer, mode):
+    env = WriteToBuffer(Counter(), buffer, autoreset_mode=mode)
+    env.reset()
+    doubt = pytest.warns(ShmReplayWarning, match="own reset.*autoreset_mode=")
+    with contextlib.nullcontext() if mode else doubt:
+        for _ in range(5):
+            env.step(halves())
+    assert contents(buffer)["obs"].ravel().tolist() == [0, 1, 2, 3, 4]
 
 
 def test_extras_that_are_rewritable_may_be_left_out(make):
@@ -219,11 +235,28 @@ def test_nested_final_observations(form):
         assert stored.tolist() == [step[3]["cart"][0].tolist() for step in log]
 
 
-def test_an_undeclared_reset_in_the_same_step_is_refused_before_a_false_row(buffer):
+def test_a_supposed_reset_that_ends_an_episode_is_refused_before_a_false_row(buffer):
+    obs, ended = np.float32([[0], [0]]), np.ones(2, bool)
+    step = obs, halves(2), np.ones(2), obs.copy(), ended, ~ended, {}
+    with buffer.vector_writer(Simulator()) as writer:
+        writer.add_step(*step)
+        with pytest.raises(InputError, match="is no reset.*autoreset_mode="):
+            writer.add_step(*step)
+    assert not len(buffer)
+
+
+def test_rewarded_resets_of_an_undeclared_env_are_left_out_with_a_warning(buffer):
+    envs = Simulator(same_step=False, reward=0.0)
+    with pytest.warns(ShmReplayWarning, match="had a reward.*autoreset_mode=") as caught:
+        run_by_hand(envs, buffer.vector_writer(envs), 12, lambda: halves(2), shift=1)
+    assert_counts(buffer, 18)
+    assert len(caught) == 1
+
+
+def test_an_undeclared_reset_in_the_same_step_is_said_aloud(buffer):
     envs = Simulator()
-    with buffer.vector_writer(envs) as writer, pytest.raises(InputError, match="autoreset_mode="):
-        run_by_hand(envs, writer, 9, lambda: halves(2))
-    assert_counts(buffer, 4)
+    with pytest.warns(ShmReplayWarning, match="real step.*are false.*autoreset_mode="):
+        run_by_hand(envs, buffer.vector_writer(envs), 9, lambda: halves(2))
 
 
 def test_a_guess_is_checked_or_said_aloud(buffer):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from typing_extensions import Unpack
@@ -16,6 +17,7 @@ from shmreplay._base import checks, optional
 from shmreplay._base.convert import as_array
 from shmreplay._base.ragged import checked_fill
 from shmreplay._base.tree import Batch, tree_map
+from shmreplay._base.warning import warn
 from shmreplay.errors import InputError
 from shmreplay.typing import BatchOptions
 
@@ -97,8 +99,8 @@ def _as_tensor(column: Any) -> Any:
     if isinstance(column, RaggedArray):
         return _RaggedTensor._of(column.values, column.offsets, column._lead)._map(torch.as_tensor)
     if isinstance(column, np.ndarray):
-        return column if column.dtype.hasobject else torch.from_numpy(column)
-    return column if isinstance(column, (str, bytes)) else torch.as_tensor(column)
+        return column if column.dtype.kind in "OSU" else torch.from_numpy(column)
+    return column if isinstance(column, (str, bytes)) else torch.as_tensor(_computed(column))
 
 
 def _move(tensors: Batch, move: Callable[[Any], Any]) -> Batch:
@@ -218,41 +220,106 @@ _WORKER_BETA = 0.5  # low enough for no weight to underflow
 class _LateWeights:
     """Becomes the importance weights as it is unpickled in the process that runs the DataLoader.
 
-    A worker has only a copy of the `beta` function, which does not see training go on.
+    A worker has only a copy of the `beta` function, which may not see training go on. That copy is
+    asked only if the worker computes with the weights, and the batch then keeps that result.
+
+    `compute` makes the tensor in the worker. `parts` are the weights that these were taken from.
     """
 
-    def __init__(self, token: uuid.UUID, weights: torch.Tensor) -> None:
-        self._token, self._weights = token, weights
+    def __init__(
+        self,
+        token: uuid.UUID,
+        weights: torch.Tensor,
+        compute: Callable[[], torch.Tensor] | None = None,
+        parts: Sequence[_LateWeights] = (),
+    ) -> None:
+        self._token, self._weights, self._parts = token, weights, parts
+        self._compute = compute or functools.partial(_weigh, token, weights)
+        self._computed: torch.Tensor | None = None
+
+    def _tensor(self) -> torch.Tensor:
+        if self._computed is None:
+            self._computed = self._compute()
+        return self._computed
+
+    def _is_used(self) -> bool:
+        return self._computed is not None or any(part._is_used() for part in self._parts)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._is_used():
+            return torch.as_tensor, (self._tensor(),)
         return _weigh, (self._token, self._weights)
 
+    def __len__(self) -> int:
+        return len(self._weights)
+
     def __getitem__(self, index: Any) -> _LateWeights:
-        return _LateWeights(self._token, self._weights[index])
-
-    @staticmethod
-    def stack(batches: list[_LateWeights], **_: Any) -> _LateWeights:
-        return _LateWeights(batches[0]._token, torch.stack([each._weights for each in batches]))
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise InputError(
-            "weights: with a function for beta, they are computed only as the batch leaves the "
-            "worker. Use them in your loop, or give beta a number"
+        return _LateWeights(
+            self._token, self._weights[index], lambda: self._tensor()[index], [self]
         )
 
-    __array__ = __mul__ = __rmul__ = __truediv__ = __pow__ = _refuse
+    @staticmethod
+    def _stack(batches: Sequence[_LateWeights], **_: Any) -> Any:
+        if not all(isinstance(each, _LateWeights) for each in batches):
+            return torch.stack(_computed(list(batches)))
+        weights, parts = torch.stack([each._weights for each in batches]), list(batches)
+        return _LateWeights(parts[0]._token, weights, lambda: torch.stack(_computed(parts)), parts)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        return function(*_computed(arguments), **_computed(options or {}))
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") or not hasattr(torch.Tensor, name):
             raise AttributeError(name)
-        self._refuse()
+        if name in ("shape", "size", "ndim", "dtype", "device"):  # these do not depend on beta
+            return getattr(self._weights, name)
+        return getattr(self._tensor(), name)
 
 
+def _computed(value: Any) -> Any:
+    """With tensors in place of any late weights."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_computed, value))
+    if type(value) is dict:
+        return {key: _computed(item) for key, item in value.items()}
+    return value._tensor() if isinstance(value, _LateWeights) else value
+
+
+def _pass_on_operators() -> None:
+    """Python looks them up on the class, so `__getattr__` never hears of them."""
+
+    def pass_on(name: str) -> None:
+        def method(self: _LateWeights, *arguments: Any, **options: Any) -> Any:
+            return getattr(self._tensor(), name)(*_computed(arguments), **options)
+
+        setattr(_LateWeights, name, method)
+
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"):
+        pass_on(f"__{name}__")
+        pass_on(f"__r{name}__")
+        if name != "matmul":
+            pass_on(f"__i{name}__")
+    for name in ("lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "abs", "bool", "int", "float"):
+        pass_on(f"__{name}__")
+    for name in ("array", "dlpack", "dlpack_device", "format", "iter", "setitem"):
+        pass_on(f"__{name}__")
+
+
+_pass_on_operators()
 # This is how PyTorch's documentation says to teach `default_collate` a type.
-torch.utils.data._utils.collate.default_collate_fn_map[_LateWeights] = _LateWeights.stack
+torch.utils.data._utils.collate.default_collate_fn_map[_LateWeights] = _LateWeights._stack
 
 
 def _weigh(token: uuid.UUID, weights: torch.Tensor) -> torch.Tensor:
+    if torch.utils.data.get_worker_info():
+        warn(
+            "weights are used in a DataLoader worker, so they come from its copy of the beta "
+            "function, which misses later changes in your process. Use them in your loop, or keep "
+            "what that function reads in shared memory"
+        )
     schedule: Any = _datasets[token]._options["beta"]
     beta = checks.number("beta", schedule())
     return weights ** (beta / _WORKER_BETA)

@@ -89,9 +89,40 @@ def test_a_worker_can_collate_weights_that_are_still_to_be_computed(make):
     torch.testing.assert_close(stacked["weights"], 0.25 ** stacked["ids"].float())
     cut = first(batch_size=None, collate_fn=lambda b: {k: b[k][:9] for k in ("ids", "weights")})
     torch.testing.assert_close(cut["weights"], 0.25 ** cut["ids"].float())
-    for use in (lambda b: b["weights"].mean(), lambda b: b["reward"] * b["weights"]):
-        with pytest.raises(sr.errors.InputError, match="as the batch leaves the worker"):
-            first(batch_size=None, collate_fn=use)
+
+
+USES = [
+    lambda w: w.mean(),
+    lambda w: torch.ones(len(w)) * w / w.max(),
+    lambda w: 1 - w**2 + w,
+    lambda w: torch.cat([w, w[:3]]),
+    lambda w: torch.where(w > 0.5, w, other=-w),
+    lambda w: torch.utils.data.default_collate([w, w]).sum(0),
+    lambda w: torch.as_tensor(w),
+    lambda w: torch.tensor(w.tolist()),
+    lambda w: to_tensors({"weights": w})["weights"],
+    lambda w: torch.from_numpy(np.ones(w.shape, "f4") * np.asarray(w)),
+    lambda w: torch.tensor([float(w[0]), *map(float, w)]),
+    lambda w: w.mul_(2) + 0,
+]
+
+
+def test_a_worker_that_computes_with_weights_asks_its_own_beta_and_warns(make):
+    buffer, betas = rows.fill(make(2, alpha=1), 2), iter([1, 0.25])
+    buffer.update_priorities([0, 1], [1, 4])
+
+    def collate(batch):
+        with pytest.warns(sr.errors.ShmReplayWarning, match="copy of the beta") as caught:
+            results = [use(batch["weights"]) for use in USES]
+        assert len(caught) == 1
+        return batch, [result.clone() for result in results]
+
+    dataset = ReplayDataset(buffer, 64, beta=lambda: next(betas), count=2)
+    loader = torch.utils.data.DataLoader(dataset, None, num_workers=1, collate_fn=collate)
+    for beta, (batch, results) in zip([1, 0.25], loader, strict=True):
+        weights = (0.25**beta) ** batch["ids"].float()
+        torch.testing.assert_close(results, [use(weights) for use in USES])
+        torch.testing.assert_close(batch["weights"], weights)  # as the worker left them
 
 
 def test_tensors_and_single_steps_become_tensors():

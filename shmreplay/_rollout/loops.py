@@ -66,7 +66,7 @@ class Loops:
     def one_env(self, env: Any) -> None:
         job, policy, orders, extras = self._job, self._policy, self._gate.orders, self._extras
         stepper, length, words = Stepper(env, job.autoreset_mode), 0, np.asarray(orders)
-        plain = not (job.buffer.extras or job.buffer.reward_shape)
+        plain = not (job.buffer._schema.extras or job.buffer._schema.reward_shape)
         total: Any = 0.0
         step: Any  # never None, since the env is reset after each episode
         extras.note_reset(env, stepper.reset(seed=self._seed)[1])
@@ -116,14 +116,15 @@ class Loops:
         )
         if recurrent and partial:
             raise InputError(f"a policy with reset() keeps state for each row, but {reason}")
-        totals = np.zeros((count, 1 + math.prod(job.buffer.reward_shape)))
+        totals = np.zeros((count, 1 + math.prod(job.buffer._schema.reward_shape)))
         options: Any = {"record": job.recorder, "autoreset_mode": job.autoreset_mode}
         with job.buffer.vector_writer(envs, **options) as writer:
             stepper = VectorStepper(envs, writer, self._extras)
             stepper.reset(seed=None if env_facts.comes_from(envs, "envpool") else self._seed)
             by_hand = writer._mode is AutoresetMode.DISABLED and not isinstance(envs, SideBySide)
             has_extras, needed = self._extras.others
-            lossy = job.buffer.eviction == "reservoir"  # -1 is then also the id of a step not kept
+            # In a reservoir, -1 is also the id of a step that was not kept.
+            lossy = job.buffer._store.layout.eviction == "reservoir"
             starting, unsure = np.ones(count, bool), writer._guess is not None
             for order, steps, ids in self._gate.turns(writer, count, reason * partial):
                 for t in range(steps):

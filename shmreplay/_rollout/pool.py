@@ -84,7 +84,7 @@ class RolloutPool(Handle):
         for name, factory in (("make_env", make_env), ("make_policy", make_policy)):
             if not callable(factory):
                 raise InputError(f"{name}: expected a function that makes one, got {factory!r}")
-        self._store, self._reports = buffer._store, Reports(buffer.reward_shape)
+        self._store, self._reports = buffer._store, Reports(buffer._schema.reward_shape)
         count = checks.integer("workers", workers, 1, self._store.layout.slots)
         envs_per_worker = checks.integer("envs_per_worker", envs_per_worker, 1, 2**16)
         max_restarts = checks.integer("max_restarts", max_restarts, 0)
@@ -92,9 +92,8 @@ class RolloutPool(Handle):
         order = PAUSED if checks.flag("paused", paused) else FREE
         keys = checks.paths("info_keys", info_keys, "keys, such as ['is_success']")
         seed = secrets.randbits(32) if seed is None else checks.integer("seed", seed, 0)
-        seed += (
-            buffer.added * 0x632BE5AB
-        )  # a pool that goes on from earlier rows must not repeat them
+        # A pool that goes on from earlier rows must not repeat them.
+        seed += self._store.ring.added() * 0x632BE5AB
         required_parameters(make_env)
         if (mode := env_facts.parse_mode(autoreset_mode)) and envs_per_worker > 1:
             raise InputError("autoreset_mode: with envs_per_worker the pool resets each env itself")

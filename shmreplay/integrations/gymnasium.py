@@ -51,7 +51,7 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
         require_spaces(buffer, env)
         self._stepper = Stepper(env, options.pop("autoreset_mode", None))
         self._options: WriterOptions = options
-        self._buffer, self._extras = buffer, InfoReader(buffer, buffer.extras)
+        self._buffer, self._extras = buffer, InfoReader(buffer, buffer._schema.extras)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the env, and cut any open episode.
@@ -130,7 +130,7 @@ class VectorWriteToBuffer(StepperWrapper, gym.vector.VectorWrapper):
         require_spaces(buffer, env)
         super().__init__(env)
         self._buffer, self._options = buffer, options
-        self._extras = InfoReader(buffer, buffer.extras)
+        self._extras = InfoReader(buffer, buffer._schema.extras)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the sub-environments, and cut their open episodes.

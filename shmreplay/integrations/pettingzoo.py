@@ -47,7 +47,7 @@ class ParallelWriteToBuffer(StepperWrapper, _Wrapper):  # type: ignore[misc]
         require_spaces(buffer, env)
         super().__init__(env)
         self._buffer, self._options = buffer, options
-        self._extras = InfoReader(buffer, buffer.extras)
+        self._extras = InfoReader(buffer, buffer._schema.extras)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the env, and cut every agent's open episode.

@@ -290,12 +290,57 @@ def test_returns_by_position_follow_each_env_after_their_number_has_changed(envs
         }
 
 
-def test_pos_and_full_cannot_be_set_and_a_view_follows_a_reset():
+@pytest.mark.parametrize(("pos", "place"), [(0, 0), (2, 2), (9, 1)])
+def test_setting_pos_and_full_moves_the_next_step_and_keeps_the_rows(pos, place):
+    def add(reward):
+        buffer.add([0], [0], [0], [reward], [False], [{}])
+
+    space = spaces.Discrete(1)
+    buffer = SharedReplayBuffer(8, space, space, n_steps=2, gamma=1)
+    for reward in (1, 2, 4, 8, 16):
+        add(reward)
+    for name, value in ("pos", pos), ("full", True):
+        with pytest.warns(sr.errors.ShmReplayWarning, match=f"setting {name}.*reset"):
+            setattr(buffer, name, value)
+    assert (buffer.pos, buffer.full, buffer.size()) == (pos, True, 5)
+    add(32)
+    assert (buffer.pos, buffer.size(), buffer.rewards[place, 0]) == (place + 1, 6, 32)
+    assert (buffer._get_samples(np.arange(5)).rewards > 31).sum() == 1  # no return runs into it
+    buffer.shared.close()
+
+
+class Logging(SharedReplayBuffer):
+    def __init__(self, *arguments, **options):
+        self.rewards = []
+        super().__init__(*arguments, **options)
+        self.observations = self.next_observations = self.actions = self.timeouts = None
+        self.dones = np.zeros((self.buffer_size, self.n_envs))
+
+    def add(self, obs, next_obs, action, reward, done, infos):
+        self.rewards.append(float(reward[0]))
+        super().add(obs, next_obs, action, reward, done, infos)
+
+
+def test_a_subclass_may_take_the_names_of_the_arrays():
+    model = sb3.DQN(
+        "MlpPolicy",
+        "CartPole-v1",
+        buffer_size=99,
+        learning_starts=8,
+        seed=0,
+        replay_buffer_class=Logging,
+    )
+    buffer = pickle.loads(pickle.dumps(model.learn(16).replay_buffer))
+    assert buffer.rewards == [1] * 16 and buffer.actions is None
+    assert buffer.sample(4).rewards.tolist() == [[1]] * 4
+    with pytest.warns(sr.errors.ShmReplayWarning, match="`sample` does not read it"):
+        buffer.rewards = np.ones((99, 1))
+    buffer.shared.close(), model.replay_buffer.shared.close()
+
+
+def test_a_view_follows_a_reset():
     buffer = filled()
     rewards = buffer.rewards
-    for name, value in ("pos", 0), ("full", False):
-        with pytest.raises(sr.errors.InputError, match="reset"):
-            setattr(buffer, name, value)
     buffer.reset()
     assert go_on(buffer, [5], 3).pos == 1 and rewards.shape == (4, 3)
     assert rewards[0].tolist() == [51, 52, 53]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -19,7 +20,8 @@ from typing_extensions import Unpack
 from shmreplay import ReplayBuffer, VectorWriter
 from shmreplay._base import checks, limits, optional
 from shmreplay._base.convert import Leaf, as_array, as_index
-from shmreplay._base.tree import tree_map, tree_take
+from shmreplay._base.overridable import overridable
+from shmreplay._base.tree import tree_leaves, tree_map, tree_take
 from shmreplay._base.warning import warn
 from shmreplay.errors import EmptyError, FormatError, InputError
 from shmreplay.integrations.sb3 import _returns
@@ -56,6 +58,25 @@ _BY_POSITION = (
 _GONE = "frames, the heap, other writers or the buffer's options have evicted rows ahead of `pos`"
 
 
+class _ArrayProperty(overridable):
+    """A subclass may take the name of one of SB3's arrays for an attribute of its own."""
+
+    def __set__(self, buffer: SharedReplayBuffer, value: Any) -> None:
+        if type(buffer) is SharedReplayBuffer:
+            refuse_write()
+        if _looks_like_steps(value, getattr(buffer, "n_envs", None)):
+            warn(
+                f"{self._name} is now an attribute of your subclass, and `sample` does not read "
+                "it. To store steps use add; to change them, rewritable= and shared.update"
+            )
+        super().__set__(buffer, value)
+
+
+def _looks_like_steps(value: Any, n_envs: int | None) -> bool:
+    arrays = [leaf for leaf in tree_leaves(value) if isinstance(leaf, np.ndarray)]
+    return any(a.shape[1:2] == (n_envs,) and a.dtype.kind in "biuf" and a.any() for a in arrays)
+
+
 def _array(pick: Callable[[Any, Batch], Any], *paths: str) -> Any:
     """A property for one of SB3's arrays. `pick` makes its values from rows with those paths."""
 
@@ -68,17 +89,24 @@ def _array(pick: Callable[[Any, Batch], Any], *paths: str) -> Any:
             return Array(lambda: self._ids, read)
         return ArraysByKey({k: Array(lambda: self._ids, partial(read, key=k)) for k in leaves})
 
-    return property(view, refuse_write)
+    return _ArrayProperty(view)
 
 
-def _counter(name: str) -> Any:
-    """A property for `pos` or `full`, which here only follow the adds."""
+def _counter(name: str, convert: Callable[[Any], Any]) -> Any:
+    """A property for `pos` or `full`. They place steps in the arrays, and decide nothing else."""
 
-    def keep(self: SharedReplayBuffer, value: object) -> None:
-        if value != getattr(self, f"_{name}"):
-            raise InputError(f"{name} is read-only: it decides nothing here. To empty, use reset()")
+    def change(self: SharedReplayBuffer, value: Any) -> None:
+        if (value := convert(value)) == getattr(self, f"_{name}"):
+            return
+        warn(
+            f"setting {name} neither adds nor removes rows: `sample` and `size` still count all "
+            "that `shared` holds. To empty it, use reset()"
+        )
+        setattr(self, f"_{name}", value)
+        if name == "pos":
+            self._distance = 0  # the next step does not follow the one before that position
 
-    return property(lambda self: getattr(self, f"_{name}"), keep)
+    return property(operator.attrgetter(f"_{name}"), change)
 
 
 class SharedReplayBuffer(buffers.ReplayBuffer):
@@ -131,7 +159,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         "truncated",
     )
 
-    pos, full = _counter("pos"), _counter("full")
+    pos, full = _counter("pos", int), _counter("full", bool)
     _pos, _full = 0, False
 
     def __init__(
@@ -270,12 +298,13 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         step = obs, action.reshape(shape), reward.reshape(-1), next_obs
         with self._laid_out_for(len(done)):
             ids = self._writer.add_step(*step, done & ~timeout, timeout, {})
-        self._steps[self.pos - 1, :, 1], self._distance = self._distance, len(ids)
-        self._steps[self.pos, :, 1] = 0
-        self._ids[self.pos] = np.where(ids < 0, NOT_KEPT, ids)
+        place = self.pos % self.buffer_size  # a user may have set any number
+        self._steps[place - 1, :, 1], self._distance = self._distance, len(ids)
+        self._steps[place, :, 1] = 0
+        self._ids[place] = np.where(ids < 0, NOT_KEPT, ids)
         self._own += len(ids)
-        self._pos = (self.pos + 1) % self.buffer_size
-        self._full |= self.pos == 0
+        self._pos = (place + 1) % self.buffer_size
+        self._full |= self._pos == 0
 
     @contextlib.contextmanager
     def _laid_out_for(self, n_envs: int) -> Iterator[None]:
@@ -333,7 +362,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             if env is None:
                 return self._samples(batch, batch["reward"], env)
             # SB3 normalizes and clips each reward before the sum.
-            steps = self.shared.get(batch["step_ids"], fields=["reward"])
+            steps = ReplayBuffer.get(self.shared, batch["step_ids"], fields=["reward"])
             if (steps["mask"] == taken).all():  # or else some have just been overwritten
                 rewards = self._normalize_reward(steps["reward"], env)
                 return self._samples(batch, _returns.summed(rewards, taken, gamma), env)
@@ -343,7 +372,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         return getattr(getattr(self, name), "__func__", None) is not own
 
     def _positions_suffice(self) -> bool:
-        return self.shared.added == self._own and not self._loses_rows_singly()
+        return _added(self.shared) == self._own and not self._loses_rows_singly()
 
     def _whole_positions(self, count: int) -> Ids:
         """Draw among the positions whose rows are all held."""
@@ -355,7 +384,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         used, found = self.buffer_size if self.full else self.pos, np.zeros(0, np.int64)
         for _ in range(1000 if used else 0):
             drawn = np.random.randint(0, used, count)
-            held = self.shared.get(self._ids[drawn], fields=["reward"])["mask"].all(1)
+            held = ReplayBuffer.get(self.shared, self._ids[drawn], fields=["reward"])["mask"].all(1)
             if len(found := np.concatenate([found, drawn[held]])) >= count:
                 return found[:count]
         raise EmptyError("nothing to sample: too few positions have a row of every env")
@@ -372,7 +401,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             )
         envs = np.random.randint(0, self.n_envs, len(places))
         ids = _returns.follow(self._steps, places % self.buffer_size * self.n_envs + envs, n_steps)
-        steps = self.shared.get(ids)
+        steps = ReplayBuffer.get(self.shared, ids)
         if not steps["mask"][:, 0].all():
             raise EmptyError(
                 f"batch_inds: position {places[~steps['mask'][:, 0]][0]} holds no step of the "
@@ -405,10 +434,10 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         )
 
     def _rows_for_array(self, ids: Ids, paths: Sequence[str]) -> Batch:
-        rows = self.shared.get(ids, fields=paths)
+        rows = ReplayBuffer.get(self.shared, ids, fields=paths)
         if (~rows["mask"] & (ids != UNUSED)).any():
             warn(f"some of these positions read as zeros, because {_GONE}")
-        elif (ids == UNUSED).any() and self.shared.added != self._own:
+        elif (ids == UNUSED).any() and _added(self.shared) != self._own:
             warn("these arrays show only the model's own steps; read other writers' from `shared`")
         return rows
 
@@ -442,15 +471,20 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         missing."""
         shared, envs = self.shared, self.n_envs
         used = (self.buffer_size if full else pos) * envs
-        ids = shared.newest(used, fields=["reward"])["ids"]
-        lap, beyond = divmod(shared.added - pos * envs, self.buffer_size * envs)
+        ids = ReplayBuffer.newest(shared, used, fields=["reward"])["ids"]
+        lap, beyond = divmod(_added(self.shared) - pos * envs, self.buffer_size * envs)
         if alone := not beyond and (lap > 0) == full:
             # Rows that have lost a frame are missing here and there among the oldest.
             ids = ids[(len(ids) < used) * 2 * (shared.frame_stack or 0) * envs :]
         ids = np.concatenate([np.full(used - len(ids) * alone, NOT_KEPT), ids[: len(ids) * alone]])
         self._lay_out(np.column_stack([ids, envs * (np.arange(used) < used - envs)]), envs)
         self._steps = np.roll(self._steps, pos - self.pos, 0)
-        self._pos, self._full, self._own = pos, full, shared.added * alone
+        self._pos, self._full, self._own = pos, full, _added(self.shared) * alone
+
+
+def _added(shared: ReplayBuffer) -> int:
+    """A subclass may have taken the name `added` for something else."""
+    return shared._store.ring.added()
 
 
 def _with_env_axis(space: spaces.Space[Any], obs: Any) -> Any:

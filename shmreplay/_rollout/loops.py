@@ -18,10 +18,10 @@ from shmreplay._base.convert import Ids, as_array
 from shmreplay._formats.recorder import Recorder
 from shmreplay._replay import env_facts
 from shmreplay._replay.vector import VectorWriter
-from shmreplay._rollout import infos, mail
+from shmreplay._rollout import infos, messages
 from shmreplay._rollout.agents import AgentStepper, info_of
+from shmreplay._rollout.commands import CommandReader
 from shmreplay._rollout.factories import WorkerInfo
-from shmreplay._rollout.gate import Gate
 from shmreplay._rollout.stepping import Stepper, act, clone, clone_slowly, has_ended
 from shmreplay._rollout.vector_stepping import SideBySide, VectorStepper
 from shmreplay.errors import InputError
@@ -48,24 +48,27 @@ def _summand(reward: Any) -> Any:
 
 
 class Loops:
-    def __init__(self, job: Job, gate: Gate, policy: Callable[[Any], Any], seed: int) -> None:
-        self._job, self._gate, self._policy, self._seed = job, gate, policy, seed
-        self._extras, self._send = infos.InfoReader(job.buffer, job.info_keys), gate.outbox.send
+    def __init__(
+        self, job: Job, commands: CommandReader, policy: Callable[[Any], Any], seed: int
+    ) -> None:
+        self._job, self._commands, self._policy, self._seed = job, commands, policy, seed
+        self._extras, self._send = infos.InfoReader(job.buffer, job.info_keys), commands.outbox.send
         self._reset_policy = getattr(policy, "reset", lambda *mask: None)
 
     def _report(self, total: Any, length: float, info: Any, agent: Any = None) -> None:
         if info or agent is not None:
             self._send(
-                mail.DETAILED, mail.pack((np.ravel(total).tolist(), length, info or {}, agent))
+                messages.DETAILED,
+                messages.pack((np.ravel(total).tolist(), length, info or {}, agent)),
             )
         elif type(total) is float:
-            self._send(mail.EPISODES, _PAIR.pack(length, total))
+            self._send(messages.EPISODES, _PAIR.pack(length, total))
         else:
-            self._send(mail.EPISODES, np.append(float(length), total).tobytes())
+            self._send(messages.EPISODES, np.append(float(length), total).tobytes())
 
     def one_env(self, env: Any) -> None:
-        job, policy, orders, extras = self._job, self._policy, self._gate.orders, self._extras
-        stepper, length, words = Stepper(env, job.autoreset_mode), 0, np.asarray(orders)
+        job, policy, current, extras = self._job, self._policy, self._commands.current, self._extras
+        stepper, length, words = Stepper(env, job.autoreset_mode), 0, np.asarray(current)
         plain = not (job.buffer._schema.extras or job.buffer._schema.reward_shape)
         total: Any = 0.0
         step: Any  # never None, since the env is reset after each episode
@@ -74,14 +77,14 @@ class Loops:
             quiet_steps = functools.partial(
                 _core.quiet_steps, policy, env.step, writer, clone_slowly, words
             )
-            for order, steps, ids in self._gate.turns(writer, 1):
+            for command, steps, ids in self._commands.each(writer, 1):
                 t = 0
-                while t < steps and orders[0] == order:
+                while t < steps and current[0] == command:
                     if not length:
                         self._reset_policy()
                     if plain:
                         count, total, stepper.obs, last = quiet_steps(
-                            order,
+                            command,
                             stepper.obs,
                             total,
                             steps - t,
@@ -109,7 +112,7 @@ class Loops:
                         total, length = 0.0, 0
 
     def vector_env(self, envs: Any) -> None:
-        job, policy, orders, count = self._job, self._policy, self._gate.orders, envs.num_envs
+        job, policy, current, count = self._job, self._policy, self._commands.current, envs.num_envs
         recurrent, partial = hasattr(policy, "reset"), env_facts.rows_per_step(envs) < count
         reason = (
             "this env returns other sub-environments at each step. Make its batch_size num_envs"
@@ -126,9 +129,9 @@ class Loops:
             # In a reservoir, -1 is also the id of a step that was not kept.
             lossy = job.buffer._store.layout.eviction == "reservoir"
             starting, unsure = np.ones(count, bool), writer._guess is not None
-            for order, steps, ids in self._gate.turns(writer, count, reason * partial):
+            for command, steps, ids in self._commands.each(writer, count, reason * partial):
                 for t in range(steps):
-                    if orders[0] != order:
+                    if current[0] != command:
                         break
                     if recurrent and starting.any():
                         self._reset_policy(starting)
@@ -151,7 +154,7 @@ class Loops:
                             totals, stepper.lanes, stepped, rewards, ended, ended
                         )
                     if finished and not job.info_keys:
-                        self._send(mail.EPISODES, finished)
+                        self._send(messages.EPISODES, finished)
                     if recurrent or (finished and (by_hand or job.info_keys)):
                         ended = has_ended(result[2], result[3], len(added))
                         starting = _starting(writer, stepped, ended)
@@ -168,7 +171,7 @@ class Loops:
             )
 
     def agents(self, env: Any) -> None:
-        job, orders = self._job, self._gate.orders
+        job, current = self._job, self._commands.current
         if job.autoreset_mode:
             raise InputError("autoreset_mode is refused with a ParallelEnv, which the pool resets")
         rows = {agent: row for row, agent in enumerate(getattr(env, "possible_agents", ()))}
@@ -180,9 +183,9 @@ class Loops:
             stepper, starting = AgentStepper(env, writer, self._extras), True
             stepper.reset(seed=self._seed)
             job.buffer._schema.require_spaces_of(env)
-            for order, steps, ids in self._gate.turns(writer, len(rows), refusal):
+            for command, steps, ids in self._commands.each(writer, len(rows), refusal):
                 for t in range(steps):
-                    if orders[0] != order:
+                    if current[0] != command:
                         break
                     if starting:
                         self._reset_policy()

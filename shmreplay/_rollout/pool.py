@@ -23,12 +23,12 @@ from shmreplay._base.handle import Handle
 from shmreplay._base.warning import warn
 from shmreplay._formats.recorder import Recorder
 from shmreplay._replay import env_facts
-from shmreplay._rollout import mail
-from shmreplay._rollout.crew import Crew, Life
-from shmreplay._rollout.desk import BUSY, DONE, FREE, PAUSED
+from shmreplay._rollout import messages
+from shmreplay._rollout.control import BUSY, DONE, FREE, PAUSED
 from shmreplay._rollout.factories import WorkerInfo, required_parameters
 from shmreplay._rollout.loops import Job
 from shmreplay._rollout.reports import EpisodeReport, Reports
+from shmreplay._rollout.supervisor import Supervisor, Worker
 from shmreplay._table.slots import slots_in_use
 from shmreplay.errors import ClosedError, InputError, WaitTimeoutError
 
@@ -89,7 +89,7 @@ class RolloutPool(Handle):
         envs_per_worker = checks.integer("envs_per_worker", envs_per_worker, 1, 2**16)
         max_restarts = checks.integer("max_restarts", max_restarts, 0)
         threads = None if blas_threads is None else checks.integer("blas_threads", blas_threads)
-        order = PAUSED if checks.flag("paused", paused) else FREE
+        command = PAUSED if checks.flag("paused", paused) else FREE
         keys = checks.paths("info_keys", info_keys, "keys, such as ['is_success']")
         seed = secrets.randbits(32) if seed is None else checks.integer("seed", seed, 0)
         # A pool that goes on from earlier rows must not repeat them.
@@ -102,13 +102,15 @@ class RolloutPool(Handle):
             record._bind(self._store.schema)
         job = Job(buffer, make_env, make_policy, envs_per_worker, record, mode, keys)
         try:
-            payload = mail.pack(job)
+            payload = messages.pack(job)
         except Exception as error:
             raise InputError(f"the factories cannot be sent to a worker: {error}") from error
 
         self._failure_seen, self._pid, self._runs = False, os.getpid(), 0
         self._commanding = threading.Lock()
-        self._crew = Crew(payload, count, seed, threads, max_restarts, self._reports, order)
+        self._supervisor = Supervisor(
+            payload, count, seed, threads, max_restarts, self._reports, command
+        )
         self._at_exit = multiprocess.util.Finalize(None, self._halt, exitpriority=10)
         self._store.watchers.append(self.check)
         self._store.hints.append(self._hint)
@@ -116,12 +118,12 @@ class RolloutPool(Handle):
     @property
     def pids(self) -> list[int]:
         """The workers' process ids, by index."""
-        return [life.process.pid for _, life in sorted(self._crew.running.copy().items())]
+        return [worker.process.pid for _, worker in sorted(self._supervisor.running.copy().items())]
 
     @property
     def restarts(self) -> int:
         """How many killed workers have been replaced."""
-        return sum(self._crew.restarts)
+        return sum(self._supervisor.restarts)
 
     def episodes(self) -> list[EpisodeReport]:
         """Take the reports that have come since the last call.
@@ -133,7 +135,7 @@ class RolloutPool(Handle):
             Exception: What `check` raises.
         """
         if os.getpid() == self._pid:
-            self._crew.receive()
+            self._supervisor.receive()
         self.check()
         return self._reports.take()
 
@@ -144,9 +146,9 @@ class RolloutPool(Handle):
             Exception: The worker's own, with its traceback as the cause.
             WorkerError: Workers were killed more than `max_restarts` times.
         """
-        if self._crew.failure:
+        if self._supervisor.failure:
             self._failure_seen = True
-            raise self._crew.failure.with_traceback(None)
+            raise self._supervisor.failure.with_traceback(None)
 
     def pause(self, timeout: float | None = None) -> None:
         """Wait until no worker adds a row. One that waits inside an add counts as paused.
@@ -170,7 +172,7 @@ class RolloutPool(Handle):
             Exception: What `check` raises.
         """
         with self._command(None):
-            self._crew.order(FREE)
+            self._supervisor.command(FREE)
 
     def run(self, steps: int, timeout: float | None = None) -> NDArray[np.int64]:
         """Pause, step each env `steps` times, and pause again. Episodes go on from run to run.
@@ -188,29 +190,43 @@ class RolloutPool(Handle):
             WaitTimeoutError: The time ran out.
             Exception: What `check` raises.
         """
-        steps, layout, crew = checks.integer("steps", steps), self._store.layout, self._crew
+        steps, layout, supervisor = (
+            checks.integer("steps", steps),
+            self._store.layout,
+            self._supervisor,
+        )
         if layout.limiter and layout.limiter.samples_per_insert:
             raise InputError("run is refused with samples_per_insert, which would hold it up")
         layout.require_order("run")
         with self._command(timeout) as wait:
             try:
-                wait(lambda: [n for n in range(len(crew.restarts)) if n not in crew.lanes], "start")
+                wait(
+                    lambda: [
+                        n for n in range(len(supervisor.restarts)) if n not in supervisor.lanes
+                    ],
+                    "start",
+                )
             except BaseException:
-                crew.order(PAUSED)
+                supervisor.command(PAUSED)
                 raise
-            for refusal in filter(None, (refusal for _, refusal in crew.lanes.values())):
+            for refusal in filter(None, (refusal for _, refusal in supervisor.lanes.values())):
                 raise InputError(f"run is refused, because {refusal}")
-            if (rows := steps * sum(lanes for lanes, _ in crew.lanes.values())) > layout.capacity:
+            if (
+                rows := steps * sum(lanes for lanes, _ in supervisor.lanes.values())
+            ) > layout.capacity:
                 raise InputError(f"run: its {rows:,} rows exceed the capacity, {layout.capacity:,}")
             self._pause(wait)
             self._runs = run = self._runs + 1
             try:
-                lives = crew.order(run, steps)
-                wait(lambda: _whose(lives, DONE, lambda done: done != run), "finish the run")
+                workers = supervisor.command(run, steps)
+                wait(lambda: _whose(workers, DONE, lambda done: done != run), "finish the run")
             finally:
-                crew.order(PAUSED)
+                supervisor.command(PAUSED)
         ids = np.concatenate(
-            [lives[n].inbox.desk.ids_of(run, crew.lanes[n][0], steps) for n in sorted(lives)]
+            [
+                workers[n].inbox.control.ids_of(run, supervisor.lanes[n][0], steps)
+                for n in sorted(workers)
+            ]
         )
         if gone := np.count_nonzero(~self._store.ring.holds(ids[ids >= 0])):
             warn(
@@ -220,8 +236,8 @@ class RolloutPool(Handle):
         return ids
 
     def _pause(self, wait: _Wait) -> None:
-        lives = self._crew.order(PAUSED)
-        wait(lambda: _whose(lives, BUSY, bool), "pause")
+        workers = self._supervisor.command(PAUSED)
+        wait(lambda: _whose(workers, BUSY, bool), "pause")
 
     @contextlib.contextmanager
     def _command(self, timeout: float | None) -> Iterator[_Wait]:
@@ -232,13 +248,13 @@ class RolloutPool(Handle):
             def ready() -> bool:
                 none_left = not lagging()
                 self.check()
-                if self._crew.stopping.is_set():
+                if self._supervisor.stopping.is_set():
                     raise ClosedError("this pool has been stopped")
                 return none_left
 
             left = None if timeout is None else max(0, start + timeout - time.monotonic())
             try:
-                waiting.wait(ready, str, left, self._crew.bell)
+                waiting.wait(ready, str, left, self._supervisor.bell)
             except WaitTimeoutError:
                 self.check()
                 held = any(slot["waiting_for"] == "cursor" for slot in slots_in_use(self._store))
@@ -265,7 +281,7 @@ class RolloutPool(Handle):
         """
         self._at_exit()
         if os.getpid() == self._pid:
-            self._crew.finished.wait()  # another thread may be the one that is stopping them
+            self._supervisor.finished.wait()  # another thread may be the one that is stopping them
         if not self._failure_seen:
             self.check()
 
@@ -278,20 +294,26 @@ class RolloutPool(Handle):
         self.stop()
 
     def __repr__(self) -> str:
-        return f"<RolloutPool workers={len(self._crew.running)} restarts={self.restarts}>"
+        return f"<RolloutPool workers={len(self._supervisor.running)} restarts={self.restarts}>"
 
     def _hint(self) -> str:
-        return "; its pool is paused until resume() or run()" * (self._crew.standing == PAUSED)
+        return "; its pool is paused until resume() or run()" * (
+            self._supervisor.standing == PAUSED
+        )
 
     def _halt(self) -> None:
-        self._crew.stopping.set()
+        self._supervisor.stopping.set()
         self._store.watchers.remove(self.check)
         self._store.hints.remove(self._hint)
-        self._crew.finished.wait()
+        self._supervisor.finished.wait()
 
 
 _Wait = Callable[[Callable[[], list[int]], str], None]
 
 
-def _whose(lives: dict[int, Life], word: int, lags: Callable[[int], bool]) -> list[int]:
-    return [n for n, life in lives.items() if not life.over and lags(life.inbox.desk.load(word))]
+def _whose(workers: dict[int, Worker], word: int, lags: Callable[[int], bool]) -> list[int]:
+    return [
+        n
+        for n, worker in workers.items()
+        if not worker.over and lags(worker.inbox.control.load(word))
+    ]

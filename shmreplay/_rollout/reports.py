@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shmreplay._rollout import mail
+from shmreplay._rollout import messages
 
 
 class _Figures(NamedTuple):
@@ -44,12 +44,14 @@ class Reports:
 
     def __init__(self, reward_shape: tuple[int, ...]) -> None:
         self._shape = reward_shape
-        self._due: collections.deque[EpisodeReport] = collections.deque(maxlen=mail.MOST_REPORTS)
+        self._due: collections.deque[EpisodeReport] = collections.deque(
+            maxlen=messages.MOST_REPORTS
+        )
 
     def add(self, worker: int, kind: bytes, data: bytes) -> None:
         details = None
-        if kind == mail.DETAILED:
-            total, length, info, agent = mail.unpack(data)
+        if kind == messages.DETAILED:
+            total, length, info, agent = messages.unpack(data)
             data, details = np.append(length, total).tobytes(), {"info": info, "agent": agent}
         numbers = np.frombuffer(data).reshape(-1, 1 + math.prod(self._shape))
         totals = numbers[:, 1:].reshape(-1, *self._shape)

@@ -1,9 +1,10 @@
-"""The file that a pool shares with one worker: orders, messages, and the ids of a run.
+"""The file that a pool shares with one worker: commands, messages, and the ids of a run.
 
-The pool writes an order: PAUSED, FREE, or the number of a run. The worker looks at it before each
-step, and while it waits inside an add. It sets BUSY and then checks the order again, and the pool
-sets the order and then checks BUSY. So once the pool has ordered a pause and seen BUSY clear, the
-worker adds no row. A socket beside the file carries nothing but wake-ups, and the request to stop.
+The pool writes a command: PAUSED, FREE, or the number of a run. The worker looks at it before each
+step, and while it waits inside an add. The worker sets BUSY and then checks the command again, and
+the pool sets the command and then checks BUSY. So once the pool has commanded a pause and seen BUSY
+clear, the worker adds no row. A socket beside the file carries nothing but wake-ups, and the
+request to stop.
 """
 
 from __future__ import annotations
@@ -24,22 +25,22 @@ PAUSED, FREE, STOPPING = 0, -1, -2
 
 # The offsets of words. The pool writes the first three. BEGUN and DONE are numbers of runs, and
 # SENT and RECEIVED count the bytes that have gone through the pipe.
-ORDER, STEPS, RECEIVED, BUSY, BEGUN, DONE, SENT = 0, 8, 128, 256, 264, 272, 280
+COMMAND, STEPS, RECEIVED, BUSY, BEGUN, DONE, SENT = 0, 8, 128, 256, 264, 272, 280
 _PIPE, _PIPE_BYTES = 512, 1 << 18
 _IDS = _PIPE + _PIPE_BYTES
 
 
-class Desk:
+class ControlFile:
     def __init__(self, fd: int) -> None:
         self._file = Descriptor(fd)
         mapping = _core.Mapping(fd, _IDS, True)
         self.load, self.store, self._pipe = mapping.load, mapping.store, memoryview(mapping)[_PIPE:]
         self._sent = self._room = 0  # the worker's count, and what it can write without a look
-        #: For a look at the order that costs next to nothing.
-        self.orders = memoryview(mapping)[ORDER : ORDER + 8].cast("q")
+        #: For a look at the command that costs next to nothing.
+        self.current = memoryview(mapping)[COMMAND : COMMAND + 8].cast("q")
 
     @classmethod
-    def create(cls) -> Desk:
+    def create(cls) -> ControlFile:
         with storage_errors("write a worker's temporary file"), tempfile.TemporaryFile() as file:
             file.write(bytes(_IDS))
             file.flush()
@@ -85,5 +86,5 @@ class Desk:
         return ids
 
 
-def _receive(handle: Any) -> Desk:
-    return Desk(handle.detach())
+def _receive(handle: Any) -> ControlFile:
+    return ControlFile(handle.detach())

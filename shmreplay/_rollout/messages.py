@@ -19,7 +19,7 @@ import multiprocess.reduction
 from gymnasium.vector.utils import CloudpickleWrapper
 
 from shmreplay._base.files import storage_errors
-from shmreplay._rollout.desk import Desk
+from shmreplay._rollout.control import ControlFile
 
 STARTED, FAILURE = b"s", b"f"
 READY = b"r"  # its data is pickled: how many envs or agents there are, and why it cannot do a run
@@ -40,9 +40,9 @@ def unpack(data: bytes) -> Any:
 
 
 class _End:
-    def __init__(self, desk: Desk, connection: socket.socket) -> None:
+    def __init__(self, control: ControlFile, connection: socket.socket) -> None:
         connection.setblocking(False)
-        self.desk, self.connection, self._lock = desk, connection, threading.Lock()
+        self.control, self.connection, self._lock = control, connection, threading.Lock()
 
     def ring(self) -> None:
         """Wake the other end."""
@@ -60,8 +60,8 @@ class _End:
 class Outbox(_End):
     """The worker's end. What the pipe cannot take waits here, and the oldest is dropped first."""
 
-    def __init__(self, desk: Desk, connection: socket.socket) -> None:
-        super().__init__(desk, connection)
+    def __init__(self, control: ControlFile, connection: socket.socket) -> None:
+        super().__init__(control, connection)
         self._waiting: collections.deque[bytes] = collections.deque(maxlen=MOST_REPORTS)
         self._unsent = b""
 
@@ -72,7 +72,7 @@ class Outbox(_End):
                 if self._unsent:
                     return self._waiting.append(message)
         # With nothing unsent, `push` writes nothing, so this needs no lock.
-        if (size := self.desk.write(message)) < len(message):
+        if (size := self.control.write(message)) < len(message):
             self._unsent = message[size:]
         if kind != EPISODES and kind != DETAILED:
             self.ring()
@@ -80,7 +80,7 @@ class Outbox(_End):
     def push(self) -> bool:
         """Send what there is room for. True if nothing is left."""
         with self._lock:
-            while self._unsent and (size := self.desk.write(self._unsent)):
+            while self._unsent and (size := self.control.write(self._unsent)):
                 count = min(len(self._waiting), 4096) * (size == len(self._unsent))
                 following = [self._waiting.popleft() for _ in range(count)]
                 self._unsent = b"".join([self._unsent[size:], *following])
@@ -92,8 +92,8 @@ class Outbox(_End):
 class Inbox(_End):
     """The pool's end."""
 
-    def __init__(self, desk: Desk, connection: socket.socket) -> None:
-        super().__init__(desk, connection)
+    def __init__(self, control: ControlFile, connection: socket.socket) -> None:
+        super().__init__(control, connection)
         self._data = bytearray()
 
     def receive(self, take: Callable[[bytes, bytes], None]) -> None:
@@ -103,18 +103,18 @@ class Inbox(_End):
         """
         with self._lock:
             data, start = self._data, 0
-            data += (arrived := self.desk.read())
+            data += (arrived := self.control.read())
             if len(arrived) > _BACKLOG_BYTES:  # more may be waiting for room
                 self.ring()
-            messages = []
+            whole = []
             while len(data) - start >= _FRAME.size:
                 kind, size = _FRAME.unpack_from(data, start)
                 if (stop := start + _FRAME.size + size) > len(data):
                     break
-                messages.append((kind, data[stop - size : stop]))
+                whole.append((kind, data[stop - size : stop]))
                 start = stop
             del data[:start]
-            for kind, run in itertools.groupby(messages, operator.itemgetter(0)):
+            for kind, run in itertools.groupby(whole, operator.itemgetter(0)):
                 parts = [part for _, part in run]
                 for part in [b"".join(parts)] if kind == EPISODES else parts:
                     take(kind, bytes(part))

@@ -127,7 +127,7 @@ class Request:
     def filled(self) -> int:
         """How many rows a Reader has put into it."""
     def admit(self) -> bool:
-        """Charge its rows to the learners, unless they are ahead of the limiter."""
+        """Charge its rows to the learners, once, unless they are ahead of the limiter."""
     def refund(self) -> None:
         """Pay back what `admit` has charged, once, and not across a clear."""
     def count(self, slot: int, /) -> None:
@@ -164,6 +164,8 @@ class Reader:
     def read_queue(self, plan: tuple[Any, ...], most: int, /) -> None: ...
     def set_delivered(self, ids: _Ids, count: int, /) -> None:
         """Raise `delivered` by the rows with these ids, or lower it again."""
+    def deliver_part(self, part: Request, /) -> dict[str, Any]:
+        """Unpack the oldest part, remove it, and count it as delivered."""
     def drop_undelivered(self) -> None:
         """For a cursor that closes."""
 

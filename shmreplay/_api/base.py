@@ -99,7 +99,9 @@ class TableBase(Handle):
             InputError: An option is refused.
             NoSpaceError: The segment does not fit.
         """
-        return cls.__new__(cls)._open(checkpoint.load(cls._LAYOUT, path, **options))
+        return interrupts.opening(
+            lambda: cls.__new__(cls)._open(checkpoint.load(cls._LAYOUT, path, **options))
+        )
 
     @classmethod
     def _bytes_needed(cls, schema: Schema, capacity: int, options: Mapping[str, Any]) -> int:
@@ -426,12 +428,19 @@ class TableBase(Handle):
     def close(self) -> None:
         """Close this handle and all that it has opened. The owner's close removes the name."""
 
-        def close_all() -> None:
+        def close_ring() -> None:
             with contextlib.ExitStack() as closing:
                 closing.callback(self._store.close)
                 closing.callback(self._sampler.learner.close)
                 closing.callback(self._updater.close)
-                closing.callback(self._children.close)
+
+        def close_all() -> None:
+            try:
+                self._children.close()
+            except Exception:  # but not an interrupt: the second try needs the ring
+                close_ring()
+                raise
+            close_ring()
 
         interrupts.complete(close_all)
 

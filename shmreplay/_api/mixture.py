@@ -93,22 +93,24 @@ class Mixture(Mixed):
         shares, sources, tags = _core.deal(self._edges, self._tags, rows, seed)
         given = None if out is None else _without_source(out, rows)
         draws: dict[int, Draw] = {}
-        try:
-            if len(self._limited) < 2:
-                batch = self._fill(plans, shares, given, deadline, draws)
-            else:
-                batch = self._with_permits(
-                    rows, lambda: self._fill(plans, shares, given, deadline, draws)
-                )
+
+        def fill() -> Batch:
+            return self._fill(plans, shares, given, deadline, draws)
+
+        def steps() -> Batch:
+            batch = fill() if len(self._limited) < 2 else self._with_permits(rows, fill)
             if hindsight:
                 for index, places in shares:
                     relabel(hindsight, self._samplers[index].store, plans[index], batch, places)
             for draw in draws.values():
                 draw.count()
-        except BaseException:
+            return batch
+
+        def cancel() -> None:
             for draw in draws.values():
                 draw.cancel()
-            raise
+
+        batch = interrupts.with_cleanup(steps, cancel) if self._limited else steps()
         if out is None:
             batch["source"] = sources
         else:

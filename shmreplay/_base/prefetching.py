@@ -83,7 +83,7 @@ class Prefetcher:
         self._orders, self._results = queue.SimpleQueue[bool](), queue.SimpleQueue[Result]()
         self._unclaimed = 0  # orders that no caller waits for yet
         self._unused: list[Result] = []
-        self._stopping, self._counting = threading.Event(), threading.Lock()
+        self._stopping, self._counting = waiting.Flag(), threading.Lock()
         self._leaders: list[threading.Thread] = []
         self._helpers: list[tuple[threading.Thread, queue.SimpleQueue[_Begun | None]]] = []
         #: For the caller that ends a pass.
@@ -121,7 +121,7 @@ class Prefetcher:
                     # One call takes the result and stores it, so Ctrl-C cannot come between.
                     into.extend(map(self._results.get, [True], [_CHECK_SECONDS]))
                 except queue.Empty:
-                    if self._stopping.is_set():
+                    if self._stopping.is_set:
                         into.append(None)
                     else:
                         self._recipe.check()
@@ -133,8 +133,8 @@ class Prefetcher:
             self._results.put(None)  # for any other thread that waits
 
     def _lead(self, inboxes: list[queue.SimpleQueue[_Begun | None]]) -> None:
-        waiting.cancellation.event = self._stopping
-        while self._orders.get() and not self._stopping.is_set():
+        waiting.cancellation.flag = self._stopping
+        while self._orders.get() and not self._stopping.is_set:
             try:
                 begun = _Begun(self._recipe.begin(), [])
             except BaseException as error:
@@ -147,7 +147,7 @@ class Prefetcher:
             inbox.put(None)
 
     def _help(self, inbox: queue.SimpleQueue[_Begun | None], rows: tuple[int, int]) -> None:
-        waiting.cancellation.event = self._stopping
+        waiting.cancellation.flag = self._stopping
         while begun := inbox.get():
             self._work(begun, *rows)
             del begun  # or it would keep the batch in memory while this thread waits
@@ -174,7 +174,7 @@ class Prefetcher:
 
     def stop(self) -> None:
         """End the threads, and refund the batches that are ready. It may be called twice."""
-        self._stopping.set()
+        self._stopping.is_set = True
         for _ in self._leaders:
             self._orders.put(False)
         if threading.current_thread() not in self._threads():  # it is, for the garbage collector

@@ -15,11 +15,17 @@ from shmreplay.errors import WaitTimeoutError
 _SHORTEST_NAP, _LONGEST_NAP = 50e-6, 0.02
 
 
+class Flag:
+    """Unlike a threading.Event it has no lock, which Ctrl-C or a signal handler could find held."""
+
+    is_set = False
+
+
 class _Cancellation(threading.local):
     """No ContextVar, because NumPy's calls are slower in a thread that has set one."""
 
-    #: Set by a thread that another may want to stop: its waits then raise Cancelled.
-    event: threading.Event | None = None
+    #: Given by a thread that another may want to stop. Once it is set, its waits raise Cancelled.
+    flag: Flag | None = None
 
 
 cancellation = _Cancellation()
@@ -30,7 +36,7 @@ class Cancelled(BaseException):
 
 
 def check_cancelled() -> None:
-    if (cancelled := cancellation.event) and cancelled.is_set():
+    if (flag := cancellation.flag) and flag.is_set:
         raise Cancelled
 
 

@@ -25,11 +25,11 @@ class Command(NamedTuple):
 class CommandReader:
     def __init__(self, outbox: messages.Outbox) -> None:
         self.outbox, self._control, self.current = outbox, outbox.control, outbox.control.current
-        self.stopping, self.bell = threading.Event(), threading.Event()
+        self.stopping, self.bell = waiting.Flag(), threading.Event()
         self._command: int | None = None  # that is being carried out
 
     def stop(self) -> None:
-        self.stopping.set()
+        self.stopping.is_set = True
         self._control.store(COMMAND, STOPPING)
         self.bell.set()
 

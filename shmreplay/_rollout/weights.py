@@ -12,6 +12,7 @@ only if no other is free, so they do not starve the reader, and a stopped reader
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -19,12 +20,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmreplay._base import bfloat16, checks
+from shmreplay._base import bfloat16, checks, interrupts
 from shmreplay._base.bfloat16 import BFloat16Leaf, Bits
 from shmreplay._base.convert import Leaf
 from shmreplay._base.files import Path, described_by
 from shmreplay._base.handle import Handle
 from shmreplay._base.tree import flatten
+from shmreplay._shm.descriptors import Seat
 from shmreplay._shm.segment import FIRST_LOCK, WEIGHTS, Segment
 from shmreplay._table.descriptions import leaf_dtype
 from shmreplay.errors import FormatError, InputError, NoSlotError, WaitTimeoutError
@@ -157,35 +159,38 @@ class SharedWeights(Handle):
         values: dict[int, Any] = {}
         flatten({key: n for n, key in enumerate(self._places)}, arrays, values, "weights")
         converted = [leaf.convert(values[n]) for n, (leaf, _) in enumerate(self._places.values())]
-        mapping, current, copies = self._segment.mapping, self._segment.body, self._copies
         seat = self._segment.seat()
-        try:
-            for _ in range(8 * copies):
-                after = mapping.load(current) + 1
-                others = [(after + n) % copies for n in range(copies - 1)]
-                unpinned = (n for n in others if not self._segment.is_locked(_FIRST_PIN + n))
-                if not any(seat.take(FIRST_LOCK + n for n in some) for some in (unpinned, others)):
-                    continue
+        return interrupts.with_cleanup(lambda: self._publish(converted, seat), seat.release)
+
+    def _publish(self, values: list[NDArray[Any]], seat: Seat) -> int:
+        mapping, current, copies = self._segment.mapping, self._segment.body, self._copies
+        copy = self._take_spare_copy(seat)
+        mapping.store(self._stamp_of(copy), 0)
+        for target, value in zip(self._views(copy).values(), values, strict=True):
+            target[...] = value
+        while True:
+            old = mapping.load(current)
+            new = (old // copies + 1) * copies + copy
+            mapping.store(self._stamp_of(copy), new)
+            if mapping.swap(current, old, new):
+                return new // copies
+
+    def _take_spare_copy(self, seat: Seat) -> int:
+        """Lock one that is not current, and if possible one that no reader has pinned."""
+        mapping, current, copies = self._segment.mapping, self._segment.body, self._copies
+        for _ in range(8 * copies):
+            after = mapping.load(current) + 1
+            others = [(after + n) % copies for n in range(copies - 1)]
+            unpinned = (n for n in others if not self._segment.is_locked(_FIRST_PIN + n))
+            if seat.take(FIRST_LOCK + n for n in itertools.chain(unpinned, others)):
                 copy = seat.number - FIRST_LOCK
                 if mapping.load(current) % copies != copy:
-                    break
+                    return copy
                 seat.leave()
-            else:
-                raise NoSlotError(
-                    f"more than {copies - 2} processes are publishing at once; create the "
-                    "SharedWeights with a larger max_publishers"
-                )
-            mapping.store(self._stamp_of(copy), 0)
-            for target, value in zip(self._views(copy).values(), converted, strict=True):
-                target[...] = value
-            while True:
-                old = mapping.load(current)
-                new = (old // copies + 1) * copies + copy
-                mapping.store(self._stamp_of(copy), new)
-                if mapping.swap(current, old, new):
-                    return new // copies
-        finally:
-            seat.release()
+        raise NoSlotError(
+            f"more than {copies - 2} processes are publishing at once; create the "
+            "SharedWeights with a larger max_publishers"
+        )
 
     def pull(self, timeout: float | None = None) -> Arrays:
         """Read the newest whole version. It is cheap enough for every step.

@@ -34,7 +34,7 @@ def main(
     _core.exit_after_parent(parent_pid, _STUCK_SECONDS)
     commands = CommandReader(outbox := messages.Outbox(control, connection))
     outbox.send(messages.STARTED)
-    waiting.cancellation.event = commands.stopping
+    waiting.cancellation.flag = commands.stopping
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     terminated: list[
         bool

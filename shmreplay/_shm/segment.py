@@ -122,6 +122,7 @@ class Segment:
         self._file: Descriptor | None = file
         self._mapping: _core.Mapping | None = None
         self._spare: Spare | None = None
+        self._owner_pid = 0  # of the process in which closing this handle removes the name
         self._cleanup = contextlib.ExitStack()
         self._finalize = weakref.finalize(self, _clean_up, self._cleanup, os.getpid())
 
@@ -148,12 +149,12 @@ class Segment:
             )
         size = body_offset(len(text)) + body_size
         header = Header(version, kind, size, len(text), os.getpid(), keep)
-        with storage_errors(f"create the segment {path}"):
-            file = _create_file(path)
-        self = cls(path, file, header, True)
-        self.description = description
+        file, self = Descriptor(-1), None
         try:
             with storage_errors(f"create the segment {path}"):
+                _create_file(path, file)
+                self = cls(path, file, header, True)
+                self.description = description
                 janitor = self._cleanup.enter_context(contextlib.ExitStack())
                 self._build(text, janitor, huge=directory is None, remedies=remedies)
             yield self
@@ -162,9 +163,12 @@ class Segment:
                 janitor.close()
             else:
                 self._cleanup.callback(_retire, path, file, self.mapping)
+                self._owner_pid = os.getpid()
         except BaseException:
-            remove(path, file)
-            self.close()
+            if file.fd >= 0:
+                remove(path, file)
+            if self:
+                self.close()
             raise
 
     def _build(self, text: bytes, janitor: contextlib.ExitStack, huge: bool, remedies: str) -> None:
@@ -255,6 +259,9 @@ class Segment:
         _retire(self.path, self.file, self.mapping)
 
     def close(self) -> None:
+        file, mapping = self._file, self._mapping
+        if file and mapping and self._owner_pid == os.getpid():
+            _retire(self.path, file, mapping)  # the finalizer would too, but it runs only once
         self._finalize()
         self._file = self._mapping = self._spare = None
 
@@ -263,9 +270,9 @@ def body_offset(description_size: int) -> int:
     return -(-(_DESCRIPTION_AT + description_size) // 4096) * 4096
 
 
-def _create_file(path: str) -> Descriptor:
+def _create_file(path: str, file: Descriptor) -> None:
     try:
-        return Descriptor(os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600))
+        file.fd = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
     except FileExistsError:
         raise NameInUseError(
             errno.EEXIST,

@@ -66,20 +66,19 @@ class Permit:
             return False
         return all(slot["waiting_for"] for slot in others)
 
-    def grant_for_draw(self, rows: int, cost: int) -> bool:
-        """For a draw that finds too few rows, and that the limiter has charged `cost`.
+    def grant_for_draw(self, rows: int, most_ahead: int) -> bool:
+        """Allow `rows` more, for a draw that finds too few. Returns whether writers may add.
 
-        However many draws ask, the writers get no more than one capacity ahead of the limiter.
-        Returns whether they may add.
+        However many draws ask, the writers get no further ahead of the limiter than `most_ahead`.
         """
         store, limiter = self._store, self._store.layout.limiter
         if writers_may_add(store):
             return True
         assert limiter and limiter.samples_per_insert and limiter.tolerance is not None
         counters = store.ring.counters()
-        paid_for = (counters["charged"] - cost + limiter.tolerance) / limiter.samples_per_insert
-        ahead = counters["inserted"] - limiter.min_size - math.floor(max(paid_for, 0))
-        room = store.layout.capacity - ahead
+        paid_for = (counters["charged"] + limiter.tolerance) / limiter.samples_per_insert
+        ahead = counters["inserted"] - limiter.min_size - math.floor(min(paid_for, 2**62))
+        room = most_ahead - ahead
         if room > 0:
             self._grant(counters["added"] + min(rows, room))
         return room > 0

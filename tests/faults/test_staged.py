@@ -107,6 +107,31 @@ BREAKAGES = {
         [*STAGE, "clear"],
         "cleared rows are credited",
     ),
+    "the tag of the learners' count": (
+        ("csrc/table/floor.c", "&control->charged, ring->format_3", "&control->charged, false"),
+        [*STAGE, "tags"],
+        "a late clear zeroed charged",
+    ),
+    "the tag of a reservoir's count": (
+        ("csrc/table/floor.c", "&control->offered, ring->format_3", "&control->offered, false"),
+        [*STAGE, "tags"],
+        "a late clear zeroed offered",
+    ),
+    "a writer's look at the floor": (
+        ("csrc/table/claim.c", "ring->has_census && claimer->id <", "false && claimer->id <"),
+        [*STAGE, "census"],
+        "len is too high after a clear",
+    ),
+    "opening a run": (
+        ("csrc/table/claim.c", "run_end, SR_RUN_OPEN, release)", "run_end, 0, release)"),
+        [*STAGE, "vacancy"],
+        "a cursor skipped an id",
+    ),
+    "a scan's look at the writers": (
+        ("csrc/table/vacancy.c", "s < used;", "s < used * 0;"),
+        [*STAGE, "vacancy"],
+        "a cursor skipped an id|a scan skipped a row",
+    ),
     "a filter's second look": (
         ("csrc/table/draw.c", "picks[i].row) == versions[i]", "picks[i].row) >= versions[i]"),
         [*STAGE, "filters"],

@@ -9,4 +9,4 @@ from tests.helpers.support import succeed
 def test_a_short_torture_finds_nothing():
     command = [sys.executable, "-m", "tests.faults.torture", "--kills", 72, "--rows", 1_000_000]
     figures = [line.split()[-1] for line in succeed(command, timeout=590).stdout.splitlines()]
-    assert figures[:2] == ["72", "18"] and figures[3:] == ["0"] * 8
+    assert figures[:4] == ["72", "18", "12", "3"] and figures[5:] == ["0"] * 9

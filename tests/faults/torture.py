@@ -21,11 +21,12 @@ import gymnasium as gym
 import numpy as np
 
 import shmreplay as sr
+from tests.faults import torture_limiter
 from tests.helpers import rows
 from tests.helpers.support import FORK, Children, contents, is_running, state_of, until
 
 FAULTS = ["hangs", "torn rows", "false joins", "other errors", "acknowledged rows lost"]
-FAULTS += ["leaked slots", "leaked descriptors", "leaked segments"]
+FAULTS += ["leaked slots", "leaked descriptors", "leaked segments", "false balances"]
 NOTE = {
     "note": {"head": np.int64, "tail": np.dtype((np.int64, 4))}
 }  # rewritable; adds leave it out
@@ -344,6 +345,8 @@ def torture(kills, checked_rows, seed):
     faults = min(
         FAULTS_PER_RING, math.ceil(kills * 1.25 / len(RINGS))
     )  # a short run tries each ring
+    for _ in range(math.ceil(kills / 200)):
+        torture_limiter.batter(min(kills // 6, 20), random, found)
     for options, audit in itertools.cycle(RINGS):
         if any(found[fault] for fault in FAULTS) or (
             found["kills"] >= kills and found["rows checked"] >= checked_rows
@@ -376,7 +379,7 @@ def main():
     parser.add_argument("--peers", action="store_true", help="also try cpprb and TorchRL")
     args = parser.parse_args()
     found = torture(args.kills, args.rows, args.seed)
-    for column in ["kills", "stops", "rows checked", *FAULTS]:
+    for column in ["kills", "stops", "killed waiters", "stopped waiters", "rows checked", *FAULTS]:
         print(f"{column:24}{found[column]:14,}")
     if args.peers:
         from tests.faults.kill_trial import compare

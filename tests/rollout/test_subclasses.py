@@ -55,6 +55,32 @@ def test_the_pool(buffer, envs):
     assert_counts(buffer, 6 * envs)
 
 
+def test_an_instance_may_assign_the_names(tmp_path):
+    class Counting(sr.ReplayBuffer):
+        def __init__(self):
+            self.added = 0
+            super().__init__(9, NUMBER, NUMBER, seed=0)
+            for name in LATER_NAMES - {"added"}:
+                setattr(self, name, Unusable())
+
+    with Counting() as buffer, WriteToBuffer(Counter(), buffer) as env:
+        env.reset(), env.step(np.zeros(1))
+        buffer.added += 5
+        assert (buffer.added, buffer.stats()["added"]) == (5, 1)
+        assert isinstance(buffer.eviction, Unusable) and "1/9 rows" in repr(buffer)
+        mixture = sr.Mixture([buffer], [1])
+        assert mixture.get(mixture.sample(2)["ids"])["mask"].all()
+        buffer.wait_for(1), buffer.save(tmp_path / "saved")
+        assert len(buffer.cursor().read()["ids"]) == 1
+        del buffer.added
+        assert buffer.added == 1
+
+
+def test_our_own_classes_refuse_an_assignment_that_would_be_ignored():
+    with sr.Table(1, {"x": int}) as table, pytest.raises(AttributeError, match="read-only"):
+        table.max_times_sampled = 3
+
+
 def test_the_wrappers(buffer):
     with WriteToBuffer(Counter(), buffer) as env:
         env.reset(), env.step(np.zeros(1))

@@ -187,3 +187,43 @@ def test_rows_that_a_closing_member_kept_count_as_missed(table):
     with table.cursor(group="a") as cursor, pytest.raises(TimeoutError):
         cursor.take(5, 0)
     assert table.cursor(group="a").missed == 3
+
+
+def loaded_rows(table, path):
+    """What the group reads after a checkpoint, and its progress then."""
+    table.save(path)
+    with sr.Table.load(path) as loaded:
+        return loaded.cursor(group="g").read()["x"].tolist(), loaded.stats()["groups"]["g"]
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+def test_a_checkpoint_keeps_rows_that_no_caller_got_as_not_taken(tmp_path, lossless):
+    with sr.Table(1000, {"x": np.int64}) as table:
+        table.writer().add_batch({"x": range(70)})
+        one, other = (table.cursor(group="g", lossless=lossless) for _ in range(2))
+        assert len(other.take(10)["x"]) == 10
+        with pytest.raises(TimeoutError):
+            one.take(100, timeout=0.05)
+        all_taken = {"taken": 70, "behind": 0, "missed": 0, "lossless": False}
+        assert loaded_rows(table, tmp_path / "a") == (list(range(10, 70)), all_taken)
+        assert not len(other.read()["x"]) and one.take(25)["x"].tolist() == list(range(10, 35))
+        assert loaded_rows(table, tmp_path / "a") == (list(range(35, 70)), all_taken)
+        one.close()
+        assert other.missed == 35
+        assert loaded_rows(table, tmp_path / "a") == (list(range(35, 70)), all_taken)
+
+
+def test_a_checkpoint_keeps_the_rows_of_a_take_that_waits_in_another_process(children, tmp_path):
+    with sr.Table(100, {"x": np.int64}) as table, table.writer() as writer:
+        member = children.start(lambda: table.cursor(group="g", lossless=True).take(500))
+        until(lambda: table.stats()["lossless_cursors"])
+        writer.add_batch({"x": range(130)})
+        until(lambda: table.stats()["groups"]["g"]["taken"] == 130)
+        rows_read, progress = loaded_rows(table, tmp_path / "a")
+        assert rows_read == list(range(30, 130)) and progress["missed"] == 30
+
+        # Their successors at the same positions are delivered, and stay taken.
+        children.kill(member)
+        writer.add_batch({"x": range(100)})
+        assert len(table.cursor(group="g").read()["x"]) == 100
+        assert loaded_rows(table, tmp_path / "a")[0] == []

@@ -53,6 +53,34 @@ def test_a_cursor_gets_ahead_of_a_writer_on_a_full_ring(make, children, most):
     assert len(read) == 300 * most and (np.diff(read) > 0).all()
 
 
+def test_taking_a_few_of_many_kept_rows_copies_only_those():
+    with sr.Table(64_000, {"tokens": sr.Ragged(np.int32)}, heap_bytes=1 << 24) as table:
+        table.writer().add_batch({"tokens": np.arange(64_000)[:, None]})
+        with pytest.raises(TimeoutError):
+            (cursor := table.cursor()).take(10**5, timeout=0)
+        cursor.take(8)
+        tracemalloc.start()
+        try:
+            assert cursor.take(8)["tokens"].values.tolist() == list(range(8, 16))
+            assert tracemalloc.get_traced_memory()[1] < 20_000
+        finally:
+            tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "ids", [np.broadcast_to(np.int8(0), (2**13, 2**13 + 1)), np.zeros(2**26 + 1, int), range(2**40)]
+)
+def test_more_ids_than_a_batch_may_have_are_refused_at_once(table, ids):
+    tracemalloc.start()
+    try:
+        for source in (table(), sr.Mixture([table()], [1])):
+            with pytest.raises(sr.errors.InputError, match="at most 67,108,864 rows"):
+                source.get(ids)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
+
+
 def test_export_streams(tmp_path):
     need("pyarrow")
     code = """

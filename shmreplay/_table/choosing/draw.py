@@ -3,6 +3,7 @@ too few rows could be read. `sample`, `batches`, mixtures and shards all take it
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from shmreplay import _core
@@ -13,7 +14,7 @@ from shmreplay._base.waiting import Deadline
 from shmreplay._table.choosing.learner import Learner, hopeless
 from shmreplay._table.choosing.plan import Plan, refuse_out
 from shmreplay._table.choosing.selection import Selector
-from shmreplay._table.permits import Permit, writers_may_add
+from shmreplay._table.permits import Permit
 from shmreplay._table.store import Store
 from shmreplay.errors import EmptyError
 
@@ -47,14 +48,16 @@ class Draw:
 
     def run(self, beta: float | None) -> Batch:
         """All the steps, in one thread."""
-        try:
+
+        def steps() -> Batch:
             self.admit()
             batch = self.finish(self.fill(0, self.request.rows), beta)
             self.count()
             return batch
-        except BaseException:
-            self.cancel()
-            raise
+
+        if self._learner.limited:
+            return interrupts.with_cleanup(steps, self.cancel)
+        return steps()
 
     def admit(self) -> None:
         self._learner.wait_for_limiter(self.request.admit, self._deadline)
@@ -108,6 +111,7 @@ class Draw:
         def attempt() -> bool:
             if self._attempt():
                 return True
+            self.request.refund()  # so that the limiter's counts are true while it waits
             if self._shortage:
                 self._ask_for_rows(permit)
             return False
@@ -124,6 +128,9 @@ class Draw:
         request, plan = self.request, self._plan
         self._shortage = "" if self._is_filled else self._obvious_shortage()
         if self._shortage:
+            return False
+        if self._learner.limited and not request.admit():
+            self._shortage = "learners are ahead of the rate limiter"
             return False
         if not self._is_filled:
             request.restart()
@@ -143,12 +150,16 @@ class Draw:
             raise EmptyError(f"nothing to sample: {self._shortage}")
         if not plan.replace and not plan.demands and store.is_full_early():
             raise EmptyError(f"nothing to sample: {self._shortage}, and is full")
-        if plan.demands:
-            if permit.grant_for_draw(rows * (plan.burn_in + plan.row_cost), rows * plan.row_cost):
-                return
-        elif writers_may_add(store):
+        limiter = store.layout.limiter
+        if not (limiter and limiter.samples_per_insert):
             return
-        raise hopeless(self._shortage)
+        if plan.demands:
+            wanted, most_ahead = rows * (plan.burn_in + plan.row_cost), store.layout.capacity
+        else:  # as many as this draw will pay for
+            paid_for = min(rows * plan.row_cost / limiter.samples_per_insert, store.layout.capacity)
+            wanted = most_ahead = math.ceil(paid_for) + 1
+        if not permit.grant_for_draw(wanted, most_ahead):
+            raise hopeless(self._shortage)
 
     def _is_below_min_size(self) -> bool:
         ring, limiter = self._store.ring, self._store.layout.limiter

@@ -48,7 +48,7 @@ class Cursor(Handle):
         self._seat = self._group.seat if self._group else -1
         self._hold: Seat | None = None
         self._plans = functools.lru_cache(8)(functools.partial(_plan, store.schema))
-        self._kept_leaves: tuple[int, ...] = ()  # the fields of the rows that it keeps
+        self._plan = self._plans(None)  # that of the rows that it keeps
         self._permit = Permit(store)  # it remembers for how long no learner has been at work
         self._last_missed = 0
         if lossless:
@@ -75,7 +75,10 @@ class Cursor(Handle):
         """
         most = 2**62 if max_rows is None else checks.integer("max_rows", max_rows, 0)
         plan = self._begin(fields)
-        return self._deliver(plan, min(most, self._move_in(plan, most)))
+        kept = self._move_in(plan, most)
+        if kept and most:
+            return self._kept.deliver(kept if kept < most else most)
+        return self._no_rows(plan)
 
     def take(
         self, count: int, timeout: float | None = None, *, fields: Sequence[str] | None = None
@@ -102,7 +105,7 @@ class Cursor(Handle):
             interrupts.with_cleanup(
                 lambda: self._wait_for_rows(plan, count, deadline), self._permit.withdraw
             )
-        return self._deliver(plan, count)
+        return self._kept.deliver(count) if count else self._no_rows(plan)
 
     def _wait_for_rows(self, plan: Plan, count: int, deadline: Deadline) -> None:
         def has_enough() -> bool:
@@ -118,15 +121,17 @@ class Cursor(Handle):
         self._store.wait(has_enough, why, deadline)
 
     def _begin(self, fields: Any) -> Plan:
-        self._check()  # before the lock, which a fork may have copied as held
+        if self._pid != os.getpid():  # before the lock, which a fork may have copied as held
+            self._check()
         self._reader = threading.get_ident()
         plan = self._plans(fields if fields is None else checks.paths("fields", fields))
-        if plan.leaves != self._kept_leaves and len(self._kept):
-            raise InputError(
-                f"fields: this cursor keeps {len(self._kept):,} rows with the fields of an earlier "
-                "call. Ask for the same ones until those have been returned"
-            )
-        self._kept_leaves = plan.leaves
+        if plan is not self._plan:
+            if len(self._kept) and plan.leaves != self._plan.leaves:
+                raise InputError(
+                    f"fields: this cursor keeps {len(self._kept):,} rows with the fields of an "
+                    "earlier call. Ask for the same ones until those have been returned"
+                )
+            self._plan = plan
         return plan
 
     def _move_in(self, plan: Plan, count: int) -> int:
@@ -135,11 +140,12 @@ class Cursor(Handle):
         with self._lock:
             if self._closed:
                 self._check()
-            lacking = sweep.delivered + count - sweep.read
+            delivered = sweep.delivered
+            lacking = delivered + count - sweep.read
             # The short way is for a cursor that keeps up with writers who leave no holes.
             if lacking > 0 and not (sweep.is_idle and sweep.read_fresh(plan, lacking)):
-                self._sweep_in(plan, sweep.delivered + count)
-        return sweep.read - sweep.delivered
+                self._sweep_in(plan, delivered + count)
+        return sweep.read - delivered
 
     def _sweep_in(self, plan: Plan, goal: int) -> None:
         """Read until the sweep's count of rows is `goal`, or it has as many as it first finds."""
@@ -155,9 +161,7 @@ class Cursor(Handle):
             wanted *= 2  # others are taking or overwriting the front: get ahead of them
             sweep.fill(wanted)
 
-    def _deliver(self, plan: Plan, count: int) -> Batch:
-        if count:
-            return self._kept.deliver(count)
+    def _no_rows(self, plan: Plan) -> Batch:
         empty = self._ring.request(plan, None, None)
         assert empty
         return empty.unpack(0)

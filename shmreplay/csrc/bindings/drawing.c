@@ -20,6 +20,7 @@ static void count_sampled(const sr_ring *view, int64_t rows, Py_ssize_t slot) {
 
 PyObject *request_admit(Request *self, PyObject *Py_UNUSED(none)) {
     if (!ring_is_writable(self->ring)) return NULL;
+    if (self->receipt.rows) Py_RETURN_TRUE;
     return PyBool_FromLong(sr_admit(&self->ring->view, cost_of(self), &self->receipt));
 }
 

@@ -112,18 +112,36 @@ static PyObject *read_queue(Reader *self, PyObject *const *args, Py_ssize_t arg_
     Py_RETURN_NONE;
 }
 
+static bool move_delivered(Reader *self, const int64_t *ids, size_t count, long long delivered) {
+    if (self->dropped) return PyErr_Format(ClosedError, "this cursor is closed");
+    if (self->shared && delivered != self->delivered && !self->ring->closed)
+        sr_set_undelivered(&self->ring->view, (unsigned)self->seat, ids, count,
+                           delivered < self->delivered);
+    self->delivered = delivered;
+    return true;
+}
+
 /* Takes a batch's ids, and the new value of `delivered`. */
 static PyObject *set_delivered(Reader *self, PyObject *const *args, Py_ssize_t count) {
     PyObject *ids;
-    if (count != 2 || !self->ring) return PyErr_Format(PyExc_TypeError, "expected ids and a count");
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected ids and a count");
     long long delivered = PyLong_AsLongLong(args[1]);
     if (PyErr_Occurred() || !ids_argument(args[0], &ids)) return NULL;
-    if (self->dropped) return PyErr_Format(ClosedError, "this cursor is closed");
-    if (self->shared && delivered != self->delivered && !self->ring->closed)
-        sr_set_undelivered(&self->ring->view, (unsigned)self->seat, DATA(ids), SIZE(ids),
-                           delivered < self->delivered);
-    self->delivered = delivered;
-    Py_RETURN_NONE;
+    return move_delivered(self, DATA(ids), SIZE(ids), delivered) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *deliver_part(Reader *self, PyObject *argument) {
+    if (!self->ring || !Py_IS_TYPE(argument, &RequestType))
+        return PyErr_Format(PyExc_TypeError, "expected a part");
+    Request *part = (Request *)argument;
+    PyObject *batch = unpack(part, (Py_ssize_t)part->filled);
+    PyObject *key = batch ? PyLong_FromLongLong(self->delivered) : NULL;
+    long long after = self->delivered + (long long)part->filled;
+    if (!key || !move_delivered(self, part->request.ids, part->filled, after) ||
+        PyDict_DelItem(self->parts, key))
+        Py_CLEAR(batch);
+    Py_XDECREF(key);
+    return batch;
 }
 
 static PyObject *drop_undelivered(Reader *self, PyObject *Py_UNUSED(none)) {
@@ -136,6 +154,7 @@ static PyObject *drop_undelivered(Reader *self, PyObject *Py_UNUSED(none)) {
 static PyMethodDef methods[] = {METHOD("read_fresh", read_fresh, METH_FASTCALL),
                                 METHOD("read_queue", read_queue, METH_FASTCALL),
                                 METHOD("set_delivered", set_delivered, METH_FASTCALL),
+                                METHOD("deliver_part", deliver_part, METH_O),
                                 METHOD("drop_undelivered", drop_undelivered, METH_NOARGS),
                                 {0}};
 #define MEMBER(name, type, flags)                                                                  \

@@ -52,7 +52,7 @@ static void unweigh(const sr_ring *ring, sr_span span) {
 
 void sr_clear(const sr_ring *ring) {
     int64_t old_floor = sr_floor(ring);
-    SR_PAUSE("clear.beginning");
+    if (ring->max_draws) SR_PAUSE("clear.beginning");
     atomic_fetch_or(&ring->control->head, SR_CLEARING); /* F1 */
     SR_PAUSE("clear.begun");
     sr_finish_clear(ring);

@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "../table/words.h"
+
 #define HUGE_PAGE ((size_t)2 << 20)
 #if defined(__linux__) && !defined(MADV_COLLAPSE)
 #define MADV_COLLAPSE 25
@@ -73,13 +75,11 @@ static _Atomic int64_t *word(Mapping *self, Py_ssize_t offset, bool writing) {
     return NULL;
 }
 
-/* The fences order the plain copies that Python makes before a load and after a store. */
 static PyObject *mapping_load(Mapping *self, PyObject *offset) {
     _Atomic int64_t *at = word(self, PyLong_AsSsize_t(offset), false);
     if (!at) return NULL;
     SR_PAUSE("word.loading");
-    atomic_thread_fence(memory_order_acquire);
-    int64_t value = atomic_load(at);
+    int64_t value = sr_load_word(at);
     SR_PAUSE("word.loaded");
     return PyLong_FromLongLong(value);
 }
@@ -91,8 +91,7 @@ static PyObject *mapping_store(Mapping *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "nL", &offset, &value) || !(at = word(self, offset, true)))
         return NULL;
     SR_PAUSE("word.storing");
-    atomic_store(at, value);
-    atomic_thread_fence(memory_order_release);
+    sr_store_word(at, value);
     SR_PAUSE("word.stored");
     Py_RETURN_NONE;
 }
@@ -104,7 +103,7 @@ static PyObject *mapping_swap(Mapping *self, PyObject *args) {
     if (!PyArg_ParseTuple(args, "nLL", &offset, &old, &value) || !(at = word(self, offset, true)))
         return NULL;
     SR_PAUSE("word.swapping");
-    bool swapped = sr_swap(at, &(int64_t){old}, value);
+    bool swapped = sr_swap_word(at, old, value);
     SR_PAUSE("word.swapped");
     return PyBool_FromLong(swapped);
 }

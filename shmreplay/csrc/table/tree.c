@@ -39,15 +39,24 @@ double sr_total_mass(const sr_ring *ring, const sr_tree *tree) {
     return sum(tree->levels[ring->level_count - 1]);
 }
 
-/* If both tries fail, the second winner read the node after the first winner wrote it, which was
- * after our change to a child. So it has stored our change for us. */
+/* Swaps in the sum of the children, unless the node is no longer `*word`, which it then updates. */
+static SR_INLINE bool try_to_sum(_Atomic uint64_t *node, uint64_t *word,
+                                 const _Atomic uint64_t *children) {
+    float total = (float)sum(children);
+    SR_PAUSE("tree.summed");
+    uint64_t version = (*word >> 32) + 1;
+    return sr_swap(node, word, version << 32 | sr_float_bits(total)); /* T2 */
+}
+
+/* Afterwards the node includes every change to its children that the caller has made or seen, and
+ * so does each later version of it. tree.h has the argument. */
 static SR_INLINE void recompute(const sr_tree *tree, size_t level, size_t index) {
     _Atomic uint64_t *node = &tree->levels[level][index];
-    for (int attempt = 0; attempt < 2; attempt++) {
-        uint64_t old = atomic_load(node);
-        float total = (float)sum(&tree->levels[level - 1][index * SR_FANOUT]);
-        SR_PAUSE("tree.summed");
-        if (sr_swap(node, &old, ((old >> 32) + 1) << 32 | sr_float_bits(total))) break;
+    const _Atomic uint64_t *children = &tree->levels[level - 1][index * SR_FANOUT];
+    uint64_t word = atomic_load(node); /* T1 */
+    if (!try_to_sum(node, &word, children)) {
+        word = atomic_fetch_add(node, 0); /* T3 */
+        if (!try_to_sum(node, &word, children)) try_to_sum(node, &word, children);
     }
     SR_PAUSE("tree.stored");
 }
@@ -55,7 +64,6 @@ static SR_INLINE void recompute(const sr_tree *tree, size_t level, size_t index)
 /* Recomputes the ancestors of the given leaves. Overwrites `nodes`. */
 SR_VECTORIZED static void refresh(const sr_ring *ring, const sr_tree *tree, size_t *nodes,
                                   size_t count) {
-    atomic_thread_fence(memory_order_seq_cst); /* T1: the leaves change before any node is read */
     for (size_t level = 1; level < ring->level_count; level++) {
         uint64_t listed[NARROW_LEVEL / 64];
         bool narrow = count > 1 && ring->level_size[level] <= NARROW_LEVEL;

@@ -3,7 +3,17 @@
  * A word is a 32-bit tag over a float32 mass (priority ** alpha). A leaf's tag is the lap of the
  * row that it belongs to, so an update for an overwritten row cannot land. An inner node's tag is
  * a version. Nodes are recomputed from their children, never adjusted, so nothing drifts and
- * anyone can finish what a dead process began. There is no root for all writers to fight over. */
+ * anyone can finish what a dead process began. There is no root for all writers to fight over.
+ *
+ * Recomputing a node, after a change to one of its children
+ *   T1 load the node (acquire), and copy the children
+ *   T2 swap in their sum, under the next version (acq_rel)
+ *   T3 if that fails, add zero to the node (acq_rel), and try twice more
+ *
+ * Only read-modify-writes change a node, so whoever loads it sees all that its earlier writers saw.
+ * T2 or T3 therefore hands our change to everyone who comes later. If both tries after T3 fail, the
+ * second winner loaded what the first one wrote, which came after T3: it has summed our change for
+ * us. None of this needs a fence, so it holds at every level and for every caller. */
 #ifndef SR_TREE_H
 #define SR_TREE_H
 

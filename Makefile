@@ -10,7 +10,7 @@ HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test dev lint cross reference sanitize fuzz torture two-nodes soak bench compare \
-	matrix arm as-macos clean
+	weak-memory matrix arm as-macos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python demos/replay_buffer_demo.py $(ARGS)
@@ -53,6 +53,9 @@ two-nodes: dev  # as root
 
 soak: $(VENV)/.test
 	$(BIN)/python -m tests.faults.soak $(ARGS)
+
+weak-memory: $(VENV)/.test  # needs g++ and relacy-dev
+	$(BIN)/python -m tests.weak_memory $(ARGS)
 
 bench: dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -24,6 +24,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - if: runner.os == 'Linux'
+        run: sudo apt-get update -qq && sudo apt-get install -y -qq g++ relacy-dev
       # With CI set, a missing optional package would fail its tests, and these jobs install few.
       - if: runner.os == 'Linux'
         run: env -u CI make test ARGS="-n auto"

@@ -1,0 +1,46 @@
+/* A small ring for scenarios, and rows whose bytes say which add or update they came from. */
+#ifndef ROWS_H
+#define ROWS_H
+
+#include "table/cursor.h"
+#include "table/write.h"
+
+/* Every word of a field holds one token: a number that is given to one add or update alone. */
+#define FIELD_WORDS 2
+#define MOST_VALUE_WORDS 18 /* enough to reach into a second block of the heap */
+
+typedef struct {
+    int64_t capacity;
+    bool prioritized, has_census, has_unit;
+    size_t heap_blocks; /* with these, a row has a value in the heap in place of a unit */
+    uint32_t max_draws;
+    int64_t min_size; /* with this, it has a limiter */
+} ring_options;
+
+extern sr_ring ring;
+extern sr_writer writers[MODEL_THREADS]; /* one for each thread, with the slot of that number */
+
+void open_ring(ring_options options);
+/* Words of the segment that the ring does not use. */
+extern _Atomic int64_t *spare_words;
+
+/* A whole call that adds one row to the writer's stream. Returns the id, or -1 if none was added.
+ */
+int64_t add_row(int writer);
+/* Replaces the row's unit. */
+bool update_row(int64_t id, uint64_t holder);
+
+/* Each of these three returns the id of the row that it has read, or -1. */
+int64_t read_row(int64_t id);
+int64_t read_and_mark(int64_t id, sr_marking marking);
+int64_t draw_row(void);
+
+/* The id in the position's stamp, by a load that orders nothing. It may be -1. */
+int64_t id_at(size_t position);
+
+/* For `check`: each row that was read had its own bytes, and its unit was from one update. */
+void check_reads(void);
+/* For `check`: in each tree, each sum is that of its children. */
+void check_sums(void);
+
+#endif

@@ -1,0 +1,132 @@
+"""Each barrier, weakened in a copy of the core, and what a scenario must then find."""
+
+from typing import NamedTuple
+
+
+class Mutation(NamedTuple):
+    scenario: str
+    symptom: str | None  # None: the scenario must pass. docs/internals.md says why
+    edits: tuple[tuple[str, str, str], ...]  # (a file in csrc/table, old text, new text)
+
+
+def relax(name, code):
+    """An edit that makes the one atomic operation or fence in `code` relaxed."""
+    for strong, weak in (
+        ("sr_swap(", "relaxed_swap("),
+        ("atomic_load(", "relaxed_load("),
+        ("atomic_store(", "relaxed_store("),
+        ("atomic_fetch_add(", "sr_add("),
+        ("atomic_fetch_or(", "relaxed_or("),
+        ("acquire", "relaxed"),
+        ("release", "relaxed"),
+    ):
+        if strong in code:
+            return name, code, code.replace(strong, weak)
+    raise ValueError(f"nothing to relax in {code!r}")
+
+
+def fails(scenario, symptom, *edits):
+    return Mutation(scenario, symptom, edits)
+
+
+def passes(scenario, *edits):
+    return Mutation(scenario, None, edits)
+
+
+W1 = relax("claim.c", "sr_store(&slot->noted, id + 1, release)")
+W2_LOAD = relax("claim.c", "uint64_t old = sr_load(&row->stamp, acquire)")
+W2 = relax("claim.c", "sr_swap(&row->stamp, &old,")
+W3 = relax("claim.c", "atomic_thread_fence(memory_order_release)")
+W5 = relax("claim.c", "sr_store(&claimer->row->stamp, done, release)")
+W5_SWAP = relax("claim.c", "sr_swap(&claimer->row->stamp, &busy, done)")
+W6 = relax("claim.c", "sr_load(&slot->count_after, relaxed), release)")
+W7 = relax("write.h", "sr_swap(&previous->next,")
+R1 = relax("protocol.h", "(sr_load(&row->stamp, acquire) & ~SR_SEEN_BITS)")
+R1_DRAW = relax("draw.c", "sr_load(&row->stamp, acquire); /* R1 */")
+R3 = relax("protocol.h", "atomic_thread_fence(memory_order_acquire)")
+L1 = relax("links.h", "sr_load(&row->next, acquire)")
+C1 = relax("counts.c", "sr_load(&slot->count, acquire); /* C1 */")
+V1 = relax("claim.c", "sr_stamp(id, SR_VOID), release); /* V1 */")
+S1 = relax("cursor.c", "sr_swap(&row->stamp, &stamp, stamp | bit)")
+T1 = relax("tree.c", "atomic_load(node); /* T1 */")
+T2 = relax("tree.c", "sr_swap(node, word,")
+T3 = relax("tree.c", "atomic_fetch_add(node, 0)")
+U1 = relax("units.c", "sr_swap(at, &word, claimed)")
+U2 = relax("units.c", "atomic_load(&row->stamp)")
+U3 = relax("units.c", "atomic_thread_fence(memory_order_release)")
+U4 = relax("units.c", "sr_swap(at, &word, freed(word) ^ 1)")
+G1 = relax("units.h", "sr_load(sr_unit_word(unit, row), acquire)")
+G3 = relax("units.h", "atomic_thread_fence(memory_order_acquire)")
+N1 = relax("units.c", "uint64_t word = atomic_load(at);")
+H2_LOAD = relax("heap.c", "uint64_t word = sr_load(at, acquire)")
+H2 = relax("heap.c", "sr_swap(at, &stamp, sr_stamp(owner, SR_VOID))")
+H3 = relax("heap.c", "sr_swap(at, &word, sr_owner_word(claimer->id, true))")
+H4 = relax("heap.c", "atomic_thread_fence(memory_order_release)")
+H4_DONE = relax("heap.c", "sr_owner_word(claimer->id, false), release)")
+F1 = relax("floor.c", "atomic_fetch_or(&ring->control->head,")
+F3 = relax("floor.c", "sr_swap(&control->floor,")
+F4 = relax("floor.c", "sr_swap(&control->head,")
+TAKING_IDS = relax("claim.c", "atomic_fetch_add(&ring->control->head,")
+D1 = relax("removal.c", "sr_swap(&row->stamp, &stamp, gone)")
+D2 = relax("tree.c", "sr_swap(at, &old, leaf >> 32 << 32)")
+LOAD = relax("words.h", "atomic_load(word)")
+LOAD_FENCE = relax("words.h", "atomic_thread_fence(memory_order_acquire)")
+STORE = relax("words.h", "atomic_store(word, value)")
+STORE_FENCE = relax("words.h", "atomic_thread_fence(memory_order_release)")
+SWAP = relax("words.h", "sr_swap(word,")
+
+# A name starts with the label of the barrier.
+MUTATIONS = {
+    "W1": passes("recovery", W1),
+    "W2": fails("records", "two writers' stores race", W2, W2_LOAD),
+    "W2, against an update": fails("units", "a unit has an earlier row's bytes", W2),
+    "W3": fails("records", "a row has bytes from after it", W3),
+    "W5": fails("records", "a row has bytes from before it", W5),
+    "W5, by a swap": fails("heap", "a row has bytes from before it", W5_SWAP),
+    "W6": fails("counts", "a counted row cannot be read", W6),
+    "W7": fails("links", "a link leads to no row", W7),
+    "R1": fails("records", "a row has bytes from before it", R1),
+    "R1, in a draw": fails("records", "a row has bytes from before it", R1_DRAW),
+    "R3": fails("records", "a row has bytes from after it", R3),
+    "L1": passes("links", L1),
+    "L1 and R3": fails("links", "a link leads to no row", L1, R3),
+    "C1": fails("counts", "a counted row cannot be read", C1),
+    "V1": fails("recovery", "two writers' stores race", V1),
+    "S1": fails("lossless", "a store races with a copy", S1),
+    "T1": fails("tree", "a sum has lost a leaf's change", T1),
+    "T2": fails("tree", "a sum has lost a leaf's change", T2),
+    "T3": fails("tree", "a sum has lost a leaf's change", T3),
+    "T3, a level up": fails("tree", "a sum has lost a lower sum's change", T3),
+    "T3, in a repair": fails("tree_repair", "a sum has lost a leaf's change", T3),
+    "U1": fails("units", "a unit has an earlier row's bytes", U1),
+    "U2": fails("units", "a unit has an earlier row's bytes", U2),
+    "U3": fails("units", "a unit is torn", U3),
+    "U4": fails("units", "a unit is torn", U4),
+    "G1": fails("units", "a unit is torn", G1),
+    "G3": fails("units", "a unit is torn", G3),
+    "N1": fails("units", "a unit has an earlier row's bytes", N1),
+    "H2": passes("heap", H2, H2_LOAD),
+    "H3": fails("heap", "a reader took a sound heap for damaged", H3),
+    "H4": fails("heap", "a value has another row's bytes", H4),
+    "H4, the store": fails("heap", "two writers' stores race", H4_DONE),
+    "F1": passes("clear", F1),
+    "F3": fails("clear", "a writer took a sound ring for damaged", F3),
+    "F4": fails("clear", "the count is wrong after a clear", F4),
+    "F4, the writer's side": fails("clear", "the count is wrong after a clear", TAKING_IDS),
+    "D1": passes("removal", D1),
+    "D2": passes("removal", D2),
+    "word load": fails("weights", "weights are from an earlier publish", LOAD),
+    "word store": fails("pause", "a paused worker went on", STORE),
+    "word swap": passes("weights", SWAP),
+    "word swap and fence": fails(
+        "weights", "weights are from an earlier publish", SWAP, STORE_FENCE
+    ),
+    # In Relacy a sequentially consistent load never misses such a store, which hides the fences.
+    "word fences": passes("weights", LOAD_FENCE, STORE_FENCE),
+    "word store, with both fences": passes("weights", STORE),
+    "word fence, acquire": fails("weights", "weights are from a later publish", STORE, LOAD_FENCE),
+    "word fence, release": fails("weights", "weights are from a later publish", STORE, STORE_FENCE),
+}
+
+# Numbered steps with no order to weaken: copies, tests of values, and relaxed operations.
+NOT_BARRIERS = {"W4", "R2", "R4", "L2", "G2", "N2", "H1"}

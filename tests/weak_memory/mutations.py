@@ -67,6 +67,16 @@ F1 = relax("floor.c", "atomic_fetch_or(&ring->control->head,")
 F3 = relax("floor.c", "sr_swap(&control->floor,")
 F4 = relax("floor.c", "sr_swap(&control->head,")
 TAKING_IDS = relax("claim.c", "atomic_fetch_add(&ring->control->head,")
+F2 = relax("floor.c", "sr_swap(count, &word,")
+F2_TAG = ("floor.c", "&control->charged, ring->format_3", "&control->charged, false")
+F5 = relax("floor.c", "atomic_load(&sr_record_at(ring, position)->stamp)")
+F6 = relax("claim.c", "atomic_load(&ring->control->floor)) /* F6 */")
+A1 = relax("claim.c", "SR_RUN_OPEN, release); /* A1 */")
+A1_LEFT_OUT = ("claim.c", "sr_store(&claimer->slot->run_end, SR_RUN_OPEN, release);", "")
+A2_START = relax("claim.c", "run_start, first, release)")
+A3_START = relax("vacancy.c", "sr_load(&slot->run_start, acquire)")
+A3_NOTED = relax("vacancy.c", "sr_load(&slot->noted, acquire)")
+SETTING_BITS = relax("groups.c", "atomic_fetch_or(word, bits)")
 D1 = relax("removal.c", "sr_swap(&row->stamp, &stamp, gone)")
 D2 = relax("tree.c", "sr_swap(at, &old, leaf >> 32 << 32)")
 LOAD = relax("words.h", "atomic_load(word)")
@@ -113,8 +123,23 @@ MUTATIONS = {
     "F3": fails("clear", "a writer took a sound ring for damaged", F3),
     "F4": fails("clear", "the count is wrong after a clear", F4),
     "F4, the writer's side": fails("clear", "the count is wrong after a clear", TAKING_IDS),
+    "F2": passes("limiter", F2),
+    "F2, the tag": fails("limiter", "a charge after the clear was lost", F2_TAG),
+    "F2, the tag in a refund": fails("limiter", "a refund crossed the clear", F2_TAG),
+    "F3, against a commit": fails("clear_census", "the census counts a cleared row", F3),
+    "F5": fails("clear_census", "the census counts a cleared row", F5),
+    "F6": fails("clear_census", "the census counts a cleared row", F6),
+    "F6, the commit": fails("clear_census", "the census counts a cleared row", W5_SWAP),
+    "A1": passes("vacancy", A1),
+    "A1, left out": fails("vacancy", "a scan passed over an id", A1_LEFT_OUT),
+    "A2": fails("vacancy", "a scan passed over an id", TAKING_IDS),
+    "A2, the run": passes("vacancy", A2_START),
+    "A3, the run": fails("vacancy", "a scan passed over an id", A3_START),
+    "A3, the note": fails("vacancy", "a scan passed over an id", A3_NOTED),
+    "W1, against a scan": fails("vacancy", "a scan passed over an id", W1),
     "D1": passes("removal", D1),
     "D2": passes("removal", D2),
+    "undelivered bits": passes("undelivered", SETTING_BITS),
     "word load": fails("weights", "weights are from an earlier publish", LOAD),
     "word store": fails("pause", "a paused worker went on", STORE),
     "word swap": passes("weights", SWAP),

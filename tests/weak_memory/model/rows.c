@@ -1,19 +1,18 @@
 #include "rows.h"
 
 #include "table/draw.h"
+#include "table/groups.h"
 
 #define MOST_TOKENS 256
 #define MOST_READS 64
 #define FIELD_BYTES (FIELD_WORDS * sizeof(uint64_t))
-#define SPARE_BYTES 128
 
 /* Offsets in a record. */
 enum { PLAIN = 24, UNIT_WORD = 40, UNIT = 48, DRAWS = 80, EXTENT = 88, STRIDE = 104 };
 
 sr_ring ring;
-sr_writer writers[MODEL_THREADS];
-_Atomic int64_t *spare_words = (_Atomic int64_t *)(segment + MODEL_BYTES - SPARE_BYTES);
 
+static sr_writer writers[MODEL_THREADS];
 static sr_field fields[2];
 static sr_unit unit = {UNIT_WORD, UNIT, FIELD_BYTES, 1, 2};
 static int64_t streams[MODEL_THREADS];
@@ -49,15 +48,20 @@ static void describe_fields(ring_options options) {
     }
 }
 
-static void map_ring(void) {
-    sr_regions regions;
+static void map_ring(ring_options options) {
+    sr_regions regions = {0};
     expect(sr_pack_regions(&ring, &regions), "the ring cannot be laid out");
     if (ring.heap.blocks) {
         regions.owners = regions.records;
         regions.heap = regions.owners + SR_APART;
         regions.records = regions.heap + ring.heap.blocks * SR_HEAP_BLOCK;
     }
-    expect(sr_map(&ring, regions, segment, MODEL_BYTES - SPARE_BYTES), "the ring does not fit");
+    if (options.has_groups) {
+        regions.groups = regions.records;
+        regions.undelivered = regions.groups + (1 + SR_LOSSLESS_SEATS) * sizeof(sr_group);
+        regions.records = regions.undelivered + SR_APART;
+    }
+    expect(sr_map(&ring, regions, segment, MODEL_BYTES ), "the ring does not fit");
 }
 
 void open_ring(ring_options options) {
@@ -69,13 +73,14 @@ void open_ring(ring_options options) {
                      .max_draws = options.max_draws,
                      .prioritized = options.prioritized,
                      .has_census = options.has_census || options.heap_blocks || options.max_draws,
-                     .writable = true,
+                     .writable = true, .format_3 = true,
                      .alpha = 1,
                      .min_size = options.min_size,
                      .ratio = options.min_size ? 1 : 0,
                      .tolerance = 100};
     describe_fields(options);
-    map_ring();
+    map_ring(options);
+    ring.control->head = ring.control->floor = options.first_id;
     for (int w = 0; w < MODEL_THREADS; w++) {
         writers[w] = (sr_writer){.heap.values = &chosen_values[w]};
         sr_claimer_open(&writers[w].claimer, &ring, w);
@@ -102,18 +107,29 @@ static uint64_t fill_with_new_token(loose_row *row, int64_t id) {
     return token;
 }
 
-int64_t add_row(int index) {
+static int64_t write_row(int index) {
     sr_writer *writer = &writers[index];
     loose_row row;
     uint64_t token = fill_with_new_token(&row, SR_NOWHERE);
     writer->columns = row.columns;
-    writer->claimer.wanted = 1;
-    sr_begin(&writer->claimer);
     sr_status status = sr_write_row(writer, 0, &streams[index], 1);
     expect(status != SR_CORRUPT, "a writer took a sound ring for damaged");
-    sr_account(writer, status == SR_OK, 1);
     if (status != SR_OK) return -1;
-    return token_ids[token] = writer->claimer.id;
+    token_ids[token] = writer->claimer.id;
+    return writer->claimer.id;
+}
+
+int64_t add_rows(int index, size_t rows) {
+    sr_writer *writer = &writers[index];
+    int64_t last = -1, added = 0;
+    sr_begin(&writer->claimer);
+    for (size_t left = rows; left; left--) {
+        writer->claimer.wanted = 1 + choose(left); /* a long call takes several runs of ids */
+        last = write_row(index);
+        added += last >= 0;
+    }
+    sr_account(writer, added, 1);
+    return last;
 }
 
 bool update_row(int64_t id, uint64_t holder) {
@@ -151,6 +167,15 @@ int64_t read_and_mark(int64_t id, sr_marking marking) {
     sr_request request = {.reading = &row->reading, .rows = 1, .ids = &row->id};
     size_t filled = 0;
     sr_read_next(&ring, &request, marking, &id, 1, &filled, 1);
+    return row->id;
+}
+
+int64_t take_for_group(int64_t id, unsigned seat) {
+    if (id < 0) return -1;
+    loose_row *row = begin_read();
+    sr_request request = {.reading = &row->reading, .rows = 1, .ids = &row->id};
+    size_t filled = 0;
+    sr_take_for_group(&ring, &request, seat, &id, 1, &filled, 1);
     return row->id;
 }
 

@@ -11,28 +11,29 @@
 
 typedef struct {
     int64_t capacity;
-    bool prioritized, has_census, has_unit;
+    int64_t first_id; /* the head and the floor start here */
+    bool prioritized, has_census, has_unit, has_groups;
     size_t heap_blocks; /* with these, a row has a value in the heap in place of a unit */
     uint32_t max_draws;
     int64_t min_size; /* with this, it has a limiter */
 } ring_options;
 
 extern sr_ring ring;
-extern sr_writer writers[MODEL_THREADS]; /* one for each thread, with the slot of that number */
 
+/* It has a writer for each thread, with the slot of that number. */
 void open_ring(ring_options options);
-/* Words of the segment that the ring does not use. */
-extern _Atomic int64_t *spare_words;
 
-/* A whole call that adds one row to the writer's stream. Returns the id, or -1 if none was added.
- */
-int64_t add_row(int writer);
+/* A whole call that adds rows to the writer's stream. Returns the last one's id, or -1 if that row
+ * was not added. */
+int64_t add_rows(int writer, size_t rows);
+static inline int64_t add_row(int writer) { return add_rows(writer, 1); }
 /* Replaces the row's unit. */
 bool update_row(int64_t id, uint64_t holder);
 
-/* Each of these three returns the id of the row that it has read, or -1. */
+/* Each of these returns the id of the row that it has read, or -1. */
 int64_t read_row(int64_t id);
 int64_t read_and_mark(int64_t id, sr_marking marking);
+int64_t take_for_group(int64_t id, unsigned seat);
 int64_t draw_row(void);
 
 /* The id in the position's stamp, by a load that orders nothing. It may be -1. */

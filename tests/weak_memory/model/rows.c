@@ -61,7 +61,7 @@ static void map_ring(ring_options options) {
         regions.undelivered = regions.groups + (1 + SR_LOSSLESS_SEATS) * sizeof(sr_group);
         regions.records = regions.undelivered + SR_APART;
     }
-    expect(sr_map(&ring, regions, segment, MODEL_BYTES ), "the ring does not fit");
+    expect(sr_map(&ring, regions, segment, MODEL_BYTES), "the ring does not fit");
 }
 
 void open_ring(ring_options options) {
@@ -73,7 +73,8 @@ void open_ring(ring_options options) {
                      .max_draws = options.max_draws,
                      .prioritized = options.prioritized,
                      .has_census = options.has_census || options.heap_blocks || options.max_draws,
-                     .writable = true, .format_3 = true,
+                     .writable = true,
+                     .format_3 = true,
                      .alpha = 1,
                      .min_size = options.min_size,
                      .ratio = options.min_size ? 1 : 0,

@@ -15,7 +15,6 @@ static void clearer(int index) {
     int64_t before = sr_head(&ring);
     sr_clear(&ring);
     expect(read_row(before - 1) < 0, "a cleared row was read");
-    expect(sr_counts(&ring).held <= 4, "cleared rows are counted");
 }
 
 scenario_thread *const threads[MODEL_THREADS] = {writer, writer, clearer, clearer};

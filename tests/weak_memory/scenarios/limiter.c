@@ -40,7 +40,8 @@ void check(void) {
     expect(sr_charged(&ring) >= charges_after_the_clear,
            refunds ? "a refund crossed the clear" : "a charge after the clear was lost");
     expect(sr_charged(&ring) <= charges, "a charge outlived the clear");
-    /* A learner that finds enough rows credits MIN_SIZE of them, which their writers may do again. */
+    /* A learner that finds enough rows credits MIN_SIZE of them, which their writers may do again.
+     */
     int64_t held = sr_counts(&ring).held;
     expect(sr_inserted(&ring) >= held, "a credit after the clear was lost");
     expect(sr_inserted(&ring) <= (held ? held + MIN_SIZE : 0), "a credit outlived the clear");

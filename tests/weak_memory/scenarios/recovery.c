@@ -1,5 +1,4 @@
-/* A writer is killed at any access, and its slot is recovered, while another goes round the ring.
- */
+/* A writer is killed at any access and recovered, while another goes round the ring. */
 #include "rows.h"
 
 #define CAPACITY 2

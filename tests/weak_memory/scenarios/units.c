@@ -1,5 +1,4 @@
-/* Two updaters rewrite a row's unit while it is read. In half of the schedules it is overwritten.
- */
+/* Two updaters rewrite a row's unit while it is read. Half of the schedules overwrite the row. */
 #include "rows.h"
 
 static bool overwrites;

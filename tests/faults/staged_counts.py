@@ -1,7 +1,9 @@
 """The staged faults of counts that a clear resets, and of scans that skip a ring's empty parts."""
 
+import contextlib
 import functools
 import signal
+import tempfile
 
 import numpy as np
 
@@ -121,7 +123,30 @@ def stage_scanner(n, killed):
         return reached
 
 
+def stage_delivery(n, killed):
+    """While one member hands its rows over, another takes their successors and keeps them."""
+
+    def read(arm):
+        cursor = table.cursor(group="g")
+        arm()
+        cursor.read()
+
+    with sr.Table(4, CODES) as table, tempfile.TemporaryDirectory() as directory:
+        table.writer().add_batch({"code": range(4)})
+        reached = (victim := Victim(read, n)).stopped
+        table.writer().add_batch({"code": range(4, 8)})
+        with contextlib.suppress(TimeoutError):
+            table.cursor(group="g").take(5, timeout=0)
+        end(victim, killed)
+        table.save(f"{directory}/saved")
+        with sr.Table.load(f"{directory}/saved") as loaded:
+            codes = loaded.cursor(group="g").read()["code"].tolist()
+        assert codes == [4, 5, 6, 7], "a checkpoint lost an undelivered row"
+        return reached
+
+
 STAGES = {
+    "delivery": [stage_delivery],
     "census": [
         functools.partial(stage_census_beside_clear, clearer_stops=stops) for stops in (False, True)
     ],

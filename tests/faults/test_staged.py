@@ -132,6 +132,11 @@ BREAKAGES = {
         [*STAGE, "vacancy"],
         "a cursor skipped an id|a scan skipped a row",
     ),
+    "restoring a successor's undelivered bit": (
+        ("csrc/table/groups.c", "atomic_fetch_or(word, UINT64_C(1) << bit);", "(void)0;"),
+        [*STAGE, "delivery"],
+        "a checkpoint lost an undelivered row",
+    ),
     "a filter's second look": (
         ("csrc/table/draw.c", "picks[i].row) == versions[i]", "picks[i].row) >= versions[i]"),
         [*STAGE, "filters"],

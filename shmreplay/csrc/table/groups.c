@@ -6,30 +6,54 @@ static _Atomic uint64_t *word_of(const sr_ring *ring, unsigned seat, size_t posi
     return &ring->undelivered[seat * sr_words_of_bits(ring) + position / 64];
 }
 
-static void set_bits(_Atomic uint64_t *word, uint64_t bits, bool value) {
-    if (!bits) return;
-    if (value) atomic_fetch_or(word, bits);
-    else atomic_fetch_and(word, ~bits);
+static bool is_there(const sr_ring *ring, size_t position, int64_t id) {
+    return sr_id(atomic_load(&sr_record_at(ring, position)->stamp)) == id;
+}
+
+/* Neighbouring rows share a word, which is changed once for them all. */
+typedef struct {
+    size_t first; /* the position of the word's lowest bit */
+    uint64_t bits;
+    int64_t ids[64]; /* of the rows with those bits */
+} neighbours;
+
+/* A row may be overwritten, and its successor taken, just before its bit is cleared. That bit is
+ * set again: a checkpoint had better repeat a row than lose one. */
+static void clear_bits(const sr_ring *ring, unsigned seat, const neighbours *rows) {
+    _Atomic uint64_t *word = word_of(ring, seat, rows->first);
+    SR_PAUSE("group.delivering");
+    atomic_fetch_and(word, ~rows->bits);
+    for (uint64_t left = rows->bits; left; left &= left - 1) {
+        int bit = __builtin_ctzll(left);
+        if (!is_there(ring, rows->first + (size_t)bit, rows->ids[bit]))
+            atomic_fetch_or(word, UINT64_C(1) << bit);
+    }
+}
+
+static void change_bits(const sr_ring *ring, unsigned seat, const neighbours *rows, bool value) {
+    if (!rows->bits) return;
+    if (value) atomic_fetch_or(word_of(ring, seat, rows->first), rows->bits);
+    else clear_bits(ring, seat, rows);
 }
 
 void sr_set_undelivered(const sr_ring *ring, unsigned seat, const int64_t *ids, size_t count,
                         bool undelivered) {
     if (!ring->undelivered || !count) return;
     sr_add(&ring->groups[seat].undelivered, undelivered ? (int64_t)count : -(int64_t)count);
-    _Atomic uint64_t *word = NULL;
-    uint64_t bits = 0; /* neighbouring rows share a word, which is then changed once */
+    neighbours rows;
+    rows.first = rows.bits = 0;
     for (size_t i = 0; i < count; i++) {
-        size_t position = sr_position(ring, ids[i]);
-        /* The bit of a row that has been overwritten is its successor's. */
-        if (sr_id(sr_load(&sr_record_at(ring, position)->stamp, relaxed)) != ids[i]) continue;
-        if (word != word_of(ring, seat, position)) {
-            set_bits(word, bits, undelivered);
-            word = word_of(ring, seat, position);
-            bits = 0;
+        size_t position = sr_position(ring, ids[i]), bit = position % 64;
+        if (!is_there(ring, position, ids[i])) continue; /* the bit is its successor's */
+        if (position - bit != rows.first) {
+            change_bits(ring, seat, &rows, undelivered);
+            rows.first = position - bit;
+            rows.bits = 0;
         }
-        bits |= UINT64_C(1) << position % 64;
+        rows.bits |= UINT64_C(1) << bit;
+        rows.ids[bit] = ids[i];
     }
-    set_bits(word, bits, undelivered);
+    change_bits(ring, seat, &rows, undelivered);
 }
 
 size_t sr_take_for_group(const sr_ring *ring, const sr_request *request, unsigned seat,

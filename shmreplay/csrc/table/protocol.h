@@ -25,7 +25,7 @@
  *   W6 with C1  (sr_counts) a counted row is committed, and its id is below the head.
  *   V1 with W2  (sr_recover) like W5 with W2, for a dead owner.
  *   S1 with W2  (cursor.c) a lossless reader's copy ends before the row is overwritten.
- *   T1 with T1  (tree.c) the tree's accesses are sequentially consistent.
+ *   T2 with T1  (tree.h) whoever loads a sum sees the changes that went into it.
  *
  * Only the owner of a BUSY record stores plainly into it, and only the owner's proven death takes
  * it away; all others skip it. Every store into a record that one does not own (W7, S1, a priority

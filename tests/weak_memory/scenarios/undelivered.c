@@ -1,8 +1,8 @@
 /* Two members of a group take rows that share a word of undelivered bits, and hand some of them to
  * their callers. Afterwards a checkpoint would count just those as delivered.
  *
- * A bit names no id. So it is not checked where a row was overwritten before its member had
- * finished with the bit: that member may have changed it for the next row. */
+ * A bit names no id. So where a row was overwritten before its member had finished with the
+ * bit, a checkpoint may repeat the next row. It must never lose one. */
 #include "rows.h"
 #include "table/groups.h"
 
@@ -51,10 +51,10 @@ void check(void) {
     for (int id = 0; id < IDS; id++) kept_rows += kept[id];
     expect(ring.groups[SEAT].undelivered == kept_rows, "the count of undelivered rows is wrong");
     for (size_t position = 0; position < CAPACITY; position++) {
-        if (overtaken[position]) continue;
         int64_t id = id_at(position);
         bool counted = sr_delivered(&ring, position, 1 << SEAT);
         expect(!(kept[id] && counted), "a checkpoint would lose a row");
+        if (overtaken[position]) continue;
         expect(!(delivered[id] && !counted), "a checkpoint would repeat a row");
     }
 }

@@ -82,6 +82,14 @@ def tally(
     need converting first.
     """
 
+def number_steps(
+    streams: _Ids, same: _Array, ended: _Array, places: _Ids, episode: int, first_t: int, /
+) -> tuple[_Ids, _Ids, int]:
+    """sr_number_steps in csrc/replay/continuity.h. `places` has three columns, and is updated.
+
+    Returns each step's episode and its place in that, and the next free number.
+    """
+
 def exit_after_parent(pid: int, seconds: int, /) -> None:
     """End this process that long after its parent has died, with or without the GIL."""
 
@@ -98,7 +106,26 @@ class Memo(Generic[_Result]):
     """Remembers its last few calls whose arguments were numbers or None, by their identity."""
 
     def __new__(cls, function: Callable[..., _Result], /) -> Memo[_Result]: ...
-    def __call__(self, *arguments: Any) -> _Result: ...
+    def __call__(self, *arguments: Any, **options: Any) -> _Result: ...
+
+class Query:
+    """What the core needs to know of a plan."""
+
+    def __new__(
+        cls,
+        template: dict[str, Any],  # the batch's nesting, around the numbers of its leaves
+        leaves: tuple[int, ...],  # the fields among those
+        *,
+        conditions: tuple[tuple[int, ...], ...] = (),  # see csrc/table/filter.h
+        length: int = 1,  # rows to follow from the drawn one on: a sequence's, or a return's
+        burn_in: int = 0,
+        gamma: float | None = None,
+        sequences: bool = False,
+        distinct: bool = False,
+        step_ids: bool = False,
+        weighted: bool = False,
+        across_episodes: bool = False,
+    ) -> Query: ...
 
 class Request:
     lowest: int  # no lower id is drawn
@@ -156,12 +183,12 @@ class Reader:
     @property
     def lost(self) -> int:
         """Rows that were gone, or another member's, between being found and being read."""
-    def read_fresh(self, plan: tuple[Any, ...], most: int, /) -> bool:
+    def read_fresh(self, query: Query, most: int, /) -> bool:
         """Read from `position` on, as sr_list_fresh in csrc/table/cursor.h finds rows.
 
         False if there may be more rows, which only a sweep can find.
         """
-    def read_queue(self, plan: tuple[Any, ...], most: int, /) -> None: ...
+    def read_queue(self, query: Query, most: int, /) -> None: ...
     def set_delivered(self, ids: _Ids, count: int, /) -> None:
         """Raise `delivered` by the rows with these ids, or lower it again."""
     def deliver_part(self, part: Request, /) -> dict[str, Any]:
@@ -189,7 +216,7 @@ class Ring:
         tolerance: float,
         seed: int,
         version: int,
-        reservoir: bool,
+        eviction: str,
         census: bool,
         draws: int,
         max_draws: int,
@@ -235,16 +262,20 @@ class Ring:
     def clear(self) -> None: ...
     def newest(self, count: int, /) -> tuple[_Ids, int]:
         """The highest held ids within a lap of the head, and the head."""
-    def request(self, plan: tuple[Any, ...], out: Any, places: _Ids | None, /) -> Request | None:
+    def request_for_draw(
+        self, query: Query, rows: int, out: Any, places: _Ids | None, /
+    ) -> Request | None:
         """None if `out` does not fit."""
+    def request_for_ids(self, query: Query, rows: int, /) -> Request:
+        """For rows that will be given, and not drawn."""
     def read(
         self, template: dict[str, Any], leaves: tuple[int, ...], ids: Any, most: int, /
     ) -> dict[str, Any] | None:
         """None if the ids need converting first, or are more than `most`."""
     def draw(
-        self, plan: tuple[Any, ...], beta: float, slot: int, limited: bool, /
+        self, query: Query, rows: int, lowest: int, beta: float, slot: int, limited: bool, /
     ) -> dict[str, Any] | None:
-        """Admit, fill, weigh and count a batch. None if one try is not enough."""
+        """Admit, fill, weigh, count and unpack a batch. None if one try is not enough."""
     def update_priorities(self, ids: Any, priorities: Any, /) -> int | None:
         """None if the arguments need converting first."""
     def new_holder(self, seat: int, /) -> int: ...
@@ -393,7 +424,7 @@ class RowWriter(Writer):
             stream: Any hashable key, to keep agents or envs apart.
 
         Returns:
-            The row's id, or -1 if a reservoir did not keep it.
+            The row's id, or -1 if `eviction` did not keep it.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.
@@ -428,7 +459,7 @@ class StepWriter(Writer):
             stream: Any hashable key, to keep agents or envs apart.
 
         Returns:
-            The row's id, or -1 if a reservoir did not keep it.
+            The row's id, or -1 if `eviction` did not keep it.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.

@@ -24,7 +24,8 @@ from shmreplay._formats import checkpoint
 from shmreplay._formats.export import export
 from shmreplay._formats.recorder import Recorder
 from shmreplay._shm.segment import body_offset
-from shmreplay._table.choosing.plan import DEFAULT_BETA, Plan
+from shmreplay._table.choosing.options import DEFAULT_BETA
+from shmreplay._table.choosing.plan import Plan
 from shmreplay._table.choosing.recipes import Beta, Draws, Edit, Epochs
 from shmreplay._table.choosing.sampler import Sampler
 from shmreplay._table.layout import Layout
@@ -245,7 +246,7 @@ class TableBase(Handle):
             A batch, with the oldest row first. It may be empty.
 
         Raises:
-            InputError: A path is unknown, or this is a reservoir, whose ids have no order.
+            InputError: A path is unknown, or `eviction` leaves the ids in no order.
         """
         return self._lookup.newest(checks.integer("count", count, 0), fields)
 
@@ -341,16 +342,13 @@ class TableBase(Handle):
         length = checks.integer("length", length)
         plan = self._sampler.plan(
             batch_size,
-            length,
-            burn_in,
-            True,
-            fields,
-            step_ids,
-            1,
-            None,
-            where,
-            newest,
-            across_episodes,
+            length=length,
+            burn_in=burn_in,
+            fields=fields,
+            step_ids=step_ids,
+            where=where,
+            newest=newest,
+            across_episodes=across_episodes,
         )
         return self._sampler.sample(plan, beta, None, timeout)
 
@@ -383,7 +381,7 @@ class TableBase(Handle):
 
         Raises:
             NoSlotError: There are 8 groups and other lossless cursors already.
-            InputError: This is a reservoir, or an option is refused.
+            InputError: `eviction` leaves the rows in no order, or an option is refused.
         """
         lossless = checks.flag("lossless", lossless)
         return self._children.open(lambda: Cursor(self._store, lossless, group))

@@ -21,13 +21,13 @@ from shmreplay._formats.recorder import Recorder
 from shmreplay._formats.tapped import TappedVectorWriter, TappedWriter
 from shmreplay._replay.env_facts import spaces_of
 from shmreplay._replay.episode import Episode
-from shmreplay._replay.episodes import sample_episodes
+from shmreplay._replay.episode_draws import sample_episodes
 from shmreplay._replay.hindsight import Hindsight, check_hindsight, relabel
 from shmreplay._replay.layout import StepLayout
 from shmreplay._replay.schema import StepSchema, steps_in
 from shmreplay._replay.vector import Histories, VectorWriter
 from shmreplay._replay.writer import Writer
-from shmreplay._table.choosing.plan import DEFAULT_BETA
+from shmreplay._table.choosing.options import DEFAULT_BETA
 from shmreplay._table.limiter import RateLimiter
 from shmreplay._table.store import Store
 
@@ -290,7 +290,14 @@ class ReplayBuffer(TableBase):
         """
         sampler = self._sampler
         plan = sampler.plan(
-            batch_size, None, 0, replace, fields, step_ids, n_step, gamma, where, newest, False
+            batch_size,
+            replace=replace,
+            fields=fields,
+            step_ids=step_ids,
+            n_step=n_step,
+            gamma=gamma,
+            where=where,
+            newest=newest,
         )
         if hindsight is None:
             return sampler.sample(plan, beta, out, timeout)
@@ -312,7 +319,7 @@ class ReplayBuffer(TableBase):
         Raises:
             EmptyError: There is no such episode.
             WaitTimeoutError: The limiter did not admit the draw in time.
-            InputError: Rows are evicted in no order here, as in a reservoir.
+            InputError: Rows go one by one here, by `eviction` or `max_times_sampled`.
         """
         count = checks.integer("count", count, 1, limits.MAX_BATCH)
         return sample_episodes(self._sampler, count, checks.seconds(timeout))
@@ -370,16 +377,16 @@ class ReplayBuffer(TableBase):
         """
         plan = self._sampler.plan(
             batch_size,
-            length,
-            burn_in,
-            replace,
-            fields,
-            step_ids,
-            n_step,
-            gamma,
-            where,
-            newest,
-            across_episodes,
+            length=length,
+            burn_in=burn_in,
+            replace=replace,
+            fields=fields,
+            step_ids=step_ids,
+            n_step=n_step,
+            gamma=gamma,
+            where=where,
+            newest=newest,
+            across_episodes=across_episodes,
         )
         pace = sample_parallelism, prefetch, count, epochs, beta, timeout
         if hindsight is None:

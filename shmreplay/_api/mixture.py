@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from shmreplay import _core
 from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
-from shmreplay._api.mixed import Drawn, Mixed, Order, edges_of, merge
-from shmreplay._api.parts import Part
+from shmreplay._api.multi_source import Drawn, MultiSource, edges_of, merge
 from shmreplay._api.shared_fields import require_compatible
+from shmreplay._api.source import Source
 from shmreplay._api.table import Table
 from shmreplay._base import checks, interrupts, limits
 from shmreplay._base.convert import Ids
@@ -32,7 +32,7 @@ from shmreplay.errors import EmptyError, InputError
 _Shares = list[tuple[int, Ids]]
 
 
-class Mixture(Mixed):
+class Mixture(MultiSource):
     """Draws each batch from several tables or buffers, with a fixed share from each.
 
     A batch's `source` gives each row's index in `sources`. Its ids are the mixture's own, and
@@ -70,7 +70,7 @@ class Mixture(Mixed):
         self._samplers = [source._sampler for source in self._sources]
         self._limited = [sampler.store for sampler in self._samplers if sampler.learner.limited]
         self._varying = self._sources[0]._store.schema.varying
-        self._parts = [Part(source) for source in self._sources]
+        self._local = [Source(source) for source in self._sources]
         self._open(layouts)
 
     @property
@@ -84,12 +84,12 @@ class Mixture(Mixed):
         return self._shares
 
     def _draw(
-        self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
+        self, plans: list[Plan], hindsight: Hindsight | None, out: Any, timeout: float | None
     ) -> Drawn:
-        plans, deadline = order.plans, Deadline(timeout)
+        deadline = Deadline(timeout)
         rows, seed = plans[0].rows, self._sources[0]._ring.next_seed()
-        if not plans[0].replace:
-            self._check_room(order)
+        if not plans[0].options.replace:
+            self._check_room(plans)
         shares, sources, tags = _core.deal(self._edges, self._tags, rows, seed)
         given = None if out is None else _without_source(out, rows)
         draws: dict[int, Draw] = {}
@@ -135,9 +135,9 @@ class Mixture(Mixed):
             for index, places in shares:
                 sampler, plan = self._samplers[index], plans[index]
                 if apart:
-                    draws[index] = sampler.draw(plan._replace(rows=len(places)), deadline)
+                    draws[index] = Draw(sampler, plan, len(places), deadline)
                 else:
-                    draws[index] = sampler.draw(plan, deadline, batch, places)
+                    draws[index] = Draw(sampler, plan, plan.rows, deadline, batch, places)
                     batch = draws[index].request.batch
                 draws[index].admit()
             for index, draw in draws.items():
@@ -174,7 +174,7 @@ class Mixture(Mixed):
         draw within its source."""
         sampler = self._samplers[index]
         count, mass = sampler.store.ring.held(), sampler.store.ring.masses()[0]
-        if mass and (plan.conditions or plan.newest or plan.across_episodes):
+        if mass and plan.options.rules_out_rows:
             ids, mass = sampler.selector.eligible(plan)
             count = len(ids)
         return max(count, 1) / (mass or 1)
@@ -207,13 +207,12 @@ class Mixture(Mixed):
 
         return interrupts.with_cleanup(draw_and_offer, withdraw)
 
-    def _check_room(self, order: Order) -> None:
+    def _check_room(self, plans: list[Plan]) -> None:
         if len({source._store.segment.path for source in self._sources}) < len(self._sources):
             raise InputError("replace=False is refused with a source that is listed twice")
-        for index, (source, plan) in enumerate(zip(self._sources, order.plans, strict=True)):
-            if math.ceil(round(self._shares[index] * plan.rows, 6)) > min(
-                source.capacity, plan.newest or plan.rows
-            ):
+        for index, (source, plan) in enumerate(zip(self._sources, plans, strict=True)):
+            share = math.ceil(round(self._shares[index] * plan.rows, 6))
+            if share > min(source._store.layout.capacity, plan.options.newest or plan.rows):
                 raise InputError(
                     f"replace=False: the share of sources[{index}] exceeds its capacity, or newest"
                 )
@@ -222,9 +221,10 @@ class Mixture(Mixed):
         return self._layouts[number - 1] if 0 < number <= len(self._layouts) else None
 
     def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
-        for number in arguments if method != "get" else ():
-            self._sources[number - 1]._store.require_writable("update rows or priorities")
-        return {n: getattr(self._parts[n - 1], method)(*given) for n, given in arguments.items()}
+        if method != "get":
+            for number in arguments:
+                self._sources[number - 1]._store.require_writable("update rows or priorities")
+        return {n: getattr(self._local[n - 1], method)(*given) for n, given in arguments.items()}
 
     def _any_source(self) -> int:
         return 1
@@ -259,10 +259,7 @@ def _listed(name: str, values: Any) -> list[Any]:
 
 def _without_source(out: Any, rows: int) -> Batch:
     source = out.get("source") if isinstance(out, dict) else None
-    if not isinstance(source, np.ndarray) or (
-        source.dtype,
-        source.shape,
-        source.flags.writeable,
-    ) != (np.int64, (rows,), True):
+    fits = isinstance(source, np.ndarray) and (source.dtype, source.shape) == (np.int64, (rows,))
+    if not fits or not out["source"].flags.writeable:
         raise InputError("out.source: expected that of an earlier batch with the same arguments")
     return {key: value for key, value in out.items() if key != "source"}

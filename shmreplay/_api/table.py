@@ -15,7 +15,7 @@ from shmreplay._base.files import Path
 from shmreplay._base.tree import Batch
 from shmreplay._formats.recorder import Recorder
 from shmreplay._formats.tapped import TappedTableWriter
-from shmreplay._table.choosing.plan import DEFAULT_BETA
+from shmreplay._table.choosing.options import DEFAULT_BETA
 from shmreplay._table.layout import Layout
 from shmreplay._table.limiter import RateLimiter
 from shmreplay._table.schema import Schema
@@ -157,14 +157,8 @@ class Table(TableBase):
             InputError: An option is refused.
         """
         sampler = self._sampler
-        return sampler.sample(
-            sampler.plan(
-                batch_size, None, 0, replace, fields, False, 1, None, where, newest, False
-            ),
-            beta,
-            out,
-            timeout,
-        )
+        plan = sampler.plan(batch_size, replace=replace, fields=fields, where=where, newest=newest)
+        return sampler.sample(plan, beta, out, timeout)
 
     def batches(
         self,
@@ -213,15 +207,13 @@ class Table(TableBase):
         """
         plan = self._sampler.plan(
             batch_size,
-            length,
-            burn_in,
-            replace,
-            fields,
-            step_ids,
-            1,
-            None,
-            where,
-            newest,
-            across_episodes,
+            length=length,
+            burn_in=burn_in,
+            replace=replace,
+            fields=fields,
+            step_ids=step_ids,
+            where=where,
+            newest=newest,
+            across_episodes=across_episodes,
         )
         return self._batches(plan, sample_parallelism, prefetch, count, epochs, beta, timeout)

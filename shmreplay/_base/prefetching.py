@@ -18,7 +18,8 @@ _CHECK_SECONDS = 0.25
 def split(rows: int, parts: int) -> list[tuple[int, int]]:
     """Even ranges, the larger ones first, and none empty."""
     parts = min(parts, rows)
-    sizes = (rows // parts + (part < rows % parts) for part in range(parts))
+    size, larger = divmod(rows, parts)
+    sizes = [size + 1] * larger + [size] * (parts - larger)
     return list(itertools.pairwise(itertools.accumulate(sizes, initial=0)))
 
 

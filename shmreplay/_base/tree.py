@@ -75,7 +75,7 @@ def flatten(
             )
         for key in value:
             if key not in template:
-                hint = ". Values are nested in dicts, not named by paths" * ("." in str(key))
+                hint = ". Values are nested in dicts, not named by paths" if "." in str(key) else ""
                 raise InputError(
                     f"{prefix}{key}: unknown key; expected only {list(template)}{hint}"
                 )

@@ -24,6 +24,7 @@ from shmreplay._formats.checkpoint_format import (
     packing,
 )
 from shmreplay._formats.refitting import HeapPlaces, Resizing
+from shmreplay._os import system
 from shmreplay._shm.descriptors import Descriptor
 from shmreplay._table.layout import Layout
 from shmreplay._table.reading import groups
@@ -100,18 +101,16 @@ def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: A
                 "progress, and the rest is fixed by the checkpoint"
             )
     with storage_errors(f"read {path}"):
-        file = Descriptor(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+        file = Descriptor(system.open_to_read(path))
         reader = CheckpointReader(file.fd, path, kind)
         saved, trailer = reader.layout, reader.trailer
         layout = dataclasses.replace(
             saved, placement={}, **{k: options.pop(k) for k in kind.CHANGEABLE if k in options}
         )
-        if layout.capacity != saved.capacity and saved.is_reservoir:
-            raise InputError(
-                "capacity is refused on loading a reservoir: its rows are a fair sample for the "
-                "saved capacity only"
-            )
-        resizing = Resizing(reader, layout.capacity) if layout.capacity != saved.capacity else None
+        resizing = None
+        if layout.capacity != saved.capacity:
+            layout.rule.refuse("another capacity", layout.rule.no_resizing)
+            resizing = Resizing(reader, layout.capacity)
         heap = HeapPlaces(reader, layout) if layout.in_heap else None
 
         def adapt(entries: NDArray[Any], records: NDArray[np.uint8]) -> None:

@@ -18,9 +18,11 @@ from shmreplay import _core
 from shmreplay._base import checks, limits
 from shmreplay._base.convert import Ids
 from shmreplay._base.files import described_by
+from shmreplay._os import system
 from shmreplay._replay.schema import StepSchema
 from shmreplay._shm.segment import MAX_DESCRIPTION
-from shmreplay._table.layout import Layout, Placement
+from shmreplay._table.layout import Layout
+from shmreplay._table.placement import Placement, check_record, pack
 from shmreplay._table.reading.groups import Saved, check_name
 from shmreplay.errors import FormatError
 
@@ -55,12 +57,12 @@ def packing(
     layout: Layout, record: Placement, groups: Iterable[int]
 ) -> tuple[Ids, int, int, int, int, int]:
     """An sr_packing, which keeps the bits of the groups with these seats."""
-    extra = (-1 if record.get(key) is None else record[key] for key in ("draws", "seen"))
+    draws, seen = record.get("draws"), record.get("seen")
     return (
         _pieces(layout, record),
         record["size"],
-        next(extra),
-        next(extra),
+        -1 if draws is None else draws,
+        -1 if seen is None else seen,
         sum(1 << seat for seat in groups),
         record.get("extent", 0),
     )
@@ -93,10 +95,14 @@ class CheckpointWriter:
     def __init__(self, file: BinaryIO, layout: Layout, groups: dict[int, Saved]) -> None:
         self._file, self._blocks = file, 0
         self._index: list[tuple[int, int]] | None = [] if layout.in_heap else None
-        self.record = {key: value for key, value in layout.pack(0).items() if key != "units"}
-        for key, size in (("draws", 4 * bool(layout.max_times_sampled)), ("seen", bool(groups))):
-            if size:
-                self.record |= {key: self.record["size"], "size": self.record["size"] + size}
+        self.record = pack(layout, 0)
+        del self.record["units"]
+        if layout.max_times_sampled:
+            self.record["draws"] = self.record["size"]
+            self.record["size"] += 4
+        if groups:
+            self.record["seen"] = self.record["size"]
+            self.record["size"] += 1
         self.chunk_records = max(1, CHUNK_BYTES // (self.record["size"] + ENTRY.itemsize))
         header = {
             "kind": layout.schema.KIND,
@@ -132,7 +138,7 @@ class CheckpointReader:
 
     def __init__(self, fd: int, path: str, kind: type[Layout]) -> None:
         self._fd, self._path = fd, path
-        size, prefix = os.fstat(fd).st_size, os.pread(fd, _PREFIX.size, 0)
+        size, prefix = os.fstat(fd).st_size, system.read_at(fd, _PREFIX.size, 0)
         if len(prefix) < _PREFIX.size or not prefix.startswith(MAGIC):
             raise FormatError(f"{path} is not a shmreplay checkpoint")
         _, version, length = _PREFIX.unpack(prefix)
@@ -159,7 +165,7 @@ class CheckpointReader:
         with described_by(path):
             self.layout, self.record = kind.of_checkpoint(description, version)
             self.chunk_records = checks.integer("chunk", description["chunk"])
-            self.layout.check_roles(self.record["fields"])
+            check_record(self.layout, self.record)
             record_size = checks.integer(
                 "a record's size", self.record["size"], 1, limits.MAX_ROW_BYTES
             )
@@ -174,7 +180,6 @@ class CheckpointReader:
                 )
                 for seat, name, taken, before in description.get("groups", ())
             }
-            self.layout.check_heap_places(self.record)
             if self.layout.in_heap:
                 room = record_size - _core.EXTENT_BYTES - 4 * self.layout.heap_values
                 checks.integer("extent", self.record["extent"], 0, room)
@@ -209,7 +214,9 @@ class CheckpointReader:
             self.counts, self.value_bytes = index.T.tolist()
         else:
             whole, rest = divmod(records, self.chunk_records)
-            self.counts = [self.chunk_records] * whole + [rest] * bool(rest)
+            self.counts = [self.chunk_records] * whole
+            if rest:
+                self.counts.append(rest)
             self.value_bytes = [0] * len(self.counts)
         sizes = (
             count * self._record_size + size + self._blocks * _CRC.size
@@ -224,7 +231,7 @@ class CheckpointReader:
 
     def _block(self, into: Any, offset: int, number: int) -> None:
         checksum = bytearray(_CRC.size)
-        read = os.preadv(self._fd, [into, checksum], offset)
+        read = system.read_into(self._fd, [into, checksum], offset)
         if read != len(into) + _CRC.size or _CRC.pack(zlib.crc32(into, number)) != checksum:
             raise self.damaged(f"it is truncated, or fails its checksum after byte {offset:,}")
 

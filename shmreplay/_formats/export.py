@@ -7,13 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from shmreplay import _core
 from shmreplay._base.convert import Columns
 from shmreplay._base.files import Path
 from shmreplay._base.progress import progress_bar
 from shmreplay._formats.recorder import Recorder
 from shmreplay._formats.tap import RecorderTap
-from shmreplay._table.choosing.plan import Plan
-from shmreplay._table.choosing.selection import Selector
 from shmreplay._table.reading.lookup import read_columns
 from shmreplay._table.reading.sweep import Sweep
 from shmreplay._table.store import Store
@@ -32,7 +31,7 @@ def held_runs(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
     With them come times: -1 for a row that continues the one before it, 0 for one that starts an
     episode, and 1 for one whose earlier steps are gone.
     """
-    if store.layout.is_reservoir:
+    if not store.layout.rule.keeps_order:
         yield from _in_any_order(store)
         return
     ring, sweep = store.ring, Sweep(store)
@@ -55,8 +54,8 @@ def held_runs(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
 
 
 def _in_any_order(store: Store) -> Iterator[tuple[Columns, NDArray[np.int64]]]:
-    """For a reservoir, none of whose rows is linked to another. This takes an id for each."""
-    ids = Selector(store.ring).eligible(Plan({}, (), 0))[0]
+    """For a ring none of whose rows is linked to another. This takes an id for each."""
+    ids = store.ring.request_for_ids(_core.Query({}, ()), 0).eligible()[0]
     room = _piece_rows(store)
     for start in range(0, len(ids), room):
         columns, held = read_columns(store, ids[start : start + room])

@@ -30,7 +30,7 @@ def find_parts(source: Any) -> list[Part]:
     if isinstance(source, (list, tuple)) and source:
         return [part for each in source for part in find_parts(each)]
     path, datasets = os.path.abspath(checks.path("source", source)), arrow.pyarrow(".dataset")
-    parts = [Part(path, {})] * os.path.isfile(path)
+    parts = [Part(path, {})] if os.path.isfile(path) else []
     if os.path.isdir(path):
         with _arrow_errors(path):
             # Notes beside the data are left out, but a damaged file must fail when it is read.

@@ -78,8 +78,10 @@ def _adapt_to(templates: dict[str, Any], names: list[str], types: Any) -> bool:
     """Fit the columns of a step to those that a file has. True if its rows are whole episodes."""
     nested = "rewards" in types.names and arrow.is_list(types.field("rewards"))
     of_episodes = nested and "new_obs" not in names
-    for name in ["new_obs"] * of_episodes + ["truncateds"] * ("truncateds" not in names):
-        del templates[name]
+    if of_episodes:
+        del templates["new_obs"]
+    if "truncateds" not in names:
+        del templates["truncateds"]
     if "terminateds" not in names and "dones" in names and "dones" not in templates:
         templates["dones"] = templates.pop("terminateds")
     return of_episodes
@@ -103,8 +105,9 @@ def _rows(table: Any, schema: Schema, templates: dict[str, Any], places: tuple[s
     columns: dict[int, Any] = {}
     for name, template in templates.items():
         arrow.from_arrow(template, table[name], schema.leaves, columns, name)
-    for name in () if places[0] in table.column_names else table.column_names:
-        if name not in templates and meaning_of(name) != "next":
+    names_episodes = places[0] in table.column_names
+    for name in table.column_names:
+        if not names_episodes and name not in templates and meaning_of(name) != "next":
             values, ended = functools.partial(np.asarray, table[name]), np.zeros(len(table), bool)
             check_unread(
                 name,
@@ -135,7 +138,7 @@ def _steps(table: Any, schema: StepSchema, templates: dict[str, Any], of_episode
         array = table[name]
         if of_episodes and template not in (schema.terminated, schema.truncated):
             array = arrow.unwrap(array, name)
-            expected = repeats + (name == "obs")
+            expected = repeats + 1 if name == "obs" else repeats
             if not arrow.is_list(array) or (arrow.list_lengths(array) != expected).any():
                 raise InputError(f"column {name!r}: expected lists of T entries, or T + 1 for obs")
             array = array.flatten()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shmreplay import _core
 from shmreplay._base import interrupts
 from shmreplay._base.convert import Columns, Ids
 from shmreplay._base.varying import bytes_of, rows_differ
@@ -127,45 +128,36 @@ class Pending:
     ) -> None:
         """Give the new rows their episodes and places, and count them. Each has a lane, which is
         an index into `streams`."""
-        order = np.argsort(lanes, kind="stable")
-        rows = new if len(streams) == 1 else new.take(order)
-        columns = [rows[name] for name in rows.dtype.names or ()]
+        lanes = np.ascontiguousarray(lanes, np.int64)
+        columns = [new[name] for name in new.dtype.names or ()]
         obs, next_obs = ([columns[number] for number in side] for side in self._sides)
-        ended, lanes = self._schema.ended(columns), lanes[order]
-        by_flags = [self.taps.get(owner, _NO_TAP)[1] for owner, _ in streams]
-        begins = np.zeros(len(rows), bool)
-        for own, before in zip(obs, next_obs, strict=True) if len(rows) > 1 else ():
-            begins[1:] |= rows_differ(own[1:], before[:-1])
-        begins[1:] = begins[1:] & ~np.array(by_flags)[lanes[1:]] | ended[:-1]
+        ended = np.ascontiguousarray(self._schema.ended(columns))
+        order = np.argsort(lanes, kind="stable")  # each stream's rows together
+        starts = lanes[order].searchsorted(np.arange(len(streams) + 1))
+        firsts, lasts = order[starts[:-1]].tolist(), order[starts[1:] - 1].tolist()
 
-        # Each row counts from an anchor: its episode's first row, or its stream's first here.
-        firsts = lanes.searchsorted(np.arange(len(streams))).tolist()
-        episodes, times = np.zeros((2, len(rows)), np.int64)
-        for stream, first, trusted in zip(streams, firsts, by_flags, strict=True):
-            episode, t, last = self.open.get(stream, (0, 0, None))
-            begins[first] = last is None or not (
-                trusted or last == [bytes_of(c[first]) for c in obs]
-            )
-            episodes[first], times[first] = (
-                episode,
-                start * (not order[first]) if begins[first] else t,
-            )
-        begun = np.flatnonzero(begins)
-        episodes[begun[order[begun].argsort()]] = self._episodes + np.arange(len(begun))
-        begins[firsts], places = True, np.arange(len(rows))
-        anchors = np.maximum.accumulate(places * begins)
-        new["episode"][order] = episodes = episodes[anchors]
-        new["t"][order] = times = times[anchors] + places - anchors
+        # Whether each row's obs is the next_obs of the row before it in its stream.
+        same = np.ones(len(new), bool)
+        for own, before in zip(obs, next_obs, strict=True):
+            same[order[1:]] &= ~rows_differ(own[order[1:]], before[order[:-1]])
+        places = np.zeros((len(streams), 3), np.int64)
+        for lane, (stream, first) in enumerate(zip(streams, firsts, strict=True)):
+            episode, t, last_obs = self.open.get(stream, (0, -1, None))
+            _, by_flags = self.taps.get(stream[0], _NO_TAP)
+            places[lane] = episode, t, by_flags
+            same[first] = last_obs == [bytes_of(column[first]) for column in obs]
+        new["episode"], new["t"], count = _core.number_steps(
+            lanes, same, ended, places, self._episodes, start
+        )
 
         going_on, over = {}, []
-        for stream, stop in zip(streams, [*firsts[1:], len(rows)], strict=True):
-            if ended[stop - 1]:
+        for stream, last, (episode, t, _) in zip(streams, lasts, places.tolist(), strict=True):
+            if ended[last]:
                 over.append(stream)
             else:
-                latest = [bytes_of(column[stop - 1]) for column in next_obs]
-                going_on[stream] = int(episodes[stop - 1]), int(times[stop - 1]) + 1, latest
+                going_on[stream] = episode, t, [bytes_of(column[last]) for column in next_obs]
         state = store, self._state[1] + len(new), self._state[2]
-        count, (queue, used) = self._episodes + len(begun), source
+        queue, used = source
 
         def commit() -> None:
             if self._state is not state:

@@ -25,6 +25,7 @@ from shmreplay._base.files import Path, storage_errors
 from shmreplay._base.handle import Handle
 from shmreplay._formats.parquet_files import ParquetFiles, choose_codecs
 from shmreplay._formats.pending import Pending, Stream
+from shmreplay._os import system
 from shmreplay._replay.episode import Episode, episode_step
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
@@ -303,8 +304,12 @@ class Recorder(Handle):
 
     def _stop_unasked(self) -> None:
         """The last chance to write. A failure that the caller has seen is not shown again."""
-        with contextlib.suppress(*[StorageError] * self._failure_raised):
+        was_seen = self._failure_raised
+        try:
             self.stop()
+        except StorageError:
+            if not was_seen:
+                raise
 
     def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not _is_finalizing() and self._pending and self._pending.count:
@@ -349,4 +354,4 @@ def _begin_all() -> None:
         recorder._begin()
 
 
-os.register_at_fork(after_in_child=_begin_all)
+system.on_fork(in_child=_begin_all)

@@ -41,8 +41,11 @@ class Resizing:
             ranks = np.searchsorted(self._ids, ids)
             entries["id"] = self.span[0] + ranks
             first = (entries["back"] > _core.FIRST) & (entries["back"] != _core.FAR)
-            back = self._distances(ids, ranks, entries["back"] - first * _core.FIRST)
-            entries["back"] = np.where(first, (back + _core.FIRST) * (back != _core.FAR), back)
+            old = np.where(first, entries["back"] - _core.FIRST, entries["back"])
+            back = self._distances(ids, ranks, old)
+            # An episode's first row starts its stream, if the episode before it is gone.
+            back_to_earlier_episode = np.where(back == _core.FAR, 0, back + _core.FIRST)
+            entries["back"] = np.where(first, back_to_earlier_episode, back)
             frame_distances[:] = self._distances(ids[:, None], ranks[:, None], frame_distances)
 
     def _distances(self, ids: NDArray[Any], ranks: NDArray[Any], old: NDArray[Any]) -> NDArray[Any]:

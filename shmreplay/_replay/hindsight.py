@@ -65,7 +65,7 @@ def check_hindsight(hindsight: Any, layout: Layout, plan: Plan) -> None:
     if not isinstance(schema := layout.schema, StepSchema):
         raise InputError("hindsight needs the steps of a ReplayBuffer, and this is a Table")
     layout.require_neighbours("hindsight")
-    if plan.length > 1 or plan.sequences:
+    if plan.options.n_step > 1 or plan.options.length:
         raise InputError(
             "hindsight relabels single steps only: the later steps of an n-step return or a "
             "sequence were chosen for the old goal, and may pass the new one"
@@ -79,15 +79,13 @@ def check_hindsight(hindsight: Any, layout: Layout, plan: Plan) -> None:
     if achieved != desired:
         raise InputError(f"hindsight: the shapes of {keys} differ: {achieved} and {desired}")
     goals = [schema.template[side][hindsight.desired_key] for side in ("obs", "next_obs")]
-    changed = {
-        *tree_leaves(tuple(goals)),
-        schema.reward,
-        *[schema.terminated] * bool(hindsight.terminated_fn),
-    }
-    for number in changed.intersection(condition.leaf for condition in plan.conditions):
-        raise InputError(
-            f"where: {schema.leaves[number].path!r} is refused with hindsight, which changes it"
-        )
+    changed = {*tree_leaves(tuple(goals)), schema.reward}
+    if hindsight.terminated_fn:
+        changed.add(schema.terminated)
+    for condition in plan.conditions:
+        if condition.leaf in changed:
+            path = schema.leaves[condition.leaf].path
+            raise InputError(f"where: {path!r} is refused with hindsight, which changes it")
 
 
 def relabel(
@@ -129,8 +127,8 @@ def relabel(
     if hindsight.terminated_fn:
         ends = _ENDS.convert(hindsight.terminated_fn(reached, goals, extras), len(rows))
         changes[schema.terminated] = ends
-        if plan.gamma is not None:
-            batch["discount"][rows] = np.where(ends, 0, plan.gamma)
+        if plan.options.gamma is not None:
+            batch["discount"][rows] = np.where(ends, 0, plan.options.gamma)
     columns: dict[int, Any] = {}
     flatten(plan.template, batch, columns, "")
     for leaf in changes.keys() & columns:

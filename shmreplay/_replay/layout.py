@@ -15,7 +15,8 @@ from shmreplay._base.convert import Leaf
 from shmreplay._replay import format1
 from shmreplay._replay.schema import StepSchema
 from shmreplay._shm.segment import REPLAY_BUFFER
-from shmreplay._table.layout import Layout, Placement
+from shmreplay._table.layout import Layout
+from shmreplay._table.placement import Placement
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
 
@@ -91,7 +92,7 @@ class StepLayout(Layout):
         self.frame_stack = stack = checks.integer(
             "frame_stack", self.frame_stack, 1, limits.MAX_STACK
         )
-        self.require_order("frame_stack")
+        self.rule.require_order("frame_stack")
         self.frame_axis = checks.integer("frame_axis", self.frame_axis, -30, 29)
         if self.stacked is None and not self.placement:
             self.stacked, chosen = {}, self._choose_stacked()
@@ -111,15 +112,16 @@ class StepLayout(Layout):
         if 0 < self.heap_blocks < 8 * stack:
             raise InputError(f"heap_bytes: frame_stack={stack} needs {1024 * stack:,} or more")
 
-    def _frames(self) -> dict[int, tuple[int, list[int]]]:
+    def frames(self) -> dict[int, tuple[int, list[int]]]:
         sides = self.schema.obs, self.schema.next_obs
         return {side[n]: (n, frame) for n, frame in (self.stacked or {}).items() for side in sides}
 
-    def _beside_header(self) -> list[int]:
+    def beside_header(self) -> list[int]:
         """Following a stream for a return then touches one cache line of each step."""
         schema = self.schema
-        small = not schema.reward_shape and "reward" not in schema.units
-        return [schema.reward] * small + [schema.terminated, schema.truncated]
+        if schema.reward_shape or "reward" in schema.units:
+            return [schema.terminated, schema.truncated]
+        return [schema.reward, schema.terminated, schema.truncated]
 
     def _choose_stacked(self) -> list[Leaf]:
         leaves = [self.schema.leaves[index] for index in self.schema.obs]

@@ -13,12 +13,12 @@ import os
 import tempfile
 from typing import Any
 
-import multiprocess.reduction
 import numpy as np
 
 from shmreplay import _core
 from shmreplay._base.convert import Ids
 from shmreplay._base.files import storage_errors
+from shmreplay._os import system
 from shmreplay._shm.descriptors import Descriptor
 
 PAUSED, FREE, STOPPING = 0, -1, -2
@@ -47,7 +47,7 @@ class ControlFile:
             return cls(os.dup(file.fileno()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _receive, (multiprocess.reduction.DupFd(self._file.fd),)
+        return _receive, (system.for_child(self._file.fd),)
 
     def write(self, data: bytes) -> int:
         """Put as many of the bytes into the pipe as there is room for in one piece."""
@@ -61,13 +61,11 @@ class ControlFile:
         self.store(SENT, sent + size)
         return size
 
-    def read(self) -> bytes:
-        received, sent, pipe = self.load(RECEIVED), self.load(SENT), self._pipe
+    def read(self, received: int) -> bytes:
+        """What follows the first so many bytes. Storing RECEIVED then makes room."""
         at = received % _PIPE_BYTES
-        end = at + sent - received
-        data = bytes(pipe[at:end]) + pipe[: max(0, end - _PIPE_BYTES)]
-        self.store(RECEIVED, sent)
-        return data
+        end = at + self.load(SENT) - received
+        return bytes(self._pipe[at:end]) + self._pipe[: max(0, end - _PIPE_BYTES)]
 
     def begin_run(self, run: int, lanes: int) -> Ids:
         """The array for its ids, which outlasts the worker."""
@@ -82,7 +80,7 @@ class ControlFile:
     def ids_of(self, run: int, lanes: int, steps: int) -> Ids:
         ids = np.full((lanes, steps), -1, np.int64)
         if self.load(BEGUN) == run:
-            os.preadv(self._file.fd, [ids.data.cast("B")], _IDS)
+            system.read_into(self._file.fd, [ids.data.cast("B")], _IDS)
         return ids
 
 

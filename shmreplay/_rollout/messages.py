@@ -15,11 +15,12 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import multiprocess.reduction
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from shmreplay._base import interrupts
 from shmreplay._base.files import storage_errors
-from shmreplay._rollout.control import ControlFile
+from shmreplay._os import system
+from shmreplay._rollout.control import RECEIVED, ControlFile
 
 STARTED, FAILURE = b"s", b"f"
 READY = b"r"  # its data is pickled: how many envs or agents there are, and why it cannot do a run
@@ -47,7 +48,7 @@ class _End:
     def ring(self) -> None:
         """Wake the other end."""
         with contextlib.suppress(OSError):  # it has been rung often enough, or is gone
-            self.connection.send(b".", socket.MSG_NOSIGNAL)
+            system.wake(self.connection)
 
     def answer(self) -> bool:
         """Take the wake-ups that have come. False if the other end has hung up."""
@@ -81,9 +82,11 @@ class Outbox(_End):
         """Send what there is room for. True if nothing is left."""
         with self._lock:
             while self._unsent and (size := self.control.write(self._unsent)):
-                count = min(len(self._waiting), 4096) * (size == len(self._unsent))
-                following = [self._waiting.popleft() for _ in range(count)]
-                self._unsent = b"".join([self._unsent[size:], *following])
+                if size < len(self._unsent):
+                    self._unsent = self._unsent[size:]
+                else:
+                    count = min(len(self._waiting), 4096)
+                    self._unsent = b"".join([self._waiting.popleft() for _ in range(count)])
             if self._unsent:
                 self.ring()
             return not self._unsent
@@ -94,30 +97,31 @@ class Inbox(_End):
 
     def __init__(self, control: ControlFile, connection: socket.socket) -> None:
         super().__init__(control, connection)
-        self._data = bytearray()
+        self._received, self._unfinished = 0, b""  # bytes in all, and those of the last message
 
-    def receive(self, take: Callable[[bytes, bytes], None]) -> None:
-        """Hand over the kind and the data of each message that has arrived whole.
+    def receive(
+        self, decode: Callable[[bytes, bytes], list[Any]], into: collections.deque[Any]
+    ) -> None:
+        """Decode each message that has arrived whole, and append the results.
 
-        A run of EPISODES becomes one.
+        After Ctrl-C the same messages are decoded again, so `decode` must not mind that.
         """
         with self._lock:
-            data, start = self._data, 0
-            data += (arrived := self.control.read())
-            if len(arrived) > _BACKLOG_BYTES:  # more may be waiting for room
-                self.ring()
-            whole = []
-            while len(data) - start >= _FRAME.size:
-                kind, size = _FRAME.unpack_from(data, start)
-                if (stop := start + _FRAME.size + size) > len(data):
-                    break
-                whole.append((kind, data[stop - size : stop]))
-                start = stop
-            del data[:start]
-            for kind, run in itertools.groupby(whole, operator.itemgetter(0)):
-                parts = [part for _, part in run]
-                for part in [b"".join(parts)] if kind == EPISODES else parts:
-                    take(kind, bytes(part))
+            arrived = self.control.read(self._received)
+            if not arrived:
+                return
+            whole, unfinished = _split(self._unfinished + arrived)
+            results = iter([result for message in whole for result in decode(*message)])
+            received = self._received + len(arrived)
+
+            def commit() -> None:
+                self._received, self._unfinished = received, unfinished
+                into.extend(results)
+                self.control.store(RECEIVED, received)
+                if len(arrived) > _BACKLOG_BYTES:  # more may be waiting for room
+                    self.ring()
+
+            interrupts.complete(commit)
 
     def close(self) -> None:
         with self._lock:  # so that no other thread rings a descriptor that has been reused
@@ -126,6 +130,25 @@ class Inbox(_End):
     def ask_to_stop(self) -> None:
         with contextlib.suppress(OSError):
             self.connection.shutdown(socket.SHUT_WR)
+
+
+def _split(data: bytes) -> tuple[list[tuple[bytes, bytes]], bytes]:
+    """Each whole message's kind and data, and the rest. A run of EPISODES becomes one message."""
+    frames, start = [], 0
+    while len(data) - start >= _FRAME.size:
+        kind, size = _FRAME.unpack_from(data, start)
+        stop = start + _FRAME.size + size
+        if stop > len(data):
+            break
+        frames.append((kind, data[stop - size : stop]))
+        start = stop
+    whole = []
+    for kind, run in itertools.groupby(frames, operator.itemgetter(0)):
+        if kind == EPISODES:
+            whole.append((kind, b"".join(part for _, part in run)))
+        else:
+            whole.extend(run)
+    return whole, data[start:]
 
 
 class Parcel:
@@ -145,12 +168,12 @@ class Parcel:
         self._file.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _open_parcel, (multiprocess.reduction.DupFd(self._file.fileno()),)
+        return _open_parcel, (system.for_child(self._file.fileno()),)
 
 
 def _open_parcel(handle: Any) -> bytes:
     fd, parts = handle.detach(), list[bytes]()
-    while part := os.pread(fd, 1 << 26, sum(map(len, parts))):  # all workers share the offset
+    while part := system.read_at(fd, 1 << 26, sum(map(len, parts))):  # all workers share the offset
         parts.append(part)
     os.close(fd)
     return b"".join(parts)

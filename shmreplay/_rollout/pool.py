@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import sys
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import multiprocess.util
 import numpy as np
@@ -16,10 +17,11 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from shmreplay._api.buffer import ReplayBuffer
-from shmreplay._base import checks, waiting
+from shmreplay._base import checks, interrupts, waiting
 from shmreplay._base.aliases import Env
 from shmreplay._base.files import Path
 from shmreplay._base.handle import Handle
+from shmreplay._base.waiting import Deadline
 from shmreplay._base.warning import warn
 from shmreplay._formats.recorder import Recorder
 from shmreplay._replay import env_facts
@@ -30,7 +32,10 @@ from shmreplay._rollout.loops import Job
 from shmreplay._rollout.reports import EpisodeReport, Reports
 from shmreplay._rollout.supervisor import Supervisor, Worker
 from shmreplay._table.slots import slots_in_use
-from shmreplay.errors import ClosedError, InputError, WaitTimeoutError
+from shmreplay._table.store import Store
+from shmreplay.errors import ClosedError, InputError
+
+_Result = TypeVar("_Result")
 
 
 class RolloutPool(Handle):
@@ -106,14 +111,12 @@ class RolloutPool(Handle):
         except Exception as error:
             raise InputError(f"the factories cannot be sent to a worker: {error}") from error
 
-        self._failure_seen, self._pid, self._runs = False, os.getpid(), 0
-        self._commanding = threading.Lock()
+        self._pid, self._runs = os.getpid(), 0
+        self._commander: dict[str, int] = {}  # the thread that is in `pause` or `run`
         self._supervisor = Supervisor(
             payload, count, seed, threads, max_restarts, self._reports, command
         )
-        self._at_exit = multiprocess.util.Finalize(None, self._halt, exitpriority=10)
-        self._store.watchers.append(self.check)
-        self._store.hints.append(self._hint)
+        self._attachment = _Attachment(self._store, self._supervisor, self.check)
 
     @property
     def pids(self) -> list[int]:
@@ -146,9 +149,7 @@ class RolloutPool(Handle):
             Exception: The worker's own, with its traceback as the cause.
             WorkerError: Workers were killed more than `max_restarts` times.
         """
-        if self._supervisor.failure:
-            self._failure_seen = True
-            raise self._supervisor.failure.with_traceback(None)
+        self._supervisor.check()
 
     def pause(self, timeout: float | None = None) -> None:
         """Wait until no worker adds a row. One that waits inside an add counts as paused.
@@ -161,8 +162,8 @@ class RolloutPool(Handle):
             ClosedError: The pool has been stopped.
             Exception: What `check` raises.
         """
-        with self._command(timeout) as wait:
-            self._pause(wait)
+        deadline = Deadline(checks.seconds(timeout))
+        self._alone(lambda: self._pause(deadline))
 
     def resume(self) -> None:
         """Let the workers step freely.
@@ -171,8 +172,7 @@ class RolloutPool(Handle):
             ClosedError: The pool has been stopped.
             Exception: What `check` raises.
         """
-        with self._command(None):
-            self._supervisor.command(FREE)
+        self._alone(lambda: self._supervisor.command(FREE))
 
     def run(self, steps: int, timeout: float | None = None) -> NDArray[np.int64]:
         """Pause, step each env `steps` times, and pause again. Episodes go on from run to run.
@@ -190,44 +190,12 @@ class RolloutPool(Handle):
             WaitTimeoutError: The time ran out.
             Exception: What `check` raises.
         """
-        steps, layout, supervisor = (
-            checks.integer("steps", steps),
-            self._store.layout,
-            self._supervisor,
-        )
+        steps, deadline = checks.integer("steps", steps), Deadline(checks.seconds(timeout))
+        layout = self._store.layout
         if layout.limiter and layout.limiter.samples_per_insert:
             raise InputError("run is refused with samples_per_insert, which would hold it up")
-        layout.require_order("run")
-        with self._command(timeout) as wait:
-            try:
-                wait(
-                    lambda: [
-                        n for n in range(len(supervisor.restarts)) if n not in supervisor.lanes
-                    ],
-                    "start",
-                )
-            except BaseException:
-                supervisor.command(PAUSED)
-                raise
-            for refusal in filter(None, (refusal for _, refusal in supervisor.lanes.values())):
-                raise InputError(f"run is refused, because {refusal}")
-            if (
-                rows := steps * sum(lanes for lanes, _ in supervisor.lanes.values())
-            ) > layout.capacity:
-                raise InputError(f"run: its {rows:,} rows exceed the capacity, {layout.capacity:,}")
-            self._pause(wait)
-            self._runs = run = self._runs + 1
-            try:
-                workers = supervisor.command(run, steps)
-                wait(lambda: _whose(workers, DONE, lambda done: done != run), "finish the run")
-            finally:
-                supervisor.command(PAUSED)
-        ids = np.concatenate(
-            [
-                workers[n].inbox.control.ids_of(run, supervisor.lanes[n][0], steps)
-                for n in sorted(workers)
-            ]
-        )
+        layout.rule.require_order("run")
+        ids = self._alone(lambda: self._run(steps, deadline))
         if gone := np.count_nonzero(~self._store.ring.holds(ids[ids >= 0])):
             warn(
                 f"{gone:,} rows of this run are gone already, so `get` masks them. Leave more room "
@@ -235,43 +203,88 @@ class RolloutPool(Handle):
             )
         return ids
 
-    def _pause(self, wait: _Wait) -> None:
+    def _run(self, steps: int, deadline: Deadline) -> NDArray[np.int64]:
+        supervisor = self._supervisor
+        self._wait_for_start(deadline)
+        for _, refusal in supervisor.lanes.values():
+            if refusal:
+                raise InputError(f"run is refused, because {refusal}")
+        rows = steps * sum(lanes for lanes, _ in supervisor.lanes.values())
+        capacity = self._store.layout.capacity
+        if rows > capacity:
+            raise InputError(f"run: its {rows:,} rows exceed the capacity, {capacity:,}")
+        self._pause(deadline)
+        self._runs = run = self._runs + 1
+
+        def step() -> dict[int, Worker]:
+            workers = supervisor.command(run, steps)
+            self._wait(
+                lambda: _whose(workers, DONE, lambda done: done != run), "finish the run", deadline
+            )
+            return workers
+
+        workers = interrupts.with_cleanup(step, lambda: supervisor.command(PAUSED))
+        ids = [
+            workers[index].inbox.control.ids_of(run, supervisor.lanes[index][0], steps)
+            for index in sorted(workers)
+        ]
+        return np.concatenate(ids)
+
+    def _wait_for_start(self, deadline: Deadline) -> None:
+        supervisor = self._supervisor
+
+        def starting() -> list[int]:
+            return [n for n in range(len(supervisor.restarts)) if n not in supervisor.lanes]
+
+        try:
+            self._wait(starting, "start", deadline)
+        except BaseException:
+            supervisor.command(PAUSED)
+            raise
+
+    def _pause(self, deadline: Deadline) -> None:
         workers = self._supervisor.command(PAUSED)
-        wait(lambda: _whose(workers, BUSY, bool), "pause")
+        self._wait(lambda: _whose(workers, BUSY, bool), "pause", deadline)
 
-    @contextlib.contextmanager
-    def _command(self, timeout: float | None) -> Iterator[_Wait]:
-        """Yields a function that waits until a list of workers is empty, within one timeout."""
-        timeout, start = checks.seconds(timeout), time.monotonic()
+    def _wait(self, lagging: Callable[[], list[int]], what: str, deadline: Deadline) -> None:
+        """Until a list of workers is empty."""
 
-        def wait(lagging: Callable[[], list[int]], what: str) -> None:
-            def ready() -> bool:
-                none_left = not lagging()
-                self.check()
-                if self._supervisor.stopping.is_set():
-                    raise ClosedError("this pool has been stopped")
-                return none_left
+        def ready() -> bool:
+            none_left = not lagging()
+            self._require_running()
+            return none_left
 
-            left = None if timeout is None else max(0, start + timeout - time.monotonic())
-            try:
-                waiting.wait(ready, str, left, self._supervisor.bell)
-            except WaitTimeoutError:
-                self.check()
-                held = any(slot["waiting_for"] == "cursor" for slot in slots_in_use(self._store))
-                raise WaitTimeoutError(
-                    f"timed out after {timeout:g} s waiting for workers {lagging()} to {what}"
-                    + "; a lossless cursor holds writers back" * held
-                ) from None
+        def why() -> str:
+            reason = f"workers {lagging()} to {what}"
+            if any(slot["waiting_for"] == "cursor" for slot in slots_in_use(self._store)):
+                reason += "; a lossless cursor holds writers back"
+            return reason
 
+        waiting.wait(ready, why, deadline, self._supervisor.bell)
+
+    def _require_running(self) -> None:
+        stopping = self._supervisor.stopping.is_set  # first, since a failure sets it too
+        self.check()
+        if stopping:
+            raise ClosedError("this pool has been stopped")
+
+    def _alone(self, command: Callable[[], _Result]) -> _Result:
+        """Carry out a command, unless another thread is in one."""
         if os.getpid() != self._pid:
             raise ClosedError("this pool belongs to the parent process")
-        if not self._commanding.acquire(blocking=False):
-            raise InputError("another thread is in this pool's pause or run")
-        try:
-            wait(list, "")
-            yield wait
-        finally:
-            self._commanding.release()
+        thread = threading.get_ident()
+
+        def carry_out() -> _Result:
+            if self._commander.setdefault("thread", thread) != thread:
+                raise InputError("another thread is in this pool's pause or run")
+            self._require_running()
+            return command()
+
+        def leave() -> None:
+            if self._commander.get("thread") == thread:
+                self._commander.clear()
+
+        return interrupts.with_cleanup(carry_out, leave)
 
     def stop(self) -> None:
         """End the workers, once they have flushed their recordings.
@@ -279,10 +292,9 @@ class RolloutPool(Handle):
         Raises:
             Exception: What `check` raises, unless you have seen it already.
         """
-        self._at_exit()
         if os.getpid() == self._pid:
-            self._supervisor.finished.wait()  # another thread may be the one that is stopping them
-        if not self._failure_seen:
+            self._attachment.stop()
+        if not self._supervisor.failure_seen:
             self.check()
 
     def close(self) -> None:
@@ -290,25 +302,49 @@ class RolloutPool(Handle):
         self.stop()
 
     def __exit__(self, *exception: object) -> None:
-        self._failure_seen |= exception[0] is not None
+        if exception[0] is not None:  # which matters more than a worker's
+            self._supervisor.failure_seen = True
         self.stop()
 
     def __repr__(self) -> str:
         return f"<RolloutPool workers={len(self._supervisor.running)} restarts={self.restarts}>"
 
-    def _hint(self) -> str:
-        return "; its pool is paused until resume() or run()" * (
-            self._supervisor.standing == PAUSED
-        )
+    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if _is_finalizing() or not hasattr(self, "_attachment") or os.getpid() != self._pid:
+            return
+        if not self._supervisor.stopping.is_set:
+            pids = [worker.process.pid for worker in self._supervisor.running.copy().values()]
+            warn(
+                f"nothing refers to a RolloutPool any more, but its workers {pids} go on writing "
+                f"to {self._store.segment.name} until this program ends. Call stop() on a pool "
+                "before you replace it, as when a notebook cell is run again, or use `with`"
+            )
 
-    def _halt(self) -> None:
-        self._supervisor.stopping.set()
-        self._store.watchers.remove(self.check)
-        self._store.hints.remove(self._hint)
+
+class _Attachment:
+    """What ties the workers to the buffer's handle and to this process's exit. It does not keep the
+    pool alive, so that a pool can tell when it has been forgotten."""
+
+    def __init__(self, store: Store, supervisor: Supervisor, check: Callable[[], None]) -> None:
+        self._store, self._supervisor = store, supervisor
+        self._pools_check = weakref.WeakMethod(check)
+        self._at_exit = multiprocess.util.Finalize(None, self.stop, exitpriority=10)
+        store.watchers.append(self._check)
+        store.hints.append(supervisor.hint)
+
+    def _check(self) -> None:
+        check = self._pools_check() or self._supervisor.check
+        check()
+
+    def stop(self) -> None:
+        """Any threads may call it, any number of times."""
+        self._supervisor.stopping.is_set = True
+        with contextlib.suppress(ValueError):
+            self._store.watchers.remove(self._check)
+        with contextlib.suppress(ValueError):
+            self._store.hints.remove(self._supervisor.hint)
         self._supervisor.finished.wait()
-
-
-_Wait = Callable[[Callable[[], list[int]], str], None]
+        self._at_exit.cancel()
 
 
 def _whose(workers: dict[int, Worker], word: int, lags: Callable[[int], bool]) -> list[int]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shmreplay._base import interrupts
 from shmreplay._rollout import messages
 
 
@@ -44,31 +45,34 @@ class Reports:
 
     def __init__(self, reward_shape: tuple[int, ...]) -> None:
         self._shape = reward_shape
-        self._due: collections.deque[EpisodeReport] = collections.deque(
-            maxlen=messages.MOST_REPORTS
-        )
+        self.due: collections.deque[EpisodeReport] = collections.deque(maxlen=messages.MOST_REPORTS)
 
-    def add(self, worker: int, kind: bytes, data: bytes) -> None:
-        details = None
+    def decode(self, worker: int, kind: bytes, data: bytes) -> list[EpisodeReport]:
+        details = {}
         if kind == messages.DETAILED:
-            total, length, info, agent = messages.unpack(data)
-            data, details = np.append(length, total).tobytes(), {"info": info, "agent": agent}
+            total, length, details["info"], details["agent"] = messages.unpack(data)
+            data = np.append(length, total).tobytes()
         numbers = np.frombuffer(data).reshape(-1, 1 + math.prod(self._shape))
         totals = numbers[:, 1:].reshape(-1, *self._shape)
-        reports = zip(
+        figures = zip(
             itertools.repeat(worker),
             totals.copy() if self._shape else totals.tolist(),
             numbers[:, 0].astype(int).tolist(),
             strict=False,
         )
-        for report in map(tuple.__new__, itertools.repeat(EpisodeReport), reports):
-            if details:
-                vars(report).update(details)
-            self._due.append(report)
+        # This skips the named tuple's own constructor, which is Python and far slower.
+        reports = list(map(tuple.__new__, itertools.repeat(EpisodeReport), figures))
+        if details:
+            vars(reports[0]).update(details)
+        return reports
 
     def take(self) -> list[EpisodeReport]:
-        reports = []
-        with contextlib.suppress(IndexError):  # another thread has taken the rest
-            for _ in range(len(self._due)):
-                reports.append(self._due.popleft())
-        return reports
+        """After Ctrl-C, they are all still here."""
+        reports: list[EpisodeReport] = []
+        try:
+            with contextlib.suppress(IndexError):  # another thread has taken the rest
+                reports.extend(itertools.islice(iter(self.due.popleft, None), len(self.due)))
+            return reports
+        except interrupts.INTERRUPTS:
+            self.due.extendleft(reversed(reports))
+            raise

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import signal
 import socket
 import threading
 import time
@@ -15,11 +14,12 @@ from typing import Any
 
 import multiprocess
 import multiprocess.connection
-import multiprocess.resource_tracker
 
+from shmreplay._base import interrupts, waiting
+from shmreplay._os import system
 from shmreplay._rollout import messages
-from shmreplay._rollout.control import COMMAND, STEPS, ControlFile
-from shmreplay._rollout.reports import Reports
+from shmreplay._rollout.control import COMMAND, PAUSED, STEPS, ControlFile
+from shmreplay._rollout.reports import EpisodeReport, Reports
 from shmreplay._rollout.worker import KILL_AFTER_SECONDS, main
 from shmreplay.errors import WorkerError
 
@@ -62,32 +62,40 @@ class Supervisor:
         #: For each worker that has been ready: its envs or agents, and why it cannot do a run.
         self.lanes: dict[int, tuple[int, str]] = {}
         self.failure: BaseException | None = None
-        self.stopping, self.finished, self.bell = (threading.Event() for _ in range(3))
+        self.failure_seen = False
+        self.stopping = waiting.Flag()
+        self.finished, self.bell = threading.Event(), threading.Event()
         self._commanding = threading.Lock()
         try:
             for index in range(count):
                 self._start(index)
         except BaseException:
-            self.stopping.set()
+            self.stopping.is_set = True
             self._supervise()
             raise
         threading.Thread(target=self._supervise, name="shmreplay-pool", daemon=True).start()
 
     def command(self, command: int, steps: int = 0) -> dict[int, Worker]:
         """Returns those who got it. Replacements get it too, unless it is a run of `steps`."""
-        with self._commanding:
-            self.standing = self.standing if steps else command
+
+        def send() -> None:
+            if not steps:
+                self.standing = command
             for worker in self.running.values():
                 if steps:
                     worker.inbox.control.store(STEPS, steps)
                 worker.command(command)
+
+        with self._commanding:
+            interrupts.complete(send)
             return self.running.copy()
 
     def receive(self) -> None:
         for index, worker in self.running.copy().items():
-            worker.inbox.receive(functools.partial(self._take, index, worker))
+            worker.inbox.receive(functools.partial(self._decode, index, worker), self._reports.due)
 
-    def _take(self, index: int, worker: Worker, kind: bytes, data: bytes) -> None:
+    def _decode(self, index: int, worker: Worker, kind: bytes, data: bytes) -> list[EpisodeReport]:
+        """Note what a message says of its worker, or return the reports that it holds."""
         try:
             if kind == messages.STARTED:
                 worker.started = True
@@ -96,9 +104,19 @@ class Supervisor:
             elif kind == messages.FAILURE:
                 self._fail(_rebuild(index, *messages.unpack(data)))
             else:
-                self._reports.add(index, kind, data)
+                return self._reports.decode(index, kind, data)
         except Exception as error:  # such as an info that cannot be unpickled here
             self._fail(error)
+        return []
+
+    def check(self) -> None:
+        if self.failure:
+            self.failure_seen = True
+            raise self.failure.with_traceback(None)
+
+    def hint(self) -> str:
+        """For the message of a wait on the buffer that has timed out."""
+        return "; its pool is paused until resume() or run()" if self.standing == PAUSED else ""
 
     def _start(self, index: int) -> None:
         context, control = multiprocess.get_context("spawn"), ControlFile.create()
@@ -118,7 +136,7 @@ class Supervisor:
         deadline = None
         try:
             while self.running:
-                if self.stopping.is_set() and deadline is None:
+                if self.stopping.is_set and deadline is None:
                     deadline = time.monotonic() + KILL_AFTER_SECONDS
                     for worker in self.running.values():
                         worker.inbox.ask_to_stop()
@@ -126,7 +144,8 @@ class Supervisor:
                     worker.inbox.connection: worker.inbox for worker in self.running.values()
                 }
                 woken = multiprocess.connection.wait(list(inboxes), 0.05)
-                if False in [inboxes[connection].answer() for connection in woken]:
+                still_there = [inboxes[connection].answer() for connection in woken]
+                if not all(still_there):
                     time.sleep(0.005)  # one has hung up, and is about to end
                 for worker in self.running.values():
                     if deadline and time.monotonic() > deadline:
@@ -145,16 +164,15 @@ class Supervisor:
     def _replace(self, index: int) -> None:
         worker = self.running[index]
         code = worker.process.exitcode
-        if not self.stopping.is_set() and sum(self.restarts) >= self._max_restarts:
-            self._fail(
-                WorkerError(
-                    f"worker {index} died with exit code {code}, and the pool has used its "
-                    f"max_restarts={self._max_restarts}"
-                    + _GUARD_HINT
-                    * (not worker.started and code > 0)
-                )
+        if not self.stopping.is_set and sum(self.restarts) >= self._max_restarts:
+            message = (
+                f"worker {index} died with exit code {code}, and the pool has used its "
+                f"max_restarts={self._max_restarts}"
             )
-        if not self.stopping.is_set():
+            if not worker.started and code > 0:
+                message += _GUARD_HINT
+            self._fail(WorkerError(message))
+        if not self.stopping.is_set:
             try:
                 self.restarts[index] += 1
                 self._start(index)
@@ -168,7 +186,7 @@ class Supervisor:
 
     def _fail(self, error: BaseException) -> None:
         self.failure = self.failure or error
-        self.stopping.set()
+        self.stopping.is_set = True
 
 
 def _rebuild(index: int, text: str, pickled: bytes) -> BaseException:
@@ -185,10 +203,8 @@ def _rebuild(index: int, text: str, pickled: bytes) -> BaseException:
 def _worker_environment(threads: int | None) -> Iterator[None]:
     """BLAS reads its thread count while it loads, and Ctrl-C must not hit a half-started child."""
     names = [f"{prefix}_THREADS" for prefix in _THREAD_SETTINGS] if threads else []
-    multiprocess.resource_tracker.ensure_running()  # starting it later would unblock SIGINT
-    with _starting:
+    with _starting, system.starting_worker():
         before = {name: os.environ[name] for name in names if name in os.environ}
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             os.environ.update(dict.fromkeys(names, str(threads)))
             yield
@@ -196,4 +212,3 @@ def _worker_environment(threads: int | None) -> Iterator[None]:
             for name in names:
                 os.environ.pop(name, None)
             os.environ.update(before)
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -26,6 +26,7 @@ from shmreplay._base.convert import Leaf
 from shmreplay._base.files import Path, described_by
 from shmreplay._base.handle import Handle
 from shmreplay._base.tree import flatten
+from shmreplay._base.warning import warn
 from shmreplay._shm.descriptors import Seat
 from shmreplay._shm.segment import FIRST_LOCK, WEIGHTS, Segment
 from shmreplay._table.descriptions import leaf_dtype
@@ -115,6 +116,7 @@ class SharedWeights(Handle):
         publishers = description["max_publishers"]
         self._copies = 2 + checks.integer("max_publishers", publishers, 1, _MAX_PUBLISHERS)
         self._pulled: tuple[int, Arrays] = (-1, {})
+        self._warns_if_closed = True
         self._places: dict[str, tuple[Leaf, int]] = {}
         self._copy_size = _LINE  # the stamp
         for key, dtype, shape in description["arrays"]:
@@ -207,8 +209,14 @@ class SharedWeights(Handle):
         """
         if timeout is not None:
             timeout = checks.seconds(timeout)
-        pulled = self._pulled
-        if self._segment.mapping.load(self._segment.body) != pulled[0]:
+        segment, pulled = self._segment, self._pulled
+        if self._warns_if_closed and segment.is_removed():
+            self._warns_if_closed = False
+            warn(
+                f"the owner of the weights {segment.name} has closed them, so what is pulled here "
+                "may never change again. Stop the workers first, or keep the weights open"
+            )
+        if segment.mapping.load(segment.body) != pulled[0]:
             pulled = self._pulled = self._copy_out(timeout)
         return pulled[1]
 

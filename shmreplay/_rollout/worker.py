@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
-import signal
 import socket
 import threading
 import time
@@ -14,6 +12,7 @@ from collections.abc import Callable
 
 from shmreplay import _core
 from shmreplay._base import waiting
+from shmreplay._os import system
 from shmreplay._rollout import messages
 from shmreplay._rollout.commands import CommandReader
 from shmreplay._rollout.control import ControlFile
@@ -35,23 +34,22 @@ def main(
     commands = CommandReader(outbox := messages.Outbox(control, connection))
     outbox.send(messages.STARTED)
     waiting.cancellation.flag = commands.stopping
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    terminated: list[
-        bool
-    ] = []  # a handler must not take an Event's lock, which its thread may hold
-    signal.signal(signal.SIGTERM, lambda *_: terminated.append(True))
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    terminated = waiting.Flag()
+
+    def on_terminate() -> None:
+        terminated.is_set = True
+
+    system.become_worker(on_terminate)  # Ctrl-C is the parent's to handle
     last_acts: list[Callable[[], None]] = []
 
     def flush() -> None:
-        while not outbox.push() and os.getppid() == parent_pid:
+        while not outbox.push() and system.parent_is_alive(parent_pid):
             time.sleep(0.002)
 
     def watch() -> None:
         """Stop when the parent says so or dies, and exit even if the env or the policy is stuck."""
-        (poller := select.poll()).register(connection, select.POLLIN)
-        while not terminated and os.getppid() == parent_pid:
-            if poller.poll(50):
+        while not terminated.is_set and system.parent_is_alive(parent_pid):
+            if system.wait_to_read(connection, 0.05):
                 if not outbox.answer():
                     break
                 commands.bell.set()

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable
 
 from shmreplay._base import interrupts
-from shmreplay._shm import locks
+from shmreplay._os import system
 
 
 class Descriptor:
@@ -53,13 +53,13 @@ class Seat(PrivateDescriptor):
         return self.number >= 0
 
     def _lock(self, number: int, shared: bool) -> bool:
-        return locks.try_lock(self.fd, number, shared=shared)
+        return system.try_lock(self.fd, number, shared=shared)
 
     def _unlock(self, fd: int, number: int) -> None:
-        locks.unlock(fd, number)
+        system.unlock(fd, number)
 
     def is_only_holder(self) -> bool:
-        return not locks.is_locked(self.fd, self.number)
+        return not system.is_locked(self.fd, self.number)
 
     def leave(self) -> None:
         number, self.number = self.number, -1
@@ -91,6 +91,4 @@ def _after_fork_in_child() -> None:
     _no_fork.release()
 
 
-os.register_at_fork(
-    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_after_fork_in_child
-)
+system.on_fork(before=_no_fork.acquire, in_parent=_no_fork.release, in_child=_after_fork_in_child)

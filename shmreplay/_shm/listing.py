@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from shmreplay._base import checks
 from shmreplay._base.files import Path, storage_errors
-from shmreplay._shm import memory
+from shmreplay._os import system
 from shmreplay._shm.descriptors import Descriptor
-from shmreplay._shm.segment import KINDS, Header, open_file, remove, state_of
+from shmreplay._shm.segment import KINDS, Header, open_file, state_of
 from shmreplay.errors import ShmReplayError
 
 
@@ -66,13 +66,13 @@ def remove_orphans(directory: Path | None = None) -> list[SegmentInfo]:
     for info, file in _opened(directory):
         if info.state == "orphan":
             with storage_errors(f"remove {info.path}"):
-                remove(info.path, file)
+                system.remove_segment(info.path, file.fd)
             removed.append(info)
     return removed
 
 
 def _opened(directory: Path | None) -> Iterator[tuple[SegmentInfo, Descriptor]]:
-    root = checks.path("directory", directory or memory.memory_directory())
+    root = checks.path("directory", directory or system.memory_directory())
     with storage_errors(f"list {root}"), os.scandir(root) as entries:
         names = sorted(entry.name for entry in entries if entry.is_file(follow_symlinks=False))
     for name in names:

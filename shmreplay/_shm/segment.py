@@ -18,10 +18,9 @@ from typing import Any
 from shmreplay import _core
 from shmreplay._base import checks
 from shmreplay._base.files import Path, described_by, storage_errors
-from shmreplay._base.system import LINUX
-from shmreplay._shm import locks, memory
+from shmreplay._os import system
 from shmreplay._shm.descriptors import Descriptor, Seat
-from shmreplay._shm.janitor import hire_janitor
+from shmreplay._shm.janitor import start_janitor
 from shmreplay._shm.spare import Spare
 from shmreplay.errors import (
     ClosedError,
@@ -64,7 +63,7 @@ class Header:
 
     @classmethod
     def read(cls, fd: int, path: str) -> Header:
-        data = os.pread(fd, _HEADER.size, 0) if stat.S_ISREG(os.fstat(fd).st_mode) else b""
+        data = system.read_at(fd, _HEADER.size, 0) if stat.S_ISREG(os.fstat(fd).st_mode) else b""
         if len(data) < _HEADER.size or not data.startswith(MAGIC):
             raise FormatError(f"{path} is not a shmreplay segment, or is still being created")
         return cls(*_HEADER.unpack(data)[1:])
@@ -74,15 +73,14 @@ def locate(name: Any, directory: Path | None) -> str:
     plain = isinstance(name, str) and name.isprintable() and "/" not in name
     if not plain or name in ("", ".", "..") or len(name.encode()) > 200:
         raise InputError(f"name: expected 1 to 200 characters without '/', got {name!r}")
-    root = memory.memory_directory() if directory is None else checks.path("directory", directory)
+    root = system.memory_directory() if directory is None else checks.path("directory", directory)
     return os.path.join(os.path.abspath(root), name)
 
 
 def open_file(path: str, *, writable: bool = False) -> Descriptor:
-    flags = (os.O_RDWR if writable else os.O_RDONLY) | os.O_NOFOLLOW | os.O_NONBLOCK
     with storage_errors(f"open the segment {path}"):
         try:
-            return Descriptor(os.open(path, flags))
+            return Descriptor(system.open_segment(path, writable))
         except FileNotFoundError:
             raise NotFoundError(
                 errno.ENOENT,
@@ -95,18 +93,11 @@ def state_of(file: Descriptor, header: Header) -> str:
     """What the locks say of a segment, apart from any held through `file`."""
     if not 1 <= header.version <= VERSION:
         return f"format {header.version}"
-    if locks.is_locked(file.fd, _OWNER):
+    if system.is_locked(file.fd, _OWNER):
         return "live, kept" if header.keep else "live"
-    if header.keep and os.pread(file.fd, 1, _STATE_AT) != bytes([_BUILDING]):
+    if header.keep and system.read_at(file.fd, 1, _STATE_AT) != bytes([_BUILDING]):
         return "kept"
-    return "in use, owner gone" if locks.is_locked(file.fd, _ATTACHED) else "orphan"
-
-
-def remove(path: str, file: Descriptor) -> None:
-    """Remove the name, unless it has passed to another file."""
-    with contextlib.suppress(FileNotFoundError):
-        if os.path.samestat(os.stat(path), os.fstat(file.fd)):
-            os.unlink(path)
+    return "in use, owner gone" if system.is_locked(file.fd, _ATTACHED) else "orphan"
 
 
 class Segment:
@@ -166,7 +157,7 @@ class Segment:
                 self._owner_pid = os.getpid()
         except BaseException:
             if file.fd >= 0:
-                remove(path, file)
+                system.remove_segment(path, file.fd)
             if self:
                 self.close()
             raise
@@ -177,16 +168,16 @@ class Segment:
         owner = self.seat()
         owner.take([_OWNER])
         self._cleanup.callback(owner.release)
-        locks.try_lock(fd, _ATTACHED, shared=True)
-        hire_janitor(self.path, os.fstat(fd).st_ino, janitor)
-        free = memory.free_bytes(self.directory)
+        system.try_lock(fd, _ATTACHED, shared=True)
+        start_janitor(self.path, self.file, janitor)
+        free = system.free_bytes(self.directory)
         try:
             if free is not None and size > free:
                 raise OSError(errno.ENOSPC, "")
             fields = _HEADER.pack(MAGIC, *vars(self.header).values())
             checksum = struct.pack("<I", zlib.crc32(text, zlib.crc32(fields)))
             os.write(fd, (fields + checksum).ljust(_DESCRIPTION_AT, b"\0") + text)
-            self._mapping = memory.reserve(fd, size, huge=huge)
+            self._mapping = system.reserve(fd, size, huge)
         except OSError as error:
             if cause := _LIMITS.get(error.errno or 0):
                 raise NoSpaceError(
@@ -208,7 +199,7 @@ class Segment:
         with storage_errors(f"attach to the segment {path}"):
             header = Header.read(file.fd, path)
             description = _read_description(file.fd, path, header, kind)
-            locks.try_lock(file.fd, _ATTACHED, shared=True)
+            system.try_lock(file.fd, _ATTACHED, shared=True)
             self = cls(path, file, header, writable)
             self._mapping = _core.Mapping(file.fd, header.size, writable)
             self._keep_spare()
@@ -230,14 +221,14 @@ class Segment:
         return mapping
 
     def _keep_spare(self) -> None:
-        if self.writable and not LINUX:
+        if self.writable and not system.reopens_removed_files:
             self._spare = Spare(self.file.fd, self.path)
 
     def seat(self) -> Seat:
         spare, file = self._spare, self.file
         with storage_errors(f"open another descriptor on {self.path}"):
             try:
-                return Seat(lambda: locks.reopen(file.fd, self.path))
+                return Seat(lambda: system.reopen(file.fd, self.path))
             except FileNotFoundError:
                 if not spare:
                     raise
@@ -245,12 +236,15 @@ class Segment:
 
     def is_locked(self, number: int, *, or_above: bool = False) -> bool:
         file = self.file
-        return locks.is_locked(file.fd, number, or_above=or_above)
+        return system.is_locked(file.fd, number, or_above=or_above)
+
+    def is_removed(self) -> bool:
+        """Whether its owner has closed it, or it has been unlinked. It needs no system call."""
+        return self.mapping.load(_STATE_AT) == _REMOVED
 
     def check_owner(self) -> None:
         """Raise if the owner has closed the segment or died: what one waits for may never come."""
-        removed = self.mapping.load(_STATE_AT) == _REMOVED
-        if removed or not (self.header.keep or self.is_locked(_OWNER)):
+        if self.is_removed() or not (self.header.keep or self.is_locked(_OWNER)):
             raise ClosedError(f"the owner of {self.name} has closed it or died")
 
     def unlink(self) -> None:
@@ -272,7 +266,7 @@ def body_offset(description_size: int) -> int:
 
 def _create_file(path: str, file: Descriptor) -> None:
     try:
-        file.fd = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+        file.fd = system.create_segment(path)
     except FileExistsError:
         raise NameInUseError(
             errno.EEXIST,
@@ -294,7 +288,7 @@ def _read_description(fd: int, path: str, header: Header, kind: int) -> Any:
             f"{path} is truncated, damaged or still being created: it has {actual:,} of "
             f"{header.size:,} bytes"
         )
-    data = os.pread(fd, _DESCRIPTION_AT + header.description_size, 0)
+    data = system.read_at(fd, _DESCRIPTION_AT + header.description_size, 0)
     checksum = zlib.crc32(data[_DESCRIPTION_AT:], zlib.crc32(data[: _HEADER.size]))
     if (checksum,) != struct.unpack_from("<I", data, _HEADER.size):
         raise FormatError(f"{path} is damaged: its header fails its checksum")
@@ -307,7 +301,7 @@ def _read_description(fd: int, path: str, header: Header, kind: int) -> Any:
 
 def _retire(path: str, file: Descriptor, mapping: _core.Mapping) -> None:
     mapping.store(_STATE_AT, _REMOVED)
-    remove(path, file)
+    system.remove_segment(path, file.fd)
 
 
 def _clean_up(cleanup: contextlib.ExitStack, creator: int) -> None:

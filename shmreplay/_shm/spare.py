@@ -14,7 +14,7 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from shmreplay._shm import locks
+from shmreplay._os import system
 from shmreplay._shm.descriptors import Descriptor, PrivateDescriptor, Seat
 from shmreplay.errors import NotFoundError
 
@@ -24,8 +24,8 @@ _ALONE = -1  # in place of a count of holders
 class Spare:
     def __init__(self, fd: int, path: str) -> None:
         self._path = path
-        self._heirs: dict[int, Descriptor] = {}  # by the thread that is forking
-        self._begin(PrivateDescriptor(lambda: locks.reopen(fd, path)))
+        self._for_children: dict[int, Descriptor] = {}  # by the thread that is forking
+        self._begin(PrivateDescriptor(lambda: system.reopen(fd, path)))
         _spares.add(self)
 
     def _begin(self, file: Descriptor) -> None:
@@ -42,15 +42,19 @@ class Spare:
             )
         return _SharedSeat(self, self._file.fd)
 
-    def bequeath(self) -> None:
+    def open_for_child(self) -> None:
         with contextlib.suppress(OSError):
-            self._heirs[threading.get_ident()] = Descriptor(locks.reopen(self._file.fd, self._path))
+            self._for_children[threading.get_ident()] = Descriptor(
+                system.reopen(self._file.fd, self._path)
+            )
 
     def after_fork(self, in_child: bool) -> None:
-        heir = self._heirs.pop(threading.get_ident(), None)
+        inherited = self._for_children.pop(threading.get_ident(), None)
         if in_child:
-            self._heirs.clear()
-            self._begin(PrivateDescriptor(lambda: os.dup(heir.fd)) if heir else Descriptor(-1))
+            self._for_children.clear()
+            self._begin(
+                PrivateDescriptor(lambda: os.dup(inherited.fd)) if inherited else Descriptor(-1)
+            )
 
 
 class _SharedSeat(Seat):
@@ -86,7 +90,7 @@ _spares: weakref.WeakSet[Spare] = weakref.WeakSet()
 
 def _before_fork() -> None:
     for spare in list(_spares):
-        spare.bequeath()
+        spare.open_for_child()
 
 
 def _after_fork(in_child: bool) -> None:
@@ -94,8 +98,8 @@ def _after_fork(in_child: bool) -> None:
         spare.after_fork(in_child)
 
 
-os.register_at_fork(
+system.on_fork(
     before=_before_fork,
-    after_in_parent=lambda: _after_fork(False),
-    after_in_child=lambda: _after_fork(True),
+    in_parent=lambda: _after_fork(False),
+    in_child=lambda: _after_fork(True),
 )

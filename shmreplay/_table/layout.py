@@ -1,11 +1,9 @@
-"""A table's fixed settings, and where everything lies. docs/formats.md describes the JSON."""
+"""A table's fixed settings, checked, and their description. docs/formats.md has the JSON."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
@@ -14,25 +12,23 @@ from shmreplay._base import checks, limits
 from shmreplay._base.aliases import Eviction
 from shmreplay._base.files import NewerFormatError
 from shmreplay._shm.segment import TABLE, VERSION
+from shmreplay._table.eviction import OLDEST, RULES, rule_named
 from shmreplay._table.limiter import RateLimiter
+from shmreplay._table.placement import Placement, check_segment, place
 from shmreplay._table.schema import Schema
 from shmreplay.errors import FormatError, InputError
 
-Placement = dict[str, Any]
-#: As the core takes them.
-REGIONS = ("slots", "updaters", "tree", "records", "owners", "heap", "groups", "undelivered")
 _LEAST_HEAP_BYTES = 1024
-GROUP_BYTES = 128  # for each seat, and once more for the seats that groups have
 _FEATURES = {
     "priorities",
     "limiter",
     "rewritable",
     "frames",
     "vector rewards",
-    "reservoir",
     "limited draws",
     "heap",
     "lz4",
+    *RULES,
 }
 _Self = TypeVar("_Self", bound="Layout")
 
@@ -85,37 +81,19 @@ class Layout:
         self._check_keeping()
         self._check_heap()
         self._check()
-        self.placement = self.placement or self._place()
+        self.placement = self.placement or place(self)
         self.stride: int = self.placement["stride"]
         self.slots: int = self.placement["slots"]
         self.nbytes: int = self.placement["regions"]["records"] + self.capacity * self.stride
-        self.check_roles(self.placement["fields"])
-        self.check_heap_places(self.placement)
-        if self.version > 1:
-            self._check_groups()
-        units = [tuple(unit["fields"]) for unit in self.placement["units"]]
-        if units != [(unit.start, unit.stop) for unit in self.schema.units.values()]:
-            raise FormatError("its units are not those of its rewritable paths")
-
-    def _check_groups(self) -> None:
-        regions = self.placement["regions"]
-        after = regions["owners" if self.in_heap else "records"]
-        room = after - GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
-        if regions["groups"] not in range(self._regions(self.slots)[-1], room + 1, GROUP_BYTES):
-            raise FormatError("its groups do not fit")
+        check_segment(self, self.placement)
 
     def _check_keeping(self) -> None:
-        if not isinstance(self.eviction, str) or self.eviction not in ("oldest", "reservoir"):
-            raise InputError(f"eviction: expected 'oldest' or 'reservoir', got {self.eviction!r}")
+        self.rule = rule_named(self.eviction)
         if self.max_times_sampled is None:
             return
         most = checks.integer("max_times_sampled", self.max_times_sampled, 1, limits.MAX_DRAWS)
         self.max_times_sampled = most
-        if self.is_reservoir:
-            raise InputError(
-                "max_times_sampled is refused with eviction='reservoir': the rows that are left "
-                "would be no fair sample of those offered"
-            )
+        self.rule.refuse("max_times_sampled", self.rule.no_draw_limit)
         if self.limiter and (self.limiter.samples_per_insert or 0) > most:
             raise InputError(
                 f"max_times_sampled={most} is refused with a higher samples_per_insert: learners "
@@ -137,11 +115,9 @@ class Layout:
                 )
             return
         first = leaves[self.in_heap[0]]
-        what = f"{first.path!r} {'varies in size' if first.varies else 'is compressed'}"
-        if self.is_reservoir:
-            raise InputError(
-                f"eviction='reservoir' is refused where {what}: the heap evicts its oldest rows"
-            )
+        state = "varies in size" if first.varies else "is compressed"
+        what = f"{first.path!r} {state}"
+        self.rule.refuse(f"{first.path!r}, which {state},", self.rule.no_heap)
         for path, unit in self.schema.units.items():
             if set(unit).intersection(self.in_heap):
                 raise InputError(
@@ -163,23 +139,13 @@ class Layout:
         return min((self.heap_bytes or 0) // 4, limits.MAX_ROW_BYTES)
 
     @property
-    def is_reservoir(self) -> bool:
-        return self.eviction == "reservoir"
-
-    @property
     def has_census(self) -> bool:
         """Whether rows can go before they are overwritten: see csrc/table/removal.h."""
         return self.max_times_sampled is not None or bool(self.in_heap)
 
-    def require_order(self, what: str) -> None:
-        if self.is_reservoir:
-            raise InputError(
-                f"{what} is refused with eviction='reservoir', whose rows and ids have no order"
-            )
-
     def require_neighbours(self, what: str) -> None:
         """For a draw that reads the rows around the one that it has chosen."""
-        self.require_order(what)
+        self.rule.require_order(what)
         if self.max_times_sampled:
             raise InputError(
                 f"{what} is refused with max_times_sampled: it reads several rows for each that is "
@@ -218,7 +184,7 @@ class Layout:
             "priorities": self.alpha is not None,
             "limiter": self.limiter,
             "rewritable": self.rewritable,
-            "reservoir": self.is_reservoir,
+            self.eviction: self.rule is not OLDEST,
             "limited draws": self.max_times_sampled,
             "heap": self.in_heap,
             "lz4": self.compress,
@@ -228,113 +194,19 @@ class Layout:
     def _check(self) -> None:
         """Check further settings."""
 
-    def _frames(self) -> dict[int, tuple[int, list[int]]]:
+    def frames(self) -> dict[int, tuple[int, list[int]]]:
         """For each stacked leaf, the leaf whose frame it shares, and the frame's shape."""
         return {}
 
-    def _beside_header(self) -> list[int]:
+    def beside_header(self) -> list[int]:
         """The leaves that come first in a record."""
         return []
-
-    def _place(self) -> Placement:
-        first = self._beside_header()
-        packed = self.pack(_core.RECORD_HEADER, first, self.schema.units.values())
-        if (size := packed.pop("size")) > limits.MAX_ROW_BYTES:
-            raise InputError(f"a row takes {size:,} bytes; the limit is {limits.MAX_ROW_BYTES:,}")
-        draws = size + -size % 8 if self.max_times_sampled else 0
-        size = draws + 8 if draws else size
-        # Whatever the other writers are stopped in the middle of, there is room for one more row.
-        slots = min(self.max_writers, self.capacity - max(2 * self.stack, 1) + 1)
-        if self.heap_blocks:  # and they hold half the heap at most
-            slots = min(slots, self.heap_blocks // 2)
-        regions = dict(
-            zip(("slots", "updaters", "tree", "groups"), self._regions(slots), strict=True)
-        )
-        end = regions["groups"] + GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
-        sizes = {"undelivered": _core.LOSSLESS_SEATS * 8 * -(-self.capacity // 64)}
-        if self.heap_blocks:
-            sizes |= {"owners": 8 * self.heap_blocks, "heap": _core.HEAP_BLOCK * self.heap_blocks}
-        for name, region_bytes in sizes.items():
-            regions[name] = end
-            end += region_bytes + -region_bytes % _core.HEAP_BLOCK
-        # Whole cache lines make for fewer misses, where they waste little.
-        stride = size + -size % (64 if -size % 64 <= size // 8 else 8)
-        return {
-            "regions": regions | {"records": end},
-            "slots": slots,
-            "draws": draws,
-            "stride": stride,
-            **packed,
-        }
-
-    def _regions(self, slots: int) -> tuple[int, ...]:
-        """The offsets of the core's regions, as close together as they can be."""
-        return _core.regions(
-            self.capacity, slots, len(self.rewritable), self.alpha is not None, self.has_census
-        )
-
-    def pack(self, start: int, first: Sequence[int] = (), units: Iterable[range] = ()) -> Placement:
-        """Give each leaf an offset from `start` on: `first`, frame distances, what refers to the
-        heap, the rest, `units`."""
-        leaves, frames, end = self.schema.leaves, self._frames(), start
-        in_heap, extent = set(self.in_heap), {}
-        fields: list[dict[str, Any]] = [{"role": self.role_of(n)} for n in range(len(leaves))]
-
-        def put(numbers: Iterable[int]) -> None:
-            nonlocal end
-            for number in numbers:
-                owner, frame = frames.get(number, (number, None))
-                fields[number] |= {"offset": fields[owner].get("offset", end)} | (
-                    {"frame": frame} if frame else {}
-                )
-                if owner == number and number in in_heap:
-                    end += 4  # its size
-                elif owner == number:
-                    end += math.prod(frame) if frame else leaves[number].nbytes
-
-        elsewhere = {*first, *in_heap, *itertools.chain(*units)}
-        put(first)
-        distances, end = end, end + 8 * self.stack
-        if in_heap:
-            extent, end = {"extent": end}, end + _core.EXTENT_BYTES
-            put(self.in_heap)
-        put(number for number in range(len(leaves)) if number not in elsewhere)
-        placed = []
-        for unit in units:
-            word = end + -end % 8
-            end = offset = word + 8
-            put(unit)
-            placed.append(
-                {
-                    "word": word,
-                    "offset": offset,
-                    "size": end - offset,
-                    "fields": [unit.start, unit.stop],
-                }
-            )
-            end += end - offset  # its second copy
-        return {"size": end, "distances": distances, "fields": fields, "units": placed} | extent
-
-    def check_roles(self, fields: list[dict[str, Any]]) -> None:
-        if [field["role"] for field in fields] != [
-            *map(self.role_of, range(len(self.schema.leaves)))
-        ]:
-            raise FormatError("its fields and their roles are not those of its schema")
 
     @property
     def heap_values(self) -> int:
         """How many a record has. The two stacks of a leaf share one."""
-        frames = self._frames()
+        frames = self.frames()
         return len({frames.get(number, (number,))[0] for number in self.in_heap})
-
-    def check_heap_places(self, placement: Placement) -> None:
-        """The sizes follow the extent, in the order of their leaves."""
-        if self.in_heap:
-            own, extent = self.pack(0), checks.integer("extent", placement["extent"], 0)
-            for number in self.in_heap:
-                offset = own["fields"][number]["offset"] - own["extent"] + extent
-                if placement["fields"][number]["offset"] != offset:
-                    raise FormatError("the sizes of its values are out of place")
 
     def settings(self) -> dict[str, Any]:
         """The constructor's options, as JSON."""

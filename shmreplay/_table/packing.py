@@ -35,12 +35,13 @@ class Packer:
             for number, leaf in enumerate(leaves)
             if isinstance(leaf, VaryingLeaf)
         ]
-        count, _, next_obs, *_ = layout.roles or (0, 0, 0)
-        self._fixed = [
-            _Frames(layout, [number, next_obs + number][: 1 + (number < count)], compress)
-            for number in layout.compressed
-            if not leaves[number].varies and not next_obs <= number < next_obs + count
-        ]
+        obs_count, _, next_obs, *_ = layout.roles or (0, 0, 0)
+        self._fixed = []
+        for number in layout.compressed:
+            if leaves[number].varies or next_obs <= number < next_obs + obs_count:
+                continue
+            with_twin = [number, next_obs + number] if number < obs_count else [number]
+            self._fixed.append(_Frames(layout, with_twin, compress))
 
     def pack(self, values: list[Any], rows: int) -> list[Any]:
         for number, leaf, compressed in self._varying:

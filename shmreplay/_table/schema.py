@@ -63,7 +63,8 @@ class Schema:
     @classmethod
     def from_fields(cls, fields: Any) -> Schema:
         items = descriptions.describe_fields(fields, "")
-        for name in _RESERVED.keys() & fields:
+        if reserved := _RESERVED.keys() & fields:
+            name = min(reserved)
             raise InputError(
                 f"{name}: a batch needs this key itself. Call the field {_RESERVED[name]!r}, say"
             )

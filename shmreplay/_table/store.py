@@ -15,8 +15,9 @@ from shmreplay._base import checks, waiting
 from shmreplay._base.files import Path, described_by
 from shmreplay._base.warning import warn
 from shmreplay._shm.segment import Segment
-from shmreplay._table.layout import REGIONS, Layout
+from shmreplay._table.layout import Layout
 from shmreplay._table.packing import Unpacker, lz4
+from shmreplay._table.placement import REGIONS
 from shmreplay.errors import InputError
 
 _FEW_LINKS = 16  # fewer broken ones than this are no pattern
@@ -69,7 +70,7 @@ class Store:
             tolerance=(limiter and limiter.tolerance) or 0,
             seed=secrets.randbits(64) if seed is None else checks.integer("seed", seed, 0, 2**128),
             version=layout.version,
-            reservoir=layout.is_reservoir,
+            eviction=layout.eviction,
             census=layout.has_census,
             draws=placement["draws"] if layout.max_times_sampled else 0,
             max_draws=layout.max_times_sampled or 0,
@@ -96,7 +97,9 @@ class Store:
         """Yield an empty ring that nobody else can attach to before the block ends."""
         if layout.compress:
             lz4()  # better to miss it now than at the first add
-        remedies = ", or lower the capacity" + " or heap_bytes" * bool(layout.in_heap)
+        remedies = ", or lower the capacity"
+        if layout.in_heap:
+            remedies += " or heap_bytes"
         leaves = enumerate(layout.schema.leaves)
         if not layout.stack and any(
             len(leaf.shape) > 1 and layout.is_late(n) for n, leaf in leaves

@@ -153,12 +153,12 @@ BREAKAGES = {
         "never finished",
     ),
     "a reservoir writer's own laps": (
-        ("csrc/table/reservoir.c", "(claimer->slot - ring->slots)", "0"),
+        ("csrc/table/eviction.c", "(claimer->slot - ring->slots)", "0"),
         [*STAGE, "reservoir"],
         "took a live writer's row",
     ),
     "a clear moving a reservoir's head": (
-        ("csrc/table/floor.c", " + ring->reservoir", ""),
+        ("csrc/table/floor.c", "if (ring->eviction) head++;", ""),
         [*STAGE, "reservoir"],
         "len is wrong|did not fill again",
     ),

@@ -16,9 +16,9 @@ TESTS += ["formats/test_checkpoint.py", "rollout/test_weights.py", "faults/test_
 # macOS needs no /proc, and has no nameless files: a killed save leaves its hidden draft there.
 SELECTION = "not (missing_part_of_the_system or no_litter)"
 EDIT = (
-    "_base/system.py",
-    'LINUX = sys.platform == "linux"',
-    "import tests.helpers.as_macos as shim\nLINUX = shim.install()",
+    "_os/__init__.py",
+    'if sys.platform == "linux":',
+    "import tests.helpers.as_macos as shim\nif not shim.install():",
 )
 _linux_fcntl = fcntl.fcntl
 
@@ -36,10 +36,9 @@ def _fcntl(fd, command, argument=0):
 
 
 def install():
-    """Returns what LINUX is to be."""
     fcntl.fcntl = _fcntl
     del os.posix_fallocate
-    return False
+    return True
 
 
 def run(directory, arguments):

@@ -5,7 +5,7 @@ import re
 import griffe
 import griffe2md
 
-from shmreplay._table.choosing.plan import DEFAULT_BETA
+from shmreplay._table.choosing.options import DEFAULT_BETA
 from tests.helpers.support import ROOT
 from tests.project.public import MODULES, NEVER_CONSTRUCTED
 

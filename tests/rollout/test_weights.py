@@ -91,3 +91,13 @@ def test_a_resumed_run_goes_on_counting():
 def test_nested_weights_are_told_to_be_flat():
     with pytest.raises(sr.errors.InputError, match="^layer: weights are one flat dict"):
         sr.SharedWeights({"layer": version(1)})
+
+
+def test_pulling_from_weights_that_their_owner_has_closed_warns_once():
+    with sr.SharedWeights({"w": [1]}) as owner:
+        handle = sr.SharedWeights.attach(owner.name)
+        handle.pull()
+    with handle:
+        with pytest.warns(sr.errors.ShmReplayWarning, match="has closed them"):
+            handle.pull()
+        assert handle.pull()["w"].tolist() == [1]

@@ -7,9 +7,11 @@ import os
 import pytest
 
 import shmreplay as sr
-from shmreplay._base.system import LINUX
+from shmreplay._os import system
 from tests.helpers import as_macos, rows
 from tests.helpers.support import FORK, PATIENCE
+
+LINUX = type(system).__name__ == "Linux"
 
 
 @pytest.fixture

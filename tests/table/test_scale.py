@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import shmreplay as sr
-from shmreplay._shm import locks
+from shmreplay._os import system
 from tests.helpers import rows
 from tests.helpers.support import FORK, need, program, succeed
 
@@ -122,8 +122,8 @@ def test_an_export_that_writers_overtake_holds_true_runs(make, children, tmp_pat
 
 
 def test_opening_a_writer_tries_two_locks_however_many_are_open(make, monkeypatch):
-    buffer, tried, try_lock = make(300), [], locks.try_lock
-    monkeypatch.setattr(locks, "try_lock", lambda *a, **k: tried.append(a) or try_lock(*a, **k))
+    buffer, tried, try_lock = make(300), [], system.try_lock
+    monkeypatch.setattr(system, "try_lock", lambda *a, **k: tried.append(a) or try_lock(*a, **k))
     writers = [buffer.writer() for _ in range(256)]
     assert len(tried) <= 2 * len(writers) == 2 * buffer.stats()["writers"]
 

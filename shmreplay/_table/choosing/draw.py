@@ -4,47 +4,51 @@ too few rows could be read. `sample`, `batches`, mixtures and shards all take it
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shmreplay import _core
 from shmreplay._base import interrupts, waiting
 from shmreplay._base.convert import Ids
 from shmreplay._base.tree import Batch
 from shmreplay._base.waiting import Deadline
-from shmreplay._table.choosing.learner import Learner, hopeless
+from shmreplay._table.choosing.learner import hopeless
 from shmreplay._table.choosing.plan import Plan, refuse_out
-from shmreplay._table.choosing.selection import Selector
 from shmreplay._table.permits import Permit
-from shmreplay._table.store import Store
 from shmreplay.errors import EmptyError
+
+if TYPE_CHECKING:
+    from shmreplay._table.choosing.sampler import Sampler
 
 
 class Draw:
     """One batch on its way: `admit`, `fill`, `finish` and `count`, or at any point `cancel`.
 
-    Making one changes nothing. `places` are the rows of `out` that it fills, if not all.
+    Making one changes nothing. The batch has `rows` rows, of which it fills `places`, or all.
     """
+
+    __slots__ = ("_deadline", "_is_filled", "_plan", "_sampler", "_shortage", "request")
 
     def __init__(
         self,
-        store: Store,
-        learner: Learner,
-        selector: Selector,
+        sampler: Sampler,
         plan: Plan,
+        rows: int,
         deadline: Deadline,
-        out: Any,
-        places: Ids | None,
+        out: Any = None,
+        places: Ids | None = None,
     ) -> None:
+        store = sampler.store
         if plan.follows_links:
             store.check_links()
         if store.layout.max_times_sampled:
             store.require_writable("draw rows that max_times_sampled counts")
-        request = store.ring.request(plan, out, places)
+        request = store.ring.request_for_draw(plan.query, rows, out, places)
         if request is None:
             refuse_out(store.layout, plan, out)
-        self._store, self._learner, self._selector = store, learner, selector
-        self._plan, self._deadline, self.request = plan, deadline, request
-        self._is_filled, self._shortage = False, ""
+        self._sampler = sampler
+        self._plan = plan
+        self._deadline = deadline
+        self.request = request
 
     def run(self, beta: float | None) -> Batch:
         """All the steps, in one thread."""
@@ -55,18 +59,21 @@ class Draw:
             self.count()
             return batch
 
-        if self._learner.limited:
+        if self._sampler.learner.limited:
             return interrupts.with_cleanup(steps, self.cancel)
         return steps()
 
     def admit(self) -> None:
-        self._learner.wait_for_limiter(self.request.admit, self._deadline)
-        self.aim()
+        learner = self._sampler.learner
+        if learner.limited:
+            learner.wait_for_limiter(self.request.admit, self._deadline)
+        if self._plan.options.newest:
+            self.aim()
 
     def aim(self) -> None:
         """Draw among the rows that are the newest now."""
-        if self._plan.newest:
-            self._selector.aim(self._plan, self.request)
+        if newest := self._plan.options.newest:
+            self.request.lowest = self._sampler.selector.lowest_id(newest)
 
     def fill(self, start: int, stop: int) -> bool:
         """Threads may fill different ranges at once. False if too few rows could be read."""
@@ -80,7 +87,7 @@ class Draw:
 
     def finish(self, filled: bool, beta: float | None) -> Batch:
         """`filled` says whether all ranges were. With no `beta`, weights are left as masses."""
-        request, layout = self.request, self._store.layout
+        request, layout = self.request, self._sampler.store.layout
         if not filled or (layout.max_times_sampled and not request.spend()):
             self._try_again(filled)
         batch = request.unpack(request.rows) if layout.in_heap else request.batch
@@ -89,8 +96,9 @@ class Draw:
         return batch
 
     def count(self) -> None:
-        if self._store.segment.writable:
-            self.request.count(self._learner.slot_index())
+        sampler = self._sampler
+        if sampler.store.segment.writable:
+            self.request.count(sampler.learner.slot_index())
 
     def cancel(self) -> None:
         """Pay the limiter back, unless the draw has been counted. It may be called twice."""
@@ -106,7 +114,8 @@ class Draw:
         plan = self._plan
         if any(condition.lowest > condition.highest for condition in plan.conditions):
             raise EmptyError(f"nothing to sample: no row can ever {plan.demands}")
-        self._is_filled, permit = filled, Permit(self._store)
+        self._is_filled, self._shortage = filled, ""
+        permit = Permit(self._sampler.store)
 
         def attempt() -> bool:
             if self._attempt():
@@ -120,7 +129,7 @@ class Draw:
             return self._shortage or "too few rows are whole"
 
         interrupts.with_cleanup(
-            lambda: self._learner.retry(attempt, why, self._deadline), permit.withdraw
+            lambda: self._sampler.learner.retry(attempt, why, self._deadline), permit.withdraw
         )
 
     def _attempt(self) -> bool:
@@ -129,7 +138,7 @@ class Draw:
         self._shortage = "" if self._is_filled else self._obvious_shortage()
         if self._shortage:
             return False
-        if self._learner.limited and not request.admit():
+        if self._sampler.learner.limited and not request.admit():
             self._shortage = "learners are ahead of the rate limiter"
             return False
         if not self._is_filled:
@@ -137,24 +146,31 @@ class Draw:
             self.aim()
             # A clear and new rows may have come since the look above.
             self._is_filled = self.fill(0, request.rows) and not self._is_below_min_size()
-        if self._is_filled and (not self._store.layout.max_times_sampled or request.spend()):
+        if self._is_filled and (
+            not self._sampler.store.layout.max_times_sampled or request.spend()
+        ):
             return True
-        if plan.demands and (request.exhausted or self._learner.limited):
-            self._shortage = f"too few of the {self._store.ring.held():,} rows {plan.demands}"
+        if plan.demands and (request.exhausted or self._sampler.learner.limited):
+            self._shortage = (
+                f"too few of the {self._sampler.store.ring.held():,} rows {plan.demands}"
+            )
         return False
 
     def _ask_for_rows(self, permit: Permit) -> None:
         """Raise unless the rows that are lacking can still come."""
-        store, plan, rows = self._store, self._plan, self.request.rows
-        if not self._learner.limited:
+        store, plan, rows = self._sampler.store, self._plan, self.request.rows
+        if not self._sampler.learner.limited:
             raise EmptyError(f"nothing to sample: {self._shortage}")
-        if not plan.replace and not plan.demands and store.is_full_early():
+        if not plan.options.replace and not plan.demands and store.is_full_early():
             raise EmptyError(f"nothing to sample: {self._shortage}, and is full")
         limiter = store.layout.limiter
         if not (limiter and limiter.samples_per_insert):
             return
         if plan.demands:
-            wanted, most_ahead = rows * (plan.burn_in + plan.row_cost), store.layout.capacity
+            wanted, most_ahead = (
+                rows * (plan.options.burn_in + plan.row_cost),
+                store.layout.capacity,
+            )
         else:  # as many as this draw will pay for
             paid_for = min(rows * plan.row_cost / limiter.samples_per_insert, store.layout.capacity)
             wanted = most_ahead = math.ceil(paid_for) + 1
@@ -162,21 +178,21 @@ class Draw:
             raise hopeless(self._shortage)
 
     def _is_below_min_size(self) -> bool:
-        ring, limiter = self._store.ring, self._store.layout.limiter
-        if not (self._learner.limited and limiter):
+        ring, limiter = self._sampler.store.ring, self._sampler.store.layout.limiter
+        if not (self._sampler.learner.limited and limiter):
             return False
         return max(ring.held(), ring.counters()["inserted"]) < limiter.min_size
 
     def _obvious_shortage(self) -> str:
-        ring, rows = self._store.ring, self.request.rows
+        ring, rows = self._sampler.store.ring, self.request.rows
         held = ring.held()
         if not held:
             return "the buffer is empty; add rows, call wait_for, or give it a RateLimiter"
         if self._is_below_min_size():
             return "the buffer has been cleared, and holds less than the limiter's min_size"
-        if not self._plan.replace and held < rows:
+        if not self._plan.options.replace and held < rows:
             return f"replace=False needs {rows:,} rows and the buffer holds {held:,}"
-        if self._store.layout.alpha is not None and not ring.masses()[0] > 0:
+        if self._sampler.store.layout.alpha is not None and not ring.masses()[0] > 0:
             ring.resum()  # in case the only process that knew better was killed
             return "" if ring.masses()[0] > 0 else "every priority is zero"
         return ""

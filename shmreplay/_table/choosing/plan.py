@@ -1,11 +1,10 @@
-"""A checked description of the batch that a caller wants."""
+"""A draw's checked options, and all that follows from them for one ring."""
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,13 +12,12 @@ from shmreplay import _core
 from shmreplay._base import checks, limits
 from shmreplay._base.convert import Leaf
 from shmreplay._base.tree import Batch, flatten
-from shmreplay._table.choosing.where import Condition, Where, conditions, freeze
+from shmreplay._table.choosing.options import DrawOptions, checked
+from shmreplay._table.choosing.where import Condition, conditions
 from shmreplay._table.layout import Layout
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
 
-DEFAULT_BETA = 0.4
-_Made = TypeVar("_Made")
 _SLICE_STEPS, _SLICE_BYTES = 1 << 20, 64 << 20
 #: The keys that a batch may add, numbered after the schema's leaves as in csrc/bindings/batch.h.
 _ADDED = {
@@ -32,42 +30,20 @@ _ADDED = {
 }
 
 
-class Options(NamedTuple):
-    """What a caller asks of a draw, still unchecked."""
-
-    length: Any = None  # None for single rows
-    burn_in: Any = 0
-    replace: Any = True
-    fields: tuple[str, ...] | None = None
-    step_ids: Any = False
-    n_step: Any = 1
-    gamma: Any = None
-    where: Where | None = None
-    newest: Any = None
-    across_episodes: Any = False
-
-
-class Plan(NamedTuple):
-    """The core reads the items up to `conditions`, in this order."""
-
-    template: Batch
-    leaves: tuple[int, ...]
+@dataclass(frozen=True, slots=True)
+class Plan:
+    options: DrawOptions
     rows: int
-    length: int = 1  # rows to follow from the drawn one on: a sequence's, or a return's
-    burn_in: int = 0
-    sequences: bool = False
-    replace: bool | None = None  # None if the rows are given, and not drawn
-    step_ids: bool = False
-    gamma: float | None = None
-    across_episodes: bool = False
-    weighted: bool = False
-    conditions: tuple[Condition, ...] = ()
-    newest: int = 0  # 0 for any row
-    slice_rows: int = 1  # how many to fill between two chances for Ctrl-C
-    row_cost: int = 1  # what each counts as, for the rate limiter and the statistics
-    follows_links: bool = False
-    simple: bool = False  # whether one call of the core can do all of a draw
-    demands: str = ""  # in words, whatever may keep a held row from being drawn
+    query: _core.Query
+    template: Batch  # the batch's nesting, around the numbers of its leaves
+    leaves: tuple[int, ...]  # the fields among those
+    conditions: tuple[Condition, ...]
+    weighted: bool
+    slice_rows: int  # how many to fill between two chances for Ctrl-C
+    row_cost: int  # what each counts as, for the rate limiter and the statistics
+    follows_links: bool
+    fits_one_call: bool  # whether one call of the core can do all of a draw
+    demands: str  # in words, whatever may keep a held row from being drawn
 
 
 def added_keys(schema: Schema, *keys: str) -> dict[str, int]:
@@ -78,165 +54,102 @@ def added_keys(schema: Schema, *keys: str) -> dict[str, int]:
 def make_plan(
     layout: Layout,
     batch_size: Any,
-    options: Options,
+    options: DrawOptions,
     *,
-    capacity: int | None = None,
+    is_shared: bool = False,
     weighted: bool = False,
 ) -> Plan:
-    """`capacity` and `weighted` are for a batch that other rings fill too."""
+    """A batch `is_shared` if other rings fill it too. It is `weighted` if any has priorities."""
     rows = checks.integer("batch_size", batch_size, 1, limits.MAX_BATCH)
-    options = _checked(layout, rows, options)
-    length, burn_in, replace, fields, step_ids, n_step, gamma, where, newest, across = options
-    if not replace and layout.alpha is not None:
-        raise InputError(
-            "replace=False is refused with priorities: rows would no longer be drawn in proportion "
-            "to them, and the weights would be wrong"
-        )
-    if not replace and rows > (capacity or min(layout.capacity, newest or rows)):
-        raise InputError(
-            f"replace=False: batch_size {rows:,} exceeds "
-            f"{'newest' if newest and rows > newest else 'the capacity'}"
-        )
-    most = min(layout.capacity, newest or layout.capacity) * (layout.max_times_sampled or rows)
-    if rows > most and not capacity:
-        raise InputError(
-            f"batch_size {rows:,} exceeds the {most:,} draws that max_times_sampled allows so "
-            "few rows"
-        )
-    sequences, (template, leaves) = length is not None, layout.schema.select(fields)
+    options = checked(layout, rows, options)
+    if not is_shared:
+        _check_room(layout, rows, options)
     weighted = weighted or layout.alpha is not None
-    wanted = True, gamma is not None, weighted, sequences, step_ids, across
-    steps, row_bytes = burn_in + (length or 1), sum(layout.schema.leaves[n].nbytes for n in leaves)
-    slice_rows = min(_SLICE_STEPS // (steps * n_step), _SLICE_BYTES // (steps * row_bytes + 1))
-    demands = {
-        f"pass where={dict(where or ())}": where,
-        f"are among the newest {newest or 0:,}": newest,
-        f"lie in a whole window of {steps:,} rows of one stream": across,
-        "have draws left under max_times_sampled": layout.max_times_sampled,
-    }
-    plan = Plan(
-        template | added_keys(layout.schema, *itertools.compress(_ADDED, wanted)),
+    template, leaves = layout.schema.select(options.fields)
+    template = template | added_keys(layout.schema, *_further_keys(options, weighted))
+    filters = conditions(layout, options.where or ())
+    if options.n_step > 1:
+        _check_filters_on_returns(layout, filters)
+
+    length = options.length or 1
+    steps_copied = options.burn_in + length
+    steps_read = steps_copied * options.n_step
+    row_bytes = steps_copied * sum(layout.schema.leaves[number].nbytes for number in leaves)
+    slice_rows = max(1, min(_SLICE_STEPS // steps_read, _SLICE_BYTES // (row_bytes + 1)))
+    query = _core.Query(
+        template,
         leaves,
-        rows,
-        length or n_step,
-        burn_in,
-        sequences,
-        replace,
-        step_ids,
-        gamma,
-        across,
-        weighted,
-        conditions(layout, where or ()),
-        newest or 0,
-        max(1, slice_rows),
-        length or 1,
-        steps * n_step > 1,
-        rows <= slice_rows and not (newest or where or across or layout.has_census),
-        " and ".join(itertools.compress(demands, demands.values())),
+        conditions=filters,
+        length=options.length or options.n_step,
+        burn_in=options.burn_in,
+        gamma=options.gamma,
+        sequences=options.length is not None,
+        distinct=not options.replace,
+        step_ids=options.step_ids,
+        weighted=weighted,
+        across_episodes=options.across_episodes,
     )
-    for number, *_ in plan.conditions if n_step > 1 else ():
-        if layout.is_late(number) or layout.role_of(number) == "reward":
-            raise InputError(
-                f"where: {layout.schema.leaves[number].path!r} is refused with n_step, which "
-                f"returns it from later steps than the drawn one"
-            )
-    return plan
-
-
-def _checked(layout: Layout, rows: int, options: Options) -> Options:
-    length, gamma, newest = options.length, options.gamma, options.newest
-    n_step = checks.integer("n_step", options.n_step, 1, limits.MAX_STEPS)
-    burn_in = checks.integer("burn_in", options.burn_in, 0, limits.MAX_STEPS)
-    step_ids = checks.flag("step_ids", options.step_ids)
-    across = checks.flag("across_episodes", options.across_episodes)
-    if gamma is not None:
-        gamma = checks.number("gamma", gamma, 1)
-    elif n_step > 1:
-        raise InputError(f"n_step={n_step} needs gamma, to discount the rewards")
-    if gamma is not None and not layout.roles:
-        raise InputError("n_step and gamma need the rewards of a ReplayBuffer, and this is a Table")
-    if length is not None:
-        length = checks.integer("length", length, 1, limits.MAX_STEPS)
-        checks.integer("steps in the batch", rows * (burn_in + length), 1, limits.MAX_BATCH)
-        if gamma is not None:
-            raise InputError("n_step and gamma are for transitions; sequences hold single steps")
-        layout.require_neighbours("a sequence")
-    elif burn_in or across:
-        raise InputError(f"{'burn_in' if burn_in else 'across_episodes'} needs length")
-    elif step_ids and not layout.roles:
-        raise InputError("step_ids needs length: a single row has only its own id, in 'ids'")
-    elif step_ids:
-        checks.integer("step_ids in the batch", rows * n_step, 1, limits.MAX_BATCH)
-    if n_step > 1:
-        layout.require_neighbours("n_step")
-    if newest is not None:
-        newest = checks.integer("newest", newest)
-        layout.require_order("newest")
-    if across:
-        layout.require_format_2("across_episodes", "its rows are linked within episodes only")
-        if burn_in + length > layout.capacity:
-            raise InputError(
-                f"across_episodes: no whole window of {burn_in + length:,} rows fits the "
-                f"capacity, {layout.capacity:,}"
-            )
-        if length > (newest or length):
-            raise InputError(
-                f"across_episodes: no whole window of {length:,} rows starts among the newest "
-                f"{newest:,}"
-            )
-    replace = checks.flag("replace", options.replace)
-    return Options(
-        length,
-        burn_in,
-        replace,
-        options.fields,
-        step_ids,
-        n_step,
-        gamma,
-        options.where,
-        newest,
-        across,
+    return Plan(
+        options=options,
+        rows=rows,
+        query=query,
+        template=template,
+        leaves=leaves,
+        conditions=filters,
+        weighted=weighted,
+        slice_rows=slice_rows,
+        row_cost=length,
+        follows_links=steps_read > 1,
+        fits_one_call=rows <= slice_rows and not layout.max_times_sampled,
+        demands=_demands(layout, options),
     )
 
 
-def cached_planner(make: Callable[[Any, Options], _Made]) -> Callable[..., _Made]:
-    """A function of a batch's size and the items of Options, as a caller gave them."""
-
-    @functools.lru_cache(32, typed=True)
-    def cached(rows: Any, *options: Any) -> _Made:
-        return make(rows, Options(*options))
-
-    def plan(
-        rows: Any,
-        length: Any,
-        burn_in: Any,
-        replace: Any,
-        fields: Any,
-        step_ids: Any,
-        n_step: Any,
-        gamma: Any,
-        where: Any,
-        newest: Any,
-        across: Any,
-    ) -> _Made:
-        if fields is not None:
-            fields = checks.paths("fields", fields)
-        if where is not None:
-            where = freeze(where)
-        key = rows, length, burn_in, replace, fields, step_ids, n_step, gamma, where, newest, across
-        try:
-            return cached(*key)
-        except TypeError:  # something unhashable, which the checks will name
-            return cached.__wrapped__(*key)
-
-    return _core.Memo(plan)
+def _check_room(layout: Layout, rows: int, options: DrawOptions) -> None:
+    among = min(layout.capacity, options.newest or layout.capacity)
+    if not options.replace and rows > among:
+        limit = "newest" if options.newest and rows > options.newest else "the capacity"
+        raise InputError(f"replace=False: batch_size {rows:,} exceeds {limit}")
+    if layout.max_times_sampled and rows > among * layout.max_times_sampled:
+        raise InputError(
+            f"batch_size {rows:,} exceeds the {among * layout.max_times_sampled:,} draws that "
+            "max_times_sampled allows so few rows"
+        )
 
 
-def check_beta(weighted: bool, beta: Any) -> float:
-    checked = checks.number("beta", beta)
-    if not weighted and checked != DEFAULT_BETA:
-        raise InputError("beta: this buffer has no priorities; create it with alpha=")
-    return checked
+def _further_keys(options: DrawOptions, weighted: bool) -> list[str]:
+    wanted = {
+        "ids": True,
+        "discount": options.gamma is not None,
+        "weights": weighted,
+        "mask": options.length is not None,
+        "step_ids": options.step_ids,
+        "first": options.across_episodes,
+    }
+    return [key for key, is_wanted in wanted.items() if is_wanted]
+
+
+def _check_filters_on_returns(layout: Layout, filters: tuple[Condition, ...]) -> None:
+    for condition in filters:
+        if layout.is_late(condition.leaf) or layout.role_of(condition.leaf) == "reward":
+            raise InputError(
+                f"where: {layout.schema.leaves[condition.leaf].path!r} is refused with n_step, "
+                "which returns it from later steps than the drawn one"
+            )
+
+
+def _demands(layout: Layout, options: DrawOptions) -> str:
+    demands = []
+    if options.where:
+        demands.append(f"pass where={dict(options.where)}")
+    if options.newest:
+        demands.append(f"are among the newest {options.newest:,}")
+    if options.across_episodes and options.length:
+        window = options.burn_in + options.length
+        demands.append(f"lie in a whole window of {window:,} rows of one stream")
+    if layout.max_times_sampled:
+        demands.append("have draws left under max_times_sampled")
+    return " and ".join(demands)
 
 
 def refuse_out(layout: Layout, plan: Plan, out: Any) -> NoReturn:
@@ -250,7 +163,9 @@ def refuse_out(layout: Layout, plan: Plan, out: Any) -> NoReturn:
                 f"out is refused with {leaf.path!r}, which varies in size: leave it out with "
                 "fields="
             )
-        shape = (plan.rows, *([plan.length] if leaf.keys == ("step_ids",) else leaf.shape))
+        shape = (plan.rows, *leaf.shape)
+        if leaf.keys == ("step_ids",):
+            shape = plan.rows, plan.options.n_step
         fits = isinstance(array, np.ndarray) and (array.shape, array.dtype) == (shape, leaf.dtype)
         if not fits or not array.flags.carray:
             got = (

@@ -15,7 +15,8 @@ from shmreplay._base.prefetching import EndOfPass, Recipe, split
 from shmreplay._base.tree import Batch, tree_take
 from shmreplay._base.waiting import Deadline
 from shmreplay._table.choosing.draw import Draw
-from shmreplay._table.choosing.plan import DEFAULT_BETA, Plan, check_beta
+from shmreplay._table.choosing.options import DEFAULT_BETA, check_beta
+from shmreplay._table.choosing.plan import Plan
 from shmreplay._table.choosing.sampler import Sampler
 from shmreplay.errors import EmptyError, InputError
 
@@ -48,7 +49,7 @@ class Draws(_OfOneRing):
         check_beta(plan.weighted, 1 if callable(beta) else beta)
 
     def begin(self) -> Draw:
-        draw = self._sampler.draw(self._plan, Deadline(self._timeout))
+        draw = Draw(self._sampler, self._plan, self._plan.rows, Deadline(self._timeout))
         try:
             draw.admit()
         except BaseException:
@@ -84,7 +85,7 @@ class Epochs(_OfOneRing):
     def __init__(
         self, sampler: Sampler, plan: Plan, parts: Any, edit: Edit, beta: Beta, epochs: Any
     ) -> None:
-        super().__init__(sampler, plan._replace(replace=None), parts, edit)
+        super().__init__(sampler, plan, parts, edit)
         self._epochs, self._lock = checks.integer("epochs", epochs), threading.Lock()
         self._order: Ids | None = None
         self._left = 0  # the ids still due are the first so many of that order
@@ -112,9 +113,7 @@ class Epochs(_OfOneRing):
             store.generator().shuffle(order)
             self._order, self._left = order, len(order)
         ids = self._next(plan.rows)
-        request = store.ring.request(plan._replace(rows=len(ids)), None, None)
-        assert request
-        return _Portion(request, [ids], [])
+        return _Portion(store.ring.request_for_ids(plan.query, len(ids)), [ids], [])
 
     def fill(self, job: _Portion, start: int, stop: int) -> bool:
         ids, stop = job.ids[0][start:stop], min(stop, job.request.rows)

@@ -16,18 +16,17 @@ class Selector:
         #: For each value of `newest`, where those rows began last time: see csrc/table/newest.h.
         self._horizons: dict[int, tuple[int, ...]] = {}
 
-    def aim(self, plan: Plan, request: _core.Request) -> None:
-        """Have the request draw among the plan's `newest` rows, as they are now."""
+    def lowest_id(self, newest: int) -> int:
+        """Where the `newest` so many rows begin now."""
         if len(self._horizons) > _MOST_HORIZONS:
             self._horizons.clear()
-        horizon = self._ring.horizon(plan.newest, self._horizons.get(plan.newest, _NO_HORIZON))
-        self._horizons[plan.newest] = horizon
-        request.lowest = horizon[0]
+        horizon = self._ring.horizon(newest, self._horizons.get(newest, _NO_HORIZON))
+        self._horizons[newest] = horizon
+        return horizon[0]
 
     def eligible(self, plan: Plan) -> tuple[Ids, float]:
         """The rows that the plan allows, whatever their priorities, and their total mass."""
-        request = self._ring.request(plan._replace(rows=0, replace=None), None, None)
-        assert request
-        if plan.newest:
-            self.aim(plan, request)
+        request = self._ring.request_for_ids(plan.query, 0)
+        if plan.options.newest:
+            request.lowest = self.lowest_id(plan.options.newest)
         return request.eligible()

@@ -62,22 +62,27 @@ def _condition(layout: Layout, path: Any, value: Any) -> Condition:
         raise InputError(f"where: {path!r} is refused, because frame_stack keeps it in other rows")
     if numbered[0] in layout.compressed:
         raise InputError(f"where: {path!r} is refused, because it is compressed")
-    ends = value if isinstance(value, tuple) else (value,)
-    if len(ends) != 1 + (ends is value) or not all(
-        (isinstance(end, numbers.Real) and end == end) or (end is None and ends is value)
-        for end in ends
-    ):
+    is_range = isinstance(value, tuple)
+    if is_range:
+        is_valid = len(value) == 2 and all(end is None or _is_number(end) for end in value)
+    else:
+        is_valid = _is_number(value)
+    if not is_valid:
         raise InputError(
             f"where: {path!r}: expected a number, or a tuple (low, high) of numbers or None; got "
             f"{value!r}"
         )
-    if ends is not value:
+    if not is_range:
         value = Leaf((f"where: {path}",), leaf.dtype).convert(value).item()
-    sign = 1 << 8 * leaf.nbytes - 1
+    sign = 1 << (8 * leaf.nbytes - 1)
     if leaf.dtype.kind == "f":
         return Condition(numbered[0], sign, sign - 1, *_float_keys(leaf.dtype, value))
-    flip = sign * (leaf.dtype.kind == "i")
+    flip = sign if leaf.dtype.kind == "i" else 0
     return Condition(numbered[0], flip, 0, *_integer_keys(flip, 2 * sign, value))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and value == value  # which NaN does not
 
 
 def _integer_keys(shift: int, count: int, value: Any) -> tuple[int, int]:
@@ -96,7 +101,7 @@ def _integer_keys(shift: int, count: int, value: Any) -> tuple[int, int]:
 
 def _float_keys(dtype: np.dtype[Any], value: Any) -> tuple[int, int]:
     """Bounds are rounded as a stored value is. No NaN passes, and both zeros are equal."""
-    sign = 1 << 8 * dtype.itemsize - 1
+    sign = 1 << (8 * dtype.itemsize - 1)
 
     def key(number: Any, zero: float) -> int:
         if isinstance(number, int) and abs(number) > 2**1023:

@@ -7,16 +7,17 @@ import functools
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from shmreplay import _core
 from shmreplay._base import checks, interrupts, limits
 from shmreplay._base.handle import Handle
 from shmreplay._base.tree import Batch
 from shmreplay._base.waiting import Deadline
 from shmreplay._shm.descriptors import Seat
-from shmreplay._table.choosing.plan import Plan, added_keys
+from shmreplay._table.choosing.plan import added_keys
 from shmreplay._table.permits import Permit
 from shmreplay._table.reading import groups, seats
 from shmreplay._table.reading.kept import KeptRows
@@ -26,6 +27,11 @@ from shmreplay._table.schema import Schema
 from shmreplay._table.slots import slots_in_use
 from shmreplay._table.store import Store
 from shmreplay.errors import ClosedError, InputError
+
+
+class _Fields(NamedTuple):
+    leaves: tuple[int, ...]
+    query: _core.Query
 
 
 class Cursor(Handle):
@@ -39,7 +45,7 @@ class Cursor(Handle):
         self._pid, self._closed, self._name = os.getpid(), False, group
         self._lock = threading.RLock()  # so that no seat is given up in the middle of a read
         self._opener, self._reader = threading.current_thread(), 0
-        store.layout.require_order("a cursor")
+        store.layout.rule.require_order("a cursor")
         if lossless:
             seats.check_lossless(store)
         if lossless or group is not None:  # writers would take us for a free seat's dead holder
@@ -47,8 +53,8 @@ class Cursor(Handle):
         self._group = None if group is None else _join(store, groups.check_name(group))
         self._seat = self._group.seat if self._group else -1
         self._hold: Seat | None = None
-        self._plans = functools.lru_cache(8)(functools.partial(_plan, store.schema))
-        self._plan = self._plans(None)  # that of the rows that it keeps
+        self._select = functools.lru_cache(8)(functools.partial(_select, store.schema))
+        self._fields = self._select(None)  # those of the rows that it keeps
         self._permit = Permit(store)  # it remembers for how long no learner has been at work
         self._last_missed = 0
         if lossless:
@@ -74,11 +80,11 @@ class Cursor(Handle):
                 fields.
         """
         most = 2**62 if max_rows is None else checks.integer("max_rows", max_rows, 0)
-        plan = self._begin(fields)
-        kept = self._move_in(plan, most)
+        query = self._begin(fields)
+        kept = self._move_in(query, most)
         if kept and most:
             return self._kept.deliver(kept if kept < most else most)
-        return self._no_rows(plan)
+        return self._no_rows(query)
 
     def take(
         self, count: int, timeout: float | None = None, *, fields: Sequence[str] | None = None
@@ -100,17 +106,17 @@ class Cursor(Handle):
         """
         count = checks.integer("count", count, 0, limits.MAX_BATCH)
         deadline = Deadline(checks.seconds(timeout))
-        plan = self._begin(fields)
-        if self._move_in(plan, count) < count:
+        query = self._begin(fields)
+        if self._move_in(query, count) < count:
             interrupts.with_cleanup(
-                lambda: self._wait_for_rows(plan, count, deadline), self._permit.withdraw
+                lambda: self._wait_for_rows(query, count, deadline), self._permit.withdraw
             )
-        return self._kept.deliver(count) if count else self._no_rows(plan)
+        return self._kept.deliver(count) if count else self._no_rows(query)
 
-    def _wait_for_rows(self, plan: Plan, count: int, deadline: Deadline) -> None:
+    def _wait_for_rows(self, query: _core.Query, count: int, deadline: Deadline) -> None:
         def has_enough() -> bool:
             added = self._ring.added()  # first, so that the permit allows no row too many
-            lacking = count - self._move_in(plan, count)
+            lacking = count - self._move_in(query, count)
             if lacking > 0:
                 self._permit.offer(added + min(lacking, self._store.layout.capacity))
             return lacking <= 0
@@ -120,21 +126,21 @@ class Cursor(Handle):
 
         self._store.wait(has_enough, why, deadline)
 
-    def _begin(self, fields: Any) -> Plan:
+    def _begin(self, fields: Any) -> _core.Query:
         if self._pid != os.getpid():  # before the lock, which a fork may have copied as held
             self._check()
         self._reader = threading.get_ident()
-        plan = self._plans(fields if fields is None else checks.paths("fields", fields))
-        if plan is not self._plan:
-            if len(self._kept) and plan.leaves != self._plan.leaves:
+        asked = self._select(fields if fields is None else checks.paths("fields", fields))
+        if asked is not self._fields:
+            if len(self._kept) and asked.leaves != self._fields.leaves:
                 raise InputError(
                     f"fields: this cursor keeps {len(self._kept):,} rows with the fields of an "
                     "earlier call. Ask for the same ones until those have been returned"
                 )
-            self._plan = plan
-        return plan
+            self._fields = asked
+        return asked.query
 
-    def _move_in(self, plan: Plan, count: int) -> int:
+    def _move_in(self, query: _core.Query, count: int) -> int:
         """Read until `count` rows are kept, or no more are there. Returns how many are kept."""
         sweep = self._sweep
         with self._lock:
@@ -143,11 +149,11 @@ class Cursor(Handle):
             delivered = sweep.delivered
             lacking = delivered + count - sweep.read
             # The short way is for a cursor that keeps up with writers who leave no holes.
-            if lacking > 0 and not (sweep.is_idle and sweep.read_fresh(plan, lacking)):
-                self._sweep_in(plan, delivered + count)
+            if lacking > 0 and not (sweep.is_idle and sweep.read_fresh(query, lacking)):
+                self._sweep_in(query, delivered + count)
         return sweep.read - delivered
 
-    def _sweep_in(self, plan: Plan, goal: int) -> None:
+    def _sweep_in(self, query: _core.Query, goal: int) -> None:
         """Read until the sweep's count of rows is `goal`, or it has as many as it first finds."""
         sweep = self._sweep
         wanted = min(goal - sweep.read, 2 * self._store.layout.capacity)
@@ -155,16 +161,14 @@ class Cursor(Handle):
         goal = min(goal, sweep.read + len(sweep.queue))
         while True:
             found = len(sweep.queue)
-            sweep.read_queue(plan, goal - sweep.read)
+            sweep.read_queue(query, goal - sweep.read)
             if sweep.read == goal or found < wanted:
                 return
             wanted *= 2  # others are taking or overwriting the front: get ahead of them
             sweep.fill(wanted)
 
-    def _no_rows(self, plan: Plan) -> Batch:
-        empty = self._ring.request(plan, None, None)
-        assert empty
-        return empty.unpack(0)
+    def _no_rows(self, query: _core.Query) -> Batch:
+        return self._ring.request_for_ids(query, 0).unpack(0)
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait until there is a row to read. In a group, another member may take it first.
@@ -266,6 +270,6 @@ def _join(store: Store, name: str) -> groups.Group:
     return groups.join(store, name)
 
 
-def _plan(schema: Schema, fields: tuple[str, ...] | None) -> Plan:
-    template, leaves = schema.select(fields)
-    return Plan(template | added_keys(schema, "ids"), leaves, 0)
+def _select(schema: Schema, paths: tuple[str, ...] | None) -> _Fields:
+    template, leaves = schema.select(paths)
+    return _Fields(leaves, _core.Query(template | added_keys(schema, "ids"), leaves))

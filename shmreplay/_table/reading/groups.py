@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from shmreplay._base import interrupts, limits, waiting
 from shmreplay._shm.descriptors import Seat
-from shmreplay._table.layout import GROUP_BYTES
+from shmreplay._table.placement import GROUP_BYTES
 from shmreplay._table.slots import CURSOR_LOCKS
 from shmreplay._table.store import Store
 from shmreplay.errors import InputError, NoSlotError, WaitTimeoutError

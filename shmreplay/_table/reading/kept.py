@@ -55,7 +55,8 @@ class KeptRows:
     def _gather(self, start: int, stop: int) -> tuple[Batch, _Begun, dict[int, _core.Request]]:
         """The rows with these numbers, the part that they leave begun, and those they use up."""
         first, rows = self._begun or (start, None)
-        pieces, emptied = [], {}
+        pieces: list[Batch] = []
+        emptied: dict[int, _core.Request] = {}
         while first < stop:
             part = self._parts[first]
             end = first + part.filled

@@ -41,7 +41,7 @@ class Lookup:
 
     def newest(self, count: int, fields: Any = None) -> Batch:
         store, ring = self._store, self._ring
-        store.layout.require_order("newest")
+        store.layout.rule.require_order("newest")
         if count > limits.MAX_BATCH:
             checks.integer("count", min(count, ring.held()), 0, limits.MAX_BATCH)
         for _ in range(_TRIES):

@@ -97,7 +97,9 @@ def new_values(schema: Schema, values: Any, shape: tuple[int, ...]) -> NewValues
     flatten(schema.template, values, given, "", lambda branch: True)
     columns: list[NDArray[Any] | None] = [None] * len(schema.leaves)
     for path, unit in schema.units.items():
-        for number in unit if given.keys() & unit else ():
+        if not given.keys() & unit:
+            continue
+        for number in unit:
             leaf = schema.leaves[number]
             if number not in given:
                 raise InputError(f"{leaf.path}: missing; an update replaces all of {path!r}")

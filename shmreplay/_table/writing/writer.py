@@ -33,7 +33,10 @@ class KeyedWriter(BaseWriter):
         """
         self._check()
         key = stream_key(stream)
-        self._forget(list(self._lanes) if key is None else [key] * (key in self._lanes))
+        if key is None:
+            self._forget(list(self._lanes))
+        elif key in self._lanes:
+            self._forget([key])
 
     def _add_to_streams(
         self, values: tuple[Any, ...], priority: Any, rows: int, stream: Any, streams: Any
@@ -96,7 +99,7 @@ class TableWriter(KeyedWriter, _core.RowWriter):
             streams: Or a key for each row.
 
         Returns:
-            Their ids, with -1 where a reservoir did not keep one.
+            Their ids, with -1 where `eviction` did not keep one.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.

@@ -1,15 +1,13 @@
 /* One add, from its checked arguments to committed rows, with the waits between. */
 #include "writer.h"
 
-#include <time.h>
-
 #include "../table/random.h"
 
 #define STRETCH 1024     /* rows between two looks at Ctrl-C */
 #define MOST_SPOILS 4000 /* of one row */
 
 bool writer_is_usable(Writer *self) {
-    if (self->ring && self->forks != fork_count)
+    if (self->ring && self->forks != sr_fork_count)
         return PyErr_Format(ClosedError, "this writer belongs to the parent process; call "
                                          "buffer.writer() in the child");
     if (!self->ring || self->closing || self->ring->closed)
@@ -87,9 +85,7 @@ __attribute__((flatten)) static sr_status write_some(Writer *self, call *work, s
 }
 
 static bool owner_lives(Writer *self) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    int64_t tick = now.tv_sec * 100 + now.tv_nsec / 10000000;
+    int64_t tick = sr_milliseconds() / 10;
     if (tick != self->checked_at && !succeeded(HOOK(self, check_owner, NULL))) return false;
     self->checked_at = tick;
     return true;
@@ -102,9 +98,9 @@ static void back_off(Writer *self, unsigned spoils) {
     /* In microseconds, up to the time of many copies of the row. */
     size_t most = 1024 + self->steps.base.heap.bytes / 32;
     if (spoils < 30 && most >> spoils) most = (size_t)1 << spoils;
-    struct timespec nap = {0, 1000 * (long)sr_below(&seed, most < 999999 ? most : 999999)};
+    long nap = (long)sr_below(&seed, most < 999999 ? most : 999999);
     Py_BEGIN_ALLOW_THREADS
-    nanosleep(&nap, NULL);
+    sr_sleep(nap);
     Py_END_ALLOW_THREADS
 }
 

@@ -20,7 +20,7 @@ static size_t *remove_spare(size_t index) {
 static void keep_block(size_t *block) {
     spares[spare_count++] = block;
     spare_bytes += *block;
-    while (spare_count > SPARE_BLOCKS || spare_bytes > SPARE_BYTES) free(remove_spare(0));
+    while (spare_count > SPARE_BLOCKS || spare_bytes > SPARE_BYTES) sr_free_large(remove_spare(0));
 }
 
 static void release_capsule(PyObject *capsule) { keep_block(PyCapsule_GetPointer(capsule, NULL)); }
@@ -30,8 +30,8 @@ static PyObject *new_block(size_t size) {
     for (size_t i = spare_count; i-- && !block;)
         if (*spares[i] >= size && *spares[i] - size <= size / 4) block = remove_spare(i);
     if (!block) {
-        if (posix_memalign(&block, BLOCK_HEADER, size + BLOCK_HEADER)) return PyErr_NoMemory();
-        prefer_huge_pages(block, size);
+        block = sr_allocate_large(size + BLOCK_HEADER, BLOCK_HEADER);
+        if (!block) return PyErr_NoMemory();
         *(size_t *)block = size;
     }
     PyObject *capsule = PyCapsule_New(block, NULL, release_capsule);

@@ -75,25 +75,27 @@ static bool take_out(Request *self, PyObject *template, size_t count) {
     return fits;
 }
 
-bool provide_batch(Request *self, PyObject *const *plan) {
-    const sr_ring *view = &self->ring->view;
-    const sr_reading *reading = self->request.reading;
-    size_t count = view->field_count + ADDED_LEAVES;
-    bool sequences = plan[SEQUENCES] == Py_True;
-    npy_intp lead[] = {(npy_intp)self->request.rows,
-                       (npy_intp)(reading->burn_in + reading->length)};
-    return (!self->batch || take_out(self, plan[TEMPLATE], count)) &&
-           provide_fields(self, plan[FIELDS], 1 + sequences, lead) &&
-           provide_scalars(self, IDS, NPY_INT64, 1, lead) &&
-           (plan[GAMMA] == Py_None || provide_scalars(self, DISCOUNT, NPY_FLOAT, 1, lead)) &&
-           (plan[WEIGHTED] != Py_True || provide_scalars(self, WEIGHTS, NPY_FLOAT, 1, lead)) &&
-           (!sequences || provide_scalars(self, MASK, NPY_BOOL, 2, lead)) &&
-           (plan[ACROSS] != Py_True || provide_scalars(self, FIRST, NPY_BOOL, 2, lead)) &&
-           (plan[WANTS_STEP_IDS] != Py_True ||
-            provide_scalars(self, STEP_IDS, NPY_INT64, 2, lead)) &&
-           (self->batch ? !arrays_overlap(self, count)
-                        : !!(self->batch = nest(plan[TEMPLATE], self->arrays, count))) &&
-           provide_columns(self, plan[TEMPLATE], 1 + sequences, lead);
+/* Those that are no fields. `lead` is the rows, and then the steps of each. */
+static bool provide_added(Request *self, const Query *query, const npy_intp *lead) {
+    if (!provide_scalars(self, IDS, NPY_INT64, 1, lead)) return false;
+    if (query->discounts && !provide_scalars(self, DISCOUNT, NPY_FLOAT, 1, lead)) return false;
+    if (query->weighted && !provide_scalars(self, WEIGHTS, NPY_FLOAT, 1, lead)) return false;
+    if (query->sequences && !provide_scalars(self, MASK, NPY_BOOL, 2, lead)) return false;
+    if (query->across_episodes && !provide_scalars(self, FIRST, NPY_BOOL, 2, lead)) return false;
+    return !query->step_ids || provide_scalars(self, STEP_IDS, NPY_INT64, 2, lead);
+}
+
+bool provide_batch(Request *self, const Query *query) {
+    size_t count = self->ring->view.field_count + ADDED_LEAVES;
+    int axes = query->sequences ? 2 : 1;
+    npy_intp lead[] = {(npy_intp)self->request.rows, (npy_intp)(query->burn_in + query->length)};
+    bool has_out = self->batch;
+    if (has_out && !take_out(self, query->template, count)) return false;
+    if (!provide_fields(self, query->leaves, axes, lead) || !provide_added(self, query, lead))
+        return false;
+    if (has_out && arrays_overlap(self, count)) return false;
+    if (!has_out && !(self->batch = nest(query->template, self->arrays, count))) return false;
+    return provide_columns(self, query->template, axes, lead);
 }
 
 /* Takes a template, its fields, ids of any shape, and the most ids. Returns None if the ids are

@@ -8,22 +8,14 @@
 #include "../table/counts.h"
 #include "../table/request.h"
 
-/* The first items of a Plan. */
-enum {
-    TEMPLATE,
-    FIELDS,
-    ROWS,
-    LENGTH,
-    BURN_IN,
-    SEQUENCES,
-    REPLACE,
-    WANTS_STEP_IDS,
-    GAMMA,
-    ACROSS,
-    WEIGHTED,
-    CONDITIONS,
-    ITEMS
-};
+typedef struct {
+    PyObject_HEAD
+    PyObject *template, *leaves, *conditions;
+    size_t length, burn_in;
+    double gamma; /* 1 unless it `discounts` */
+    int discounts, sequences, distinct, step_ids, weighted, across_episodes;
+} Query;
+
 /* A batch's leaves are numbered: the schema's, then these. */
 enum { IDS, DISCOUNT, WEIGHTS, MASK, STEP_IDS, FIRST, ADDED_LEAVES };
 
@@ -45,12 +37,14 @@ typedef struct {
 
 /* batch.c. With no exception set, false means that the arrays of `out` are unfit. */
 Request *new_request(Ring *ring);
-bool provide_batch(Request *self, PyObject *const *plan);
+bool provide_batch(Request *self, const Query *query);
 PyObject *ring_read(Ring *ring, PyObject *const *args, Py_ssize_t arg_count);
 
-/* request.c. The first takes a Plan, with -1 for its own rows, and is None if `out` is unfit. */
-PyObject *make_request(Ring *ring, PyObject *plan, Py_ssize_t rows, PyObject *out,
-                       PyObject *places);
+/* request.c. The first is for rows whose ids will be given, and the second for a draw. That returns
+ * None if `out` is unfit. */
+Request *request_for_ids(Ring *ring, PyObject *query, size_t rows);
+PyObject *request_for_draw(Ring *ring, PyObject *query, size_t rows, PyObject *out,
+                           PyObject *places);
 sr_status fill_range(Request *self, size_t start, size_t stop);
 
 /* drawing.c: the methods of a request that deal with the limiter and the statistics. */

@@ -13,6 +13,7 @@
 #include <numpy/arrayobject.h>
 #include <numpy/arrayscalars.h>
 
+#include "../os/system.h"
 #include "../replay/roles.h"
 
 #define MAX_LEAF_AXES 30
@@ -56,16 +57,9 @@ typedef struct {
     unsigned forks; /* when `random` was last made our own */
 } Ring;
 
-extern PyTypeObject MappingType, MemoType, RingType, RequestType, ReaderType, WriterType,
+extern PyTypeObject MappingType, MemoType, RingType, QueryType, RequestType, ReaderType, WriterType,
     RowWriterType, StepWriterType;
 extern PyObject *ClosedError, *FormatError, *InputError;
-extern unsigned fork_count;
-
-/* mapping.c */
-void prefer_huge_pages(void *memory, size_t size);
-
-/* orphan.c */
-PyObject *exit_after_parent(PyObject *module, PyObject *args);
 
 /* ring.c */
 bool ring_is_open(Ring *ring);
@@ -136,6 +130,9 @@ extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_met
 PyObject *clone_value(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *quiet_steps(PyObject *module, PyObject *args);
 PyObject *tally(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* numbering.c */
+PyObject *number_steps(PyObject *module, PyObject *args);
 
 /* mixing.c */
 PyObject *weigh(PyObject *module, PyObject *const *args, Py_ssize_t count);

@@ -7,7 +7,7 @@
     "    stream: Any hashable key, to keep agents or envs apart.\n"                                \
     "\n"                                                                                           \
     "Returns:\n"                                                                                   \
-    "    The row's id, or -1 if a reservoir did not keep it.\n"                                    \
+    "    The row's id, or -1 if `eviction` did not keep it.\n"                                     \
     "\n"                                                                                           \
     "Raises:\n"                                                                                    \
     "    InputError: A value does not fit its field. Nothing was added.\n"                         \

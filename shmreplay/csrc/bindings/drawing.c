@@ -62,20 +62,23 @@ static bool draw_once(Request *self, double beta, Py_ssize_t slot, bool limited)
     return true;
 }
 
-/* A whole common draw in one call. Takes a Plan, beta, the caller's slot, and whether the limiter
- * has a say. Returns None, having changed nothing, if one try is not enough. */
+/* A whole common draw in one call. Takes a Query, the rows, the lowest id, beta, the caller's slot,
+ * and whether the limiter has a say. Returns None, having changed nothing, if one try is not
+ * enough. */
 static PyObject *ring_draw(Ring *ring, PyObject *const *args, Py_ssize_t count) {
-    if (count != 4)
-        return PyErr_Format(PyExc_TypeError, "expected a plan, beta, a slot and a flag");
-    double beta = PyFloat_AsDouble(args[1]);
-    Py_ssize_t slot = PyLong_AsSsize_t(args[2]);
+    if (count != 6) return PyErr_Format(PyExc_TypeError, "expected six arguments");
+    size_t rows = PyLong_AsSize_t(args[1]);
+    int64_t lowest = PyLong_AsLongLong(args[2]);
+    double beta = PyFloat_AsDouble(args[3]);
+    Py_ssize_t slot = PyLong_AsSsize_t(args[4]);
     if (PyErr_Occurred() || !ring_is_writable(ring)) return NULL;
-    Request *self = (Request *)make_request(ring, args[0], -1, Py_None, Py_None);
+    Request *self = (Request *)request_for_draw(ring, args[0], rows, Py_None, Py_None);
     if (!self) return NULL;
+    self->request.lowest = lowest;
     ring_enter(ring);
-    bool drawn = !ring->closed && draw_once(self, beta, slot, args[3] == Py_True);
+    bool drawn = !ring->closed && draw_once(self, beta, slot, args[5] == Py_True);
     ring_leave(ring);
-    PyObject *batch = Py_NewRef(drawn ? self->batch : Py_None);
+    PyObject *batch = drawn ? unpack(self, (Py_ssize_t)rows) : Py_NewRef(Py_None);
     Py_DECREF(self);
     return batch;
 }

@@ -1,43 +1,7 @@
 /* A shared mapping of a file, with atomic words. It is unmapped when nothing refers to it. */
 #include "bindings.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "../table/words.h"
-
-#define HUGE_PAGE ((size_t)2 << 20)
-#if defined(__linux__) && !defined(MADV_COLLAPSE)
-#define MADV_COLLAPSE 25
-#endif
-
-/* Huge pages need an aligned address, which mmap does not promise. */
-static char *map_aligned(int fd, size_t size, int protection) {
-    if (size < HUGE_PAGE) return mmap(NULL, size, protection, MAP_SHARED, fd, 0);
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), pages = (size + page - 1) / page * page;
-    char *area = mmap(NULL, pages + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
-    if (area == MAP_FAILED) return area;
-    size_t before = -(uintptr_t)area % HUGE_PAGE;
-    char *base = mmap(area + before, size, protection, MAP_SHARED | MAP_FIXED, fd, 0);
-    int error = errno;
-    if (base == MAP_FAILED) munmap(area, pages + HUGE_PAGE);
-    else {
-        if (before) munmap(area, before);
-        munmap(base + pages, HUGE_PAGE - before);
-    }
-    errno = error;
-    return base;
-}
-
-/* For private memory, as NumPy does for its own large arrays. */
-void prefer_huge_pages(void *memory, size_t size) {
-    size_t before = -(uintptr_t)memory % HUGE_PAGE;
-#ifdef MADV_HUGEPAGE
-    if (size >= before + HUGE_PAGE) madvise((char *)memory + before, size - before, MADV_HUGEPAGE);
-#else
-    (void)before, (void)size;
-#endif
-}
 
 static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     int fd, writable;
@@ -45,8 +9,8 @@ static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
     if (!PyArg_ParseTuple(args, "inp", &fd, &size, &writable)) return NULL;
     Mapping *self = (Mapping *)type->tp_alloc(type, 0);
     if (!self) return NULL;
-    char *base = map_aligned(fd, (size_t)size, PROT_READ | (writable ? PROT_WRITE : 0));
-    if (base == MAP_FAILED) {
+    char *base = sr_map_file(fd, (size_t)size, writable);
+    if (!base) {
         PyErr_SetFromErrno(PyExc_OSError);
         Py_DECREF(self);
         return NULL;
@@ -58,7 +22,7 @@ static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
 }
 
 static void mapping_dealloc(Mapping *self) {
-    if (self->base) munmap(self->base, self->size);
+    if (self->base) sr_unmap_file(self->base, self->size);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -111,14 +75,12 @@ static PyObject *mapping_swap(Mapping *self, PyObject *args) {
 static PyObject *mapping_collapse(Mapping *self, PyObject *offset) {
     size_t start = PyLong_AsSize_t(offset);
     if (PyErr_Occurred()) return NULL;
-    if (start >= self->size || self->size - start < HUGE_PAGE) Py_RETURN_FALSE;
-    int failed = 1;
-#ifdef MADV_COLLAPSE
+    if (start >= self->size || self->size - start < SR_HUGE_PAGE) Py_RETURN_FALSE;
+    bool made;
     Py_BEGIN_ALLOW_THREADS
-    failed = madvise(self->base + start, HUGE_PAGE, MADV_COLLAPSE);
+    made = sr_make_huge_page(self->base + start);
     Py_END_ALLOW_THREADS
-#endif
-    return PyBool_FromLong(!failed);
+    return PyBool_FromLong(made);
 }
 
 static PyMethodDef methods[] = {METHOD("load", mapping_load, METH_O),

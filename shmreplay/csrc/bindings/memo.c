@@ -8,7 +8,9 @@ typedef struct {
     vectorcallfunc call;
     PyObject *function;
     size_t next;
-    PyObject *calls[CALLS]; /* tuples of the arguments, and then the result */
+    /* Tuples of the arguments, their keywords or None, and the result. The keywords are a constant
+     * of the caller's code, so their identity is enough too. */
+    PyObject *calls[CALLS];
 } Memo;
 
 static bool never_changes(PyObject *value) {
@@ -16,25 +18,32 @@ static bool never_changes(PyObject *value) {
            PyFloat_Check(value);
 }
 
-static PyObject *memo_call(PyObject *object, PyObject *const *args, size_t flags,
-                           PyObject *keywords) {
-    Memo *self = (Memo *)object;
-    Py_ssize_t count = PyVectorcall_NARGS(flags);
-    for (PyObject **known = self->calls; known < self->calls + CALLS && *known && !keywords;
-         known++)
-        if (PyTuple_GET_SIZE(*known) == count + 1 &&
-            !memcmp(&PyTuple_GET_ITEM(*known, 0), args, (size_t)count * sizeof *args))
-            return Py_NewRef(PyTuple_GET_ITEM(*known, count));
-    PyObject *result = PyObject_Vectorcall(self->function, args, flags, keywords);
+static bool remember(Memo *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords,
+                     PyObject *result) {
     for (Py_ssize_t a = 0; a < count; a++)
-        if (!never_changes(args[a])) return result;
-    if (!result || keywords) return result;
-    PyObject *known = PyTuple_New(count + 1);
-    if (!known) return Py_DECREF(result), NULL;
-    for (Py_ssize_t a = 0; a <= count; a++)
-        PyTuple_SET_ITEM(known, a, Py_NewRef(a < count ? args[a] : result));
+        if (!never_changes(args[a])) return true;
+    PyObject *known = PyTuple_New(count + 2);
+    if (!known) return false;
+    for (Py_ssize_t a = 0; a < count; a++) PyTuple_SET_ITEM(known, a, Py_NewRef(args[a]));
+    PyTuple_SET_ITEM(known, count, Py_NewRef(keywords));
+    PyTuple_SET_ITEM(known, count + 1, Py_NewRef(result));
     size_t place = self->next++ % CALLS;
     Py_XSETREF(self->calls[place], known);
+    return true;
+}
+
+static PyObject *memo_call(PyObject *object, PyObject *const *args, size_t flags, PyObject *names) {
+    Memo *self = (Memo *)object;
+    Py_ssize_t count = PyVectorcall_NARGS(flags) + (names ? PyTuple_GET_SIZE(names) : 0);
+    PyObject *keywords = names ? names : Py_None;
+    for (size_t i = 0; i < CALLS && self->calls[i]; i++) {
+        PyObject *known = self->calls[i];
+        if (PyTuple_GET_SIZE(known) == count + 2 && PyTuple_GET_ITEM(known, count) == keywords &&
+            !memcmp(&PyTuple_GET_ITEM(known, 0), args, (size_t)count * sizeof *args))
+            return Py_NewRef(PyTuple_GET_ITEM(known, count + 1));
+    }
+    PyObject *result = PyObject_Vectorcall(self->function, args, flags, names);
+    if (result && !remember(self, args, count, keywords, result)) Py_CLEAR(result);
     return result;
 }
 

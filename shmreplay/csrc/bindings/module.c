@@ -2,14 +2,16 @@
 #define SR_IMPORTS_NUMPY
 #include "bindings.h"
 
-#include <pthread.h>
-
 #include "../replay/steps.h"
 
 PyObject *ClosedError, *FormatError, *InputError;
-unsigned fork_count;
 
-static void count_fork(void) { fork_count++; }
+static PyObject *exit_after_parent(PyObject *Py_UNUSED(module), PyObject *args) {
+    int pid, seconds;
+    if (!PyArg_ParseTuple(args, "ii", &pid, &seconds)) return NULL;
+    if (!sr_exit_after_parent(pid, seconds)) return PyErr_SetFromErrno(PyExc_OSError);
+    Py_RETURN_NONE;
+}
 
 static PyObject *regions(PyObject *Py_UNUSED(module), PyObject *args) {
     sr_ring ring = {0};
@@ -27,6 +29,7 @@ static PyObject *regions(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyMethodDef functions[] = {METHOD("regions", regions, METH_VARARGS),
                                   METHOD("weigh", weigh, METH_FASTCALL),
                                   METHOD("deal", deal, METH_VARARGS),
+                                  METHOD("number_steps", number_steps, METH_VARARGS),
                                   METHOD("clone", clone_value, METH_FASTCALL),
                                   METHOD("quiet_steps", quiet_steps, METH_VARARGS),
                                   METHOD("tally", tally, METH_FASTCALL),
@@ -45,8 +48,9 @@ static bool import_errors(void) {
 }
 
 static bool add_types(PyObject *module) {
-    PyTypeObject *types[] = {&MappingType, &MemoType,   &RingType,      &RequestType,
-                             &ReaderType,  &WriterType, &RowWriterType, &StepWriterType};
+    PyTypeObject *types[] = {&MappingType, &MemoType,      &RingType,
+                             &QueryType,   &RequestType,   &ReaderType,
+                             &WriterType,  &RowWriterType, &StepWriterType};
     PyMethodDef *tables[] = {counter_methods, slot_methods,       request_methods, row_methods,
                              episode_methods, checkpoint_methods, drawing_methods};
     for (size_t t = 0; t < Py_ARRAY_LENGTH(types); t++)
@@ -68,7 +72,7 @@ static bool add_types(PyObject *module) {
 PyMODINIT_FUNC PyInit__core(void) {
     import_array();
     if (!import_errors()) return NULL;
-    if (pthread_atfork(NULL, NULL, count_fork)) return PyErr_NoMemory();
+    if (!sr_count_forks()) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
     if (module && (!add_types(module) || CONSTANT(RECORD_HEADER) || CONSTANT(READER_SLOTS) ||
                    CONSTANT(LOSSLESS_SEATS) || CONSTANT(UPDATER_SEATS) || CONSTANT(MAX_REWARDS) ||

@@ -43,10 +43,10 @@ static void reader_dealloc(Reader *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
-/* Both ways of reading take a Plan and the most rows. */
+/* Both ways of reading take a Query and the most rows. */
 static bool may_read(Reader *self, PyObject *const *args, Py_ssize_t count, size_t *most) {
     if (count != 2 || !self->ring)
-        return PyErr_Format(PyExc_TypeError, "expected a plan and a count");
+        return PyErr_Format(PyExc_TypeError, "expected a query and a count");
     *most = PyLong_AsSize_t(args[1]);
     if (PyErr_Occurred()) return false;
     return self->seat < 0 ? ring_is_open(self->ring) : ring_is_writable(self->ring);
@@ -63,11 +63,11 @@ static size_t read_rows(Reader *self, Request *part, const int64_t *ids, size_t 
 }
 
 /* Reads up to `most` of these rows into a new part. Returns how many ids it used, or -1. */
-static Py_ssize_t read_part(Reader *self, PyObject *plan, const int64_t *ids, size_t count,
+static Py_ssize_t read_part(Reader *self, PyObject *query, const int64_t *ids, size_t count,
                             size_t most) {
     size_t rows = count < most ? count : most, used;
     if (!rows) return 0;
-    Request *part = (Request *)make_request(self->ring, plan, (Py_ssize_t)rows, Py_None, Py_None);
+    Request *part = request_for_ids(self->ring, query, rows);
     PyObject *key = part ? PyLong_FromLongLong(self->read) : NULL;
     /* Whatever can fail comes before the rows are marked. */
     bool ok =

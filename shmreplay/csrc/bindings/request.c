@@ -17,7 +17,7 @@ static void request_dealloc(Request *self) {
     Py_XDECREF(self->places);
     Py_XDECREF(self->ring);
     free(self->request.filter.conditions);
-    free(self->request.tally.entries);
+    free(self->request.repeats.entries);
     free(self->request.spent);
     Py_TYPE(self)->tp_free(self);
 }
@@ -53,59 +53,78 @@ static bool take_places(Request *self, PyObject *places) {
     return true;
 }
 
-static bool make_tally(sr_request *request) {
-    sr_tally *tally = &request->tally;
-    for (tally->size = 64; tally->size < 2 * request->rows;) tally->size *= 2;
-    return (tally->entries = calloc(tally->size, sizeof(sr_tally_entry))) || PyErr_NoMemory();
+static bool count_repeats(sr_request *request) {
+    sr_repeats *repeats = &request->repeats;
+    for (repeats->size = 64; repeats->size < 2 * request->rows;) repeats->size *= 2;
+    return (repeats->entries = calloc(repeats->size, sizeof(sr_repeats_entry))) || PyErr_NoMemory();
 }
 
-PyObject *make_request(Ring *ring, PyObject *items, Py_ssize_t rows, PyObject *out,
-                       PyObject *places) {
-    if (!PyTuple_Check(items) || PyTuple_GET_SIZE(items) < ITEMS ||
-        !PyTuple_Check(PyTuple_GET_ITEM(items, FIELDS)))
-        return PyErr_Format(PyExc_TypeError, "expected a plan");
-    PyObject *const *plan = &PyTuple_GET_ITEM(items, 0);
-    bool sequences = plan[SEQUENCES] == Py_True;
-    bool returns = !sequences && (plan[GAMMA] != Py_None || plan[WANTS_STEP_IDS] == Py_True);
-    Request *self =
-        (returns ? ring_has_roles(ring) : ring_is_open(ring)) ? new_request(ring) : NULL;
+/* NULL with no exception set: `out` is unfit. */
+static Request *make_request(Ring *ring, PyObject *argument, size_t rows, PyObject *out,
+                             PyObject *places) {
+    if (!Py_IS_TYPE(argument, &QueryType))
+        return (Request *)PyErr_Format(PyExc_TypeError, "expected a query");
+    const Query *query = (const Query *)argument;
+    bool returns = !query->sequences && (query->discounts || query->step_ids);
+    if (!(returns ? ring_has_roles(ring) : ring_is_open(ring))) return NULL;
+    Request *self = new_request(ring);
     if (!self) return NULL;
     sr_request *request = &self->request;
     sr_reading *reading = &self->returns.reading;
-    reading->gather = sequences ? sr_gather_sequences
-                      : returns ? sr_gather_returns
-                                : sr_gather_rows;
-    reading->length = PyLong_AsSize_t(plan[LENGTH]);
-    reading->burn_in = PyLong_AsSize_t(plan[BURN_IN]);
-    self->returns.gamma = plan[GAMMA] == Py_None ? 1 : PyFloat_AsDouble(plan[GAMMA]);
+    if (query->sequences) reading->gather = sr_gather_sequences;
+    else reading->gather = returns ? sr_gather_returns : sr_gather_rows;
+    reading->length = query->length;
+    reading->burn_in = query->burn_in;
+    self->returns.gamma = query->gamma;
     self->returns.roles = &ring->roles;
-    request->rows = rows < 0 ? PyLong_AsSize_t(plan[ROWS]) : (size_t)rows;
-    request->distinct = plan[REPLACE] == Py_False;
+    request->rows = rows;
     if (out != Py_None) self->batch = Py_NewRef(out);
-    if (PyErr_Occurred() || !provide_batch(self, plan) || !take_places(self, places) ||
-        !take_conditions(&ring->view, plan[CONDITIONS], &request->filter) ||
-        ((request->distinct || ring->view.max_draws) && !make_tally(request))) {
+    if (!provide_batch(self, query) || !take_places(self, places) ||
+        !take_conditions(&ring->view, query->conditions, &request->filter)) {
         Py_DECREF(self);
-        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+        return NULL;
     }
     char **added = reading->columns + ring->view.field_count;
-    if (plan[REPLACE] != Py_None) self->seed = ring_seed(ring); /* or else its rows are given */
     request->ids = (int64_t *)added[IDS];
     request->masses = ring->view.prioritized ? (float *)added[WEIGHTS] : NULL;
     self->returns.discount = (float *)added[DISCOUNT];
     reading->mask = (uint8_t *)added[MASK];
     reading->step_ids = (int64_t *)added[STEP_IDS];
     reading->first = (uint8_t *)added[FIRST];
+    return self;
+}
+
+Request *request_for_ids(Ring *ring, PyObject *query, size_t rows) {
+    return make_request(ring, query, rows, Py_None, Py_None);
+}
+
+PyObject *request_for_draw(Ring *ring, PyObject *query, size_t rows, PyObject *out,
+                           PyObject *places) {
+    Request *self = make_request(ring, query, rows, out, places);
+    if (!self) return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    self->request.distinct = ((const Query *)query)->distinct;
+    self->seed = ring_seed(ring);
+    if ((self->request.distinct || ring->view.max_draws) && !count_repeats(&self->request))
+        Py_CLEAR(self);
     return (PyObject *)self;
 }
 
-static PyObject *ring_request(Ring *ring, PyObject *const *args, Py_ssize_t count) {
-    return count == 3 ? make_request(ring, args[0], -1, args[1], args[2])
-                      : PyErr_Format(PyExc_TypeError, "expected a plan, out and places");
+static PyObject *ring_request_for_ids(Ring *ring, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "expected a query and rows");
+    size_t rows = PyLong_AsSize_t(args[1]);
+    return PyErr_Occurred() ? NULL : (PyObject *)request_for_ids(ring, args[0], rows);
 }
 
-PyMethodDef request_methods[] = {
-    RING_METHOD(request, METH_FASTCALL), RING_METHOD(read, METH_FASTCALL), {0}};
+static PyObject *ring_request_for_draw(Ring *ring, PyObject *const *args, Py_ssize_t count) {
+    if (count != 4) return PyErr_Format(PyExc_TypeError, "expected a query, rows, out and places");
+    size_t rows = PyLong_AsSize_t(args[1]);
+    return PyErr_Occurred() ? NULL : request_for_draw(ring, args[0], rows, args[2], args[3]);
+}
+
+PyMethodDef request_methods[] = {RING_METHOD(request_for_ids, METH_FASTCALL),
+                                 RING_METHOD(request_for_draw, METH_FASTCALL),
+                                 RING_METHOD(read, METH_FASTCALL),
+                                 {0}};
 
 static bool is_range(const Request *self, size_t start, size_t stop) {
     if (PyErr_Occurred() || !ring_is_open(self->ring)) return false;
@@ -154,8 +173,8 @@ static PyObject *request_spend(Request *self, PyObject *Py_UNUSED(none)) {
 }
 
 static PyObject *request_restart(Request *self, PyObject *Py_UNUSED(none)) {
-    sr_tally *tally = &self->request.tally;
-    if (tally->entries) memset(tally->entries, 0, tally->size * sizeof *tally->entries);
+    sr_repeats *repeats = &self->request.repeats;
+    if (repeats->entries) memset(repeats->entries, 0, repeats->size * sizeof *repeats->entries);
     self->seed = ring_seed(self->ring);
     Py_RETURN_NONE;
 }
@@ -170,6 +189,9 @@ static PyObject *request_unpack(Request *self, PyObject *count) {
 static PyObject *request_eligible(Request *self, PyObject *Py_UNUSED(none)) {
     Ring *ring = self->ring;
     if (!ring_is_open(ring)) return NULL;
+    /* With these, the list leaves out the rows that have no draws left. */
+    if (ring->view.max_draws && !self->request.repeats.entries && !count_repeats(&self->request))
+        return NULL;
     sr_candidates list = {0};
     bool listed;
     WITH_RING(ring, ring->view.capacity >= MANY_IDS,

@@ -1,9 +1,7 @@
 /* The Ring type: a process's view of a ring. Other files add their methods to it. */
 #include "bindings.h"
 
-#include <sys/random.h>
-#include <unistd.h>
-
+#include "../table/eviction.h"
 #include "../table/random.h"
 
 bool ring_is_open(Ring *self) {
@@ -28,10 +26,9 @@ void ring_leave(Ring *self) {
 }
 
 uint64_t ring_seed(Ring *self) {
-    if (self->forks != fork_count) {
-        if (getentropy(&self->random, sizeof self->random))
-            self->random ^= sr_random(&(uint64_t){(uint64_t)getpid()});
-        self->forks = fork_count;
+    if (self->forks != sr_fork_count) {
+        self->random ^= sr_entropy();
+        self->forks = sr_fork_count;
     }
     return sr_random(&self->random);
 }
@@ -92,11 +89,10 @@ static bool read_layout(Ring *self, PyObject *fields, PyObject *units, PyObject 
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"mapping",   "offset",  "regions",   "capacity", "stride",
-                            "slots",     "stack",   "distances", "fields",   "units",
-                            "roles",     "alpha",   "ratio",     "min_size", "tolerance",
-                            "seed",      "version", "reservoir", "census",   "draws",
-                            "max_draws", "heap",    "unpacker",  NULL};
+    static char *names[] = {"mapping", "offset",    "regions",   "capacity", "stride",   "slots",
+                            "stack",   "distances", "fields",    "units",    "roles",    "alpha",
+                            "ratio",   "min_size",  "tolerance", "seed",     "version",  "eviction",
+                            "census",  "draws",     "max_draws", "heap",     "unpacker", NULL};
     Ring *self = (Ring *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     sr_ring *view = &self->view;
@@ -104,23 +100,24 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     Mapping *mapping;
     PyObject *fields, *units, *roles, *unpacker;
     size_t offset;
-    int version, reservoir, census;
+    int version, census;
+    const char *eviction;
     if (PyArg_ParseTupleAndKeywords(
-            args, keywords, "O!n(nnnnnnnn)LnnnnO!O!O!ddLdKippnI(nnnn)O", names, &MappingType,
+            args, keywords, "O!n(nnnnnnnn)LnnnnO!O!O!ddLdKispnI(nnnn)O", names, &MappingType,
             &mapping, &offset, &at.slots, &at.updaters, &at.trees, &at.records, &at.owners,
             &at.heap, &at.groups, &at.undelivered, &view->capacity, &view->stride,
             &view->slot_count, &view->stack, &view->distances, &PyTuple_Type, &fields,
             &PyTuple_Type, &units, &PyTuple_Type, &roles, &view->alpha, &view->ratio,
-            &view->min_size, &view->tolerance, &self->random, &version, &reservoir, &census,
+            &view->min_size, &view->tolerance, &self->random, &version, &eviction, &census,
             &view->draws, &view->max_draws, &view->heap.blocks, &view->heap.most,
             &view->heap.extent, &view->heap.values, &unpacker)) {
         self->unpacker = Py_NewRef(unpacker);
         view->links_episodes = version >= 2;
         view->format_3 = version >= 3;
-        view->reservoir = reservoir;
+        view->eviction = sr_eviction_named(eviction);
         view->has_census = census;
         self->mapping = Py_NewRef(mapping);
-        self->forks = fork_count;
+        self->forks = sr_fork_count;
         view->writable = mapping->writable;
         view->prioritized = view->alpha >= 0;
         if (read_layout(self, fields, units, roles) && offset % SR_APART == 0 &&

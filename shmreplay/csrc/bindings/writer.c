@@ -23,7 +23,7 @@ static int writer_init(Writer *self, PyObject *args, PyObject *Py_UNUSED(keyword
     self->scalars = PyMem_Calloc(fields, 16);
     self->steps.base.heap.values = PyMem_Calloc(ring->view.heap.values, sizeof(sr_value *));
     sr_claimer_open(&self->steps.base.claimer, &ring->view, slot);
-    if (ring->view.reservoir) self->steps.base.claimer.random = ring_seed(ring);
+    if (ring->view.eviction) self->steps.base.claimer.random = ring_seed(ring);
     if (!self->values || !self->columns || !self->scalars || !self->steps.base.heap.values ||
         (ring->has_roles && sr_steps_open(&self->steps, &ring->roles, by_flags) != SR_OK))
         return PyErr_NoMemory(), -1;
@@ -31,7 +31,7 @@ static int writer_init(Writer *self, PyObject *args, PyObject *Py_UNUSED(keyword
     self->hooks = Py_NewRef(hooks);
     self->templates = Py_NewRef(templates);
     self->streams = Py_NewRef(streams);
-    self->forks = fork_count;
+    self->forks = sr_fork_count;
     return 0;
 }
 

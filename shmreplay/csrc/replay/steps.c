@@ -96,7 +96,7 @@ static SR_INLINE sr_status open_record(sr_step_writer *writer, unsigned state, s
 static SR_INLINE sr_comparison compare(const sr_step_writer *writer, const sr_record *row,
                                        int64_t id, int64_t *frames, size_t stack) {
     const sr_ring *ring = writer->base.claimer.ring;
-    if (!sr_has_frame(ring, row, id)) return SR_OVERWRITTEN;
+    if (!sr_has_frame(ring, row, id)) return SR_UNKNOWN;
     SR_PAUSE("add.comparing");
     bool same = true;
     for (size_t leaf = 0; leaf < writer->roles.obs_count && same; leaf++) {
@@ -108,11 +108,11 @@ static SR_INLINE sr_comparison compare(const sr_step_writer *writer, const sr_re
     for (size_t j = 0; j < stack && same; j++) {
         frames[j] = sr_frame_id(ring, row, id, stack + j);
         const sr_record *record = sr_record_of(ring, frames[j]);
-        if (!sr_has_frame(ring, record, frames[j])) return SR_OVERWRITTEN;
+        if (!sr_has_frame(ring, record, frames[j])) return SR_UNKNOWN;
         same = same_frame(writer, j, record, frames[j], 0);
-        if (!sr_unchanged(record, frames[j])) return SR_OVERWRITTEN;
+        if (!sr_unchanged(record, frames[j])) return SR_UNKNOWN;
     }
-    return !sr_unchanged(row, id) ? SR_OVERWRITTEN : same ? SR_SAME : SR_DIFFERENT;
+    return !sr_unchanged(row, id) ? SR_UNKNOWN : same ? SR_SAME : SR_DIFFERENT;
 }
 
 /* Finds or writes a record for every frame but the last. `continues` says that those of obs are
@@ -158,9 +158,8 @@ static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int6
     int64_t frames[2 * SR_MAX_STACK], last = *stream;
     select_row(writer, index, stack);
     sr_record *previous = last >= 0 ? sr_record_at(ring, sr_near_position(claimer, last)) : NULL;
-    sr_comparison found =
-        previous ? compare(writer, previous, last, frames, stack) : SR_OVERWRITTEN;
-    bool linked = found == SR_SAME || (found == SR_DIFFERENT && writer->by_flags);
+    sr_comparison found = previous ? compare(writer, previous, last, frames, stack) : SR_UNKNOWN;
+    bool linked = sr_continues(found, writer->by_flags);
 
     sr_status status = stack ? place_frames(writer, frames, found == SR_SAME) : SR_OK;
     if (status == SR_OK) status = open_record(writer, SR_ROW, 2 * stack - 1, stack);
@@ -170,7 +169,7 @@ static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int6
     sr_record *row = claimer->row;
     int64_t id = claimer->id, before = previous ? -1 : episode_before(ring, last, id);
     if (linked) row->back = sr_distance(id, last);
-    else if (previous) row->back = found == SR_OVERWRITTEN ? SR_FAR : 0;
+    else if (previous) row->back = found == SR_UNKNOWN ? SR_FAR : 0;
     else if (before >= 0) row->back = SR_FIRST | sr_distance(id, before);
     else row->back = sr_back_to_nothing(&writer->base, last);
     sr_store_fields(&writer->base, index);

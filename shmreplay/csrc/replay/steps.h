@@ -3,6 +3,7 @@
 #define SR_STEPS_H
 
 #include "../table/write.h"
+#include "continuity.h"
 #include "roles.h"
 
 /* Further values of a stream's word. */
@@ -33,7 +34,6 @@ void sr_steps_free(sr_step_writer *writer);
 /* Adds row `index` of the columns to a stream. */
 sr_status sr_write_step(sr_step_writer *writer, size_t index, int64_t *stream, float mass);
 
-typedef enum { SR_SAME, SR_DIFFERENT, SR_OVERWRITTEN } sr_comparison;
 /* Compares the obs of row `index` with the next_obs of step `id`. */
 sr_comparison sr_compare(sr_step_writer *writer, size_t index, int64_t id);
 

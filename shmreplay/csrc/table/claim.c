@@ -1,9 +1,9 @@
 #include "claim.h"
 
 #include "bytes.h"
+#include "eviction.h"
 #include "floor.h"
 #include "removal.h"
-#include "reservoir.h"
 
 #define LONGEST_RUN 64
 #define AHEAD 16 /* rows prefetched; among other writers, only within one's own run */
@@ -149,7 +149,7 @@ bool sr_own(sr_claimer *claimer, int64_t id, size_t position, uint64_t old, unsi
 
 sr_status sr_claim(sr_claimer *claimer, unsigned state) {
     const sr_ring *ring = claimer->ring;
-    if (ring->reservoir) return sr_claim_in_reservoir(claimer);
+    if (ring->eviction) return sr_claim_by_rule(claimer);
     for (int skips = 0; skips < MOST_SKIPS; skips++) {
         if (claimer->next == claimer->end) reserve(claimer);
         if (claimer->next == claimer->end) { /* they were below the floor */

@@ -27,7 +27,7 @@ typedef struct {
     unsigned crowded;   /* reservations for which to go on taking runs */
     bool exact;         /* it takes no runs, so that it leaves no gaps between ids */
     size_t unsummed;    /* 1 + a leaf whose ancestors are out of date, or 0 */
-    uint64_t random;    /* for a reservoir */
+    uint64_t random;    /* for an eviction rule */
     int64_t id;         /* the record that it owns between claim and commit */
     sr_record *row;
 } sr_claimer;
@@ -44,8 +44,8 @@ void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot);
 void sr_begin(sr_claimer *claimer);
 void sr_end(sr_claimer *claimer);
 
-/* SR_BLOCKED: a lossless cursor has not read the row that is in the way. SR_NOT_KEPT: a reservoir
- * has counted the row, and has no place for it. */
+/* SR_BLOCKED: a lossless cursor has not read the row that is in the way. SR_NOT_KEPT: the row
+ * has been counted, and the eviction rule has no place for it. */
 sr_status sr_claim(sr_claimer *claimer, unsigned state);
 bool sr_still_blocked(const sr_claimer *claimer);
 /* SR_SPOILED: it has lost blocks, and has been abandoned. */

@@ -99,16 +99,16 @@ static inline sr_pick pick_at(const sampler *self, size_t position, uint64_t lea
 
 static bool admit(const sr_ring *ring, const sr_request *request, const sr_pick *pick) {
     if (!request->spent)
-        return sr_tally_add(&request->tally, pick->id,
-                            sr_allowance(ring, request, pick->row, pick->id));
+        return sr_repeats_add(&request->repeats, pick->id,
+                              sr_allowance(ring, request, pick->row, pick->id));
     return sr_spend_draw(ring, pick->id) &&
-           (!request->distinct || sr_tally_add(&request->tally, pick->id, 1));
+           (!request->distinct || sr_repeats_add(&request->repeats, pick->id, 1));
 }
 
 static void read_picks(const sampler *self, sr_pick *picks, size_t count) {
     const sr_request *request = self->request;
     const sr_filter *filter = &request->filter;
-    bool picky = filter->count || request->tally.entries;
+    bool picky = filter->count || request->repeats.entries;
     uint64_t versions[SR_BLOCK];
     for (size_t i = 0; picky && i < count; i++) {
         versions[i] = sr_filter_versions(filter, picks[i].row);
@@ -119,7 +119,7 @@ static void read_picks(const sampler *self, sr_pick *picks, size_t count) {
     request->reading->gather(self->ring, request->reading, picks, count); /* which ends in R3, R4 */
     for (size_t i = 0; picky && i < count; i++)
         picks[i].ok = picks[i].ok && sr_filter_versions(filter, picks[i].row) == versions[i] &&
-                      (!request->tally.entries || admit(self->ring, request, &picks[i]));
+                      (!request->repeats.entries || admit(self->ring, request, &picks[i]));
 }
 
 static bool read_one(sampler *self, size_t position, uint64_t leaf, size_t index) {
@@ -205,12 +205,12 @@ sr_status sr_fill(const sr_ring *ring, const sr_request *request, size_t start, 
 sr_status sr_spend(const sr_ring *ring, sr_request *request, uint64_t seed) {
     bool begun = request->spent;
     if (!begun && !(request->spent = calloc(request->rows + 1, 1))) return SR_NO_MEMORY;
-    memset(request->tally.entries, 0, request->tally.size * sizeof(sr_tally_entry));
+    memset(request->repeats.entries, 0, request->repeats.size * sizeof(sr_repeats_entry));
     size_t missing = 0;
     for (size_t row = 0; row < request->rows; row++) {
         int64_t id = request->ids[sr_place_of(request, row)];
         if (!begun) request->spent[row] = sr_spend_draw(ring, id);
-        if (request->spent[row] && request->distinct) sr_tally_add(&request->tally, id, 1);
+        if (request->spent[row] && request->distinct) sr_repeats_add(&request->repeats, id, 1);
         missing += !request->spent[row];
     }
     sampler self = new_sampler(ring, request, missing, seed);

@@ -19,8 +19,9 @@ void sr_finish_clear(const sr_ring *ring) {
         zero(ring, &control->inserted, true);
         zero(ring, &control->charged, ring->format_3);
         if (ring->heap.blocks) zero(ring, &control->heap_evicted, ring->format_3);
-        if (ring->reservoir) zero(ring, &control->offered, ring->format_3);
-        int64_t head = (word & SR_ID_BITS) + ring->reservoir, floor = atomic_load(&control->floor);
+        if (ring->eviction) zero(ring, &control->offered, ring->format_3);
+        int64_t head = word & SR_ID_BITS, floor = atomic_load(&control->floor);
+        if (ring->eviction) head++; /* see eviction.h */
         SR_PAUSE("clear.raising");
         while (floor < head && !sr_swap(&control->floor, &floor, head)) {} /* F3 */
         SR_PAUSE("clear.raised");

@@ -1,7 +1,7 @@
 /* Clearing a ring, by raising its floor to its head.
  *
  *   F1 set SR_CLEARING in the head
- *   F2 zero the counts of limiter, heap and reservoir, and give each a new tag
+ *   F2 zero the counts of limiter, heap and eviction, and give each a new tag
  *   F3 raise the floor to the head
  *   F4 swap SR_CLEARING out of that very head, or go back to F2
  *   F5 take the mass off the leaves of the records below the floor

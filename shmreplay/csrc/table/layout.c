@@ -23,7 +23,7 @@ bool sr_pack_regions(sr_ring *ring, sr_regions *regions) {
 
 static bool fields_fit(const sr_ring *ring) {
     if (ring->stride < sizeof(sr_record) || ring->stride > (size_t)1 << 31 || ring->stride % 8 ||
-        ring->stack > SR_MAX_STACK || (ring->reservoir && (ring->stack || ring->has_census)) ||
+        ring->stack > SR_MAX_STACK || (ring->eviction && (ring->stack || ring->has_census)) ||
         (ring->max_draws && (!ring->has_census || ring->draws % 8 ||
                              !sr_within(ring->draws, 8, SR_RECORD_HEADER, ring->stride))) ||
         !sr_within(ring->distances, 8 * ring->stack, SR_RECORD_HEADER, ring->stride))

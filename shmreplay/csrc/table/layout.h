@@ -41,7 +41,7 @@ typedef struct {
     _Atomic uint32_t links_in_doubt;             /* some slot has broken more links than it made */
     _Atomic int64_t floor;                       /* no lower id is held */
     alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts */
-    _Atomic int64_t offered; /* rows that have come to a reservoir since it was full */
+    _Atomic int64_t offered; /* rows that have come to a full ring, for an eviction rule */
     alignas(SR_APART) _Atomic int64_t charged;
     _Atomic int64_t sampled, updated, dropped;
 } sr_control;
@@ -122,6 +122,8 @@ typedef struct {
     _Atomic uint64_t *levels[SR_MAX_LEVELS]; /* leaves first; see tree.h */
 } sr_tree;
 
+typedef struct sr_eviction sr_eviction; /* see eviction.h */
+
 typedef struct {
     int64_t capacity, origin;
     uint64_t reciprocal; /* UINT64_MAX / capacity */
@@ -129,7 +131,8 @@ typedef struct {
     size_t stack, distances; /* k frames to a stack, and where a record has their 2k distances */
     sr_field *fields;
     sr_unit *units;
-    bool prioritized, writable, reservoir;
+    const sr_eviction *eviction; /* NULL if the oldest row goes */
+    bool prioritized, writable;
     bool links_episodes; /* whether an episode's first row may link to the one before */
     bool format_3;       /* every process that uses it knows of tags (floor.h) and of open runs */
     bool has_census;     /* rows can go before they are overwritten: see removal.h */

@@ -6,7 +6,7 @@
 #include "filter.h"
 #include "gather.h"
 #include "removal.h"
-#include "tally.h"
+#include "repeats.h"
 
 typedef struct {
     const sr_reading *reading;
@@ -16,8 +16,8 @@ typedef struct {
     size_t rows;
     const int64_t *places; /* where each row goes in the batch; NULL if they go in order */
     int64_t *ids;
-    float *masses;  /* NULL without priorities */
-    sr_tally tally; /* if rows are distinct, or their draws are limited */
+    float *masses;      /* NULL without priorities */
+    sr_repeats repeats; /* if rows are distinct, or their draws are limited */
     uint8_t *spent; /* for each row, once sr_spend has begun: whether its draw has been counted */
 } sr_request;
 
@@ -35,8 +35,8 @@ static inline uint32_t sr_allowance(const sr_ring *ring, const sr_request *reque
 
 static inline bool sr_has_room_for(const sr_ring *ring, const sr_request *request,
                                    const sr_record *row, int64_t id) {
-    return !request->tally.entries ||
-           sr_tally_count(&request->tally, id) < sr_allowance(ring, request, row, id);
+    return !request->repeats.entries ||
+           sr_repeats_count(&request->repeats, id) < sr_allowance(ring, request, row, id);
 }
 
 #endif

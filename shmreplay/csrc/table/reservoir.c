@@ -1,59 +1,13 @@
-#include "reservoir.h"
-
-#include "floor.h"
+/* The rule that leaves every row offered equally likely to be held: the n-th is kept with a chance
+ * of capacity / n, at a random position. */
+#include "eviction.h"
 #include "random.h"
 
-/* The head, with the claimer's floor in step with it. */
-static int64_t settled_head(sr_claimer *claimer) {
-    const sr_ring *ring = claimer->ring;
-    for (;;) {
-        sr_heed_floor(claimer);
-        int64_t head = atomic_load(&ring->control->head);
-        if (head & SR_CLEARING) sr_finish_clear(ring);
-        else if (sr_floor(ring) == claimer->floor) return head;
-    }
+static size_t choose(sr_claimer *claimer) {
+    uint64_t capacity = (uint64_t)claimer->ring->capacity;
+    uint64_t since_full = sr_add(&claimer->ring->control->offered, 1) & SR_ID_BITS;
+    size_t lot = sr_below(&claimer->random, capacity + 1 + since_full);
+    return lot < capacity ? lot : SR_NO_POSITION;
 }
 
-/* The lowest id at the position that is `least` or more, and that only this writer may use. */
-static int64_t own_id(const sr_claimer *claimer, size_t position, int64_t least) {
-    const sr_ring *ring = claimer->ring;
-    uint64_t capacity = (uint64_t)ring->capacity, period = capacity * ring->slot_count;
-    uint64_t wanted = (uint64_t)(claimer->slot - ring->slots) * capacity + position;
-    return least +
-           (int64_t)((wanted + period - ((uint64_t)least - (uint64_t)ring->origin) % period) %
-                     period);
-}
-
-static sr_status discard(sr_claimer *claimer) {
-    sr_count_unkept(claimer);
-    return SR_NOT_KEPT;
-}
-
-__attribute__((noinline)) sr_status sr_claim_in_reservoir(sr_claimer *claimer) {
-    const sr_ring *ring = claimer->ring;
-    uint64_t capacity = (uint64_t)ring->capacity, lot = UINT64_MAX;
-    for (;;) {
-        int64_t head = settled_head(claimer), id = head;
-        int64_t start = claimer->floor > ring->origin ? claimer->floor : ring->origin;
-        if (head < start || head > SR_MAX_ID) return SR_CORRUPT;
-        bool full = (uint64_t)head - (uint64_t)start >= capacity;
-        if (full && lot == UINT64_MAX)
-            lot = sr_below(&claimer->random,
-                           capacity + 1 + (sr_add(&ring->control->offered, 1) & SR_ID_BITS));
-        if (full && lot >= capacity) return discard(claimer);
-
-        size_t position = full ? lot : sr_position(ring, id);
-        _Atomic uint64_t *stamp = &sr_record_at(ring, position)->stamp;
-        uint64_t old = sr_load(stamp, acquire);
-        if (full) {
-            int64_t filled = start + ring->capacity;
-            id = own_id(claimer, position, sr_id(old) < filled ? filled : sr_id(old) + 1);
-        }
-        if (id > SR_MAX_ID) return SR_CORRUPT;
-        SR_PAUSE("reservoir.chosen");
-        if (id >= head && !sr_swap(&ring->control->head, &head, id + 1)) continue;
-        for (; sr_state(old) != SR_BUSY && sr_id(old) < id; old = sr_load(stamp, acquire))
-            if (sr_own(claimer, id, position, old, SR_ROW)) return SR_OK;
-        if (full) return discard(claimer); /* another add overlaps this one, at that position */
-    }
-}
+const sr_eviction sr_reservoir = {"reservoir", choose};

@@ -67,9 +67,9 @@ static inline void sr_link(sr_writer *writer, sr_record *previous, int64_t previ
     SR_PAUSE("add.linked");
 }
 
-/* What a stream remembers of the row that was claimed last. A reservoir links no rows. */
+/* What a stream remembers of the row that was claimed last. An eviction rule links no rows. */
 static inline int64_t sr_last_id(const sr_writer *writer) {
-    return writer->claimer.ring->reservoir ? SR_NOWHERE : writer->claimer.id;
+    return writer->claimer.ring->eviction ? SR_NOWHERE : writer->claimer.id;
 }
 
 /* Adds row `index` of the columns to a stream. */

@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from shmreplay import SharedWeights
-from shmreplay._api.parts import KINDS, RemotePart, arguments_for, layout_of
-from shmreplay._api.remote import ID_BITS
+from shmreplay._api.kinds import KINDS, arguments_for, layout_of
+from shmreplay._api.shard import ShardSource
+from shmreplay._api.sharded import ID_BITS
 from shmreplay._base import optional, waiting
 from shmreplay.errors import InputError, NoSlotError, ShmReplayError, WaitTimeoutError
 
@@ -96,17 +97,17 @@ class Shard:
         self._buffer = (
             KINDS[kind].load(path, **options) if path else KINDS[kind](*arguments, **options)
         )
-        self._part = RemotePart(self._buffer)
+        self._source = ShardSource(self._buffer)
 
     def names(self) -> tuple[str, str, str | None]:
         return (
             self._buffer.name,
-            self._part.directory,
+            self._source.directory,
             self._weights.name if self._weights else None,
         )
 
     def call(self, method: str, *arguments: Any) -> Any:
-        return getattr(self._part, method)(*arguments)
+        return getattr(self._source, method)(*arguments)
 
     def publish(self, arrays: dict[str, Any]) -> None:
         if self._weights:

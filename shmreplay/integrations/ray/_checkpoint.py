@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from shmreplay._api.parts import KINDS
+from shmreplay._api.kinds import KINDS
 from shmreplay._base import checks
 from shmreplay._base.files import described_by, storage_errors, whole_file
 from shmreplay._base.warning import warn

@@ -13,8 +13,8 @@ from gymnasium import Space
 from typing_extensions import Unpack
 
 from shmreplay import SharedWeights, VectorWriter
-from shmreplay._api import parts
-from shmreplay._api.remote import Remote, deadline_after
+from shmreplay._api import kinds
+from shmreplay._api.sharded import Sharded, deadline_after
 from shmreplay._base import bfloat16, checks, waiting
 from shmreplay._base.aliases import HasEnvs, HasSpaces
 from shmreplay._base.files import Path
@@ -39,7 +39,7 @@ from shmreplay.typing import (
 )
 
 
-class ShardedBuffer(Remote):
+class ShardedBuffer(Sharded):
     """One `ReplayBuffer` or `Table` on each node of a Ray cluster, sampled as if they were one.
 
     Pass the handle to any task or actor. Writers use their own node's shard, with no RPC. `len`
@@ -64,7 +64,7 @@ class ShardedBuffer(Remote):
         **options: Unpack[ShardOptions],
     ) -> None:
         row = (observation_space,) if action_space is None else (observation_space, action_space)
-        self._start(parts.kind_for(row), (capacity, *row), options, [])
+        self._start(kinds.kind_for(row), (capacity, *row), options, [])
 
     @classmethod
     def from_env(
@@ -209,7 +209,7 @@ class ShardedBuffer(Remote):
                 self._local.check_owner()
                 return self._local
         name, directory, _ = self._local_names()
-        self._local = self._children.open(lambda: parts.attach(self._kind, name, directory))
+        self._local = self._children.open(lambda: kinds.attach(self._kind, name, directory))
         return self._local
 
     def writer(self, **options: Unpack[WriterOptions]) -> Any:
@@ -273,7 +273,7 @@ class ShardedBuffer(Remote):
         return SharedWeights.attach(name)
 
     def __len__(self) -> int:
-        return sum(load.size for _, load in self._ask_every_shard("load"))
+        return sum(status.size for _, status in self._ask_every_shard("status"))
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
         """Wait until the shards together hold `size` rows.
@@ -291,10 +291,10 @@ class ShardedBuffer(Remote):
         deadline, asked = deadline_after(timeout), set()
 
         def reached() -> bool:
-            loads = self._ask_every_shard("load", deadline)
-            missing = size - sum(load.size for _, load in loads)
-            for member, load in loads:
-                if missing > 0 and (load.holds_writers or member.actor in asked):
+            statuses = self._ask_every_shard("status", deadline)
+            missing = size - sum(status.size for _, status in statuses)
+            for member, status in statuses:
+                if missing > 0 and (status.holds_writers or member.actor in asked):
                     asked.add(member.actor)
                     gather([member.actor.call.remote("permit", waiter, missing)], deadline)
             return missing <= 0

@@ -22,26 +22,18 @@ from shmreplay._base.ragged import unflatten
 from shmreplay._base.tree import Batch, tree_concatenate, tree_map, tree_take
 from shmreplay._replay.hindsight import Hindsight, check_hindsight
 from shmreplay._table.choosing.draw import Draw
-from shmreplay._table.choosing.plan import (
-    DEFAULT_BETA,
-    Options,
-    Plan,
-    cached_planner,
-    check_beta,
-    make_plan,
-)
+from shmreplay._table.choosing.options import DEFAULT_BETA, DrawOptions, cached_planner, check_beta
+from shmreplay._table.choosing.plan import Plan, make_plan
 from shmreplay._table.choosing.recipes import Beta, current
 from shmreplay._table.layout import Layout
 from shmreplay._table.reading.lookup import batch_of_ids
 from shmreplay._table.writing.updater import new_values, some_of
 from shmreplay.errors import InputError
 
-
-class Order(NamedTuple):
-    """A checked request for one batch, with a plan for each of the layouts."""
-
-    options: Options
-    plans: list[Plan]
+_BAD_PRIORITIES = (
+    "expected the ids of a batch, and finite priorities, 0 or more, with priority ** alpha at most "
+    "1e28. Nothing was changed"
+)
 
 
 class Drawn(NamedTuple):
@@ -64,7 +56,7 @@ def merge(parts: Sequence[Batch], places: Ids) -> Batch:
     return batch
 
 
-class Mixed(Handle):
+class MultiSource(Handle):
     """Sources are numbered, and an id is a source's own with that number in the bits above."""
 
     _ID_BITS: ClassVar[int]
@@ -72,12 +64,12 @@ class Mixed(Handle):
     def _open(self, layouts: Sequence[Layout]) -> None:
         self._layouts, self._children = layouts, Children()
         self._weighted = any(layout.alpha is not None for layout in layouts)
-        self._order = cached_planner(functools.partial(_make_order, layouts, self._weighted))
+        self._plans = cached_planner(functools.partial(_make_plans, layouts, self._weighted))
 
     # What a subclass supplies.
 
     def _draw(
-        self, order: Order, hindsight: Hindsight | None, out: Any, timeout: float | None
+        self, plans: list[Plan], hindsight: Hindsight | None, out: Any, timeout: float | None
     ) -> Drawn:
         raise NotImplementedError
 
@@ -86,7 +78,7 @@ class Mixed(Handle):
         raise NotImplementedError
 
     def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
-        """Call a method of these sources' Parts. Those that have been lost give no answer."""
+        """Call a method of these sources' Sources. Those that have been lost give no answer."""
         raise NotImplementedError
 
     def _any_source(self) -> int:
@@ -138,10 +130,17 @@ class Mixed(Handle):
             WaitTimeoutError: A limiter did not admit the draw in time.
             InputError: An option is refused.
         """
-        order = self._order(
-            batch_size, None, 0, replace, fields, step_ids, n_step, gamma, where, newest, False
+        plans = self._plans(
+            batch_size,
+            replace=replace,
+            fields=fields,
+            step_ids=step_ids,
+            n_step=n_step,
+            gamma=gamma,
+            where=where,
+            newest=newest,
         )
-        return self._sample(order, beta, timeout, hindsight, out).batch
+        return self._sample(plans, beta, timeout, hindsight, out).batch
 
     def sample_sequences(
         self,
@@ -180,20 +179,17 @@ class Mixed(Handle):
             InputError: An option is refused.
         """
         length = checks.integer("length", length)
-        order = self._order(
+        plans = self._plans(
             batch_size,
-            length,
-            burn_in,
-            True,
-            fields,
-            step_ids,
-            1,
-            None,
-            where,
-            newest,
-            across_episodes,
+            length=length,
+            burn_in=burn_in,
+            fields=fields,
+            step_ids=step_ids,
+            where=where,
+            newest=newest,
+            across_episodes=across_episodes,
         )
-        return self._sample(order, beta, timeout, None, None).batch
+        return self._sample(plans, beta, timeout, None, None).batch
 
     def batches(
         self,
@@ -251,22 +247,22 @@ class Mixed(Handle):
                 "epochs is refused for several sources: they would not run out together. Run "
                 "epochs on each source by itself"
             )
-        order = self._order(
+        plans = self._plans(
             batch_size,
-            length,
-            burn_in,
-            replace,
-            fields,
-            step_ids,
-            n_step,
-            gamma,
-            where,
-            newest,
-            across_episodes,
+            length=length,
+            burn_in=burn_in,
+            replace=replace,
+            fields=fields,
+            step_ids=step_ids,
+            n_step=n_step,
+            gamma=gamma,
+            where=where,
+            newest=newest,
+            across_episodes=across_episodes,
         )
-        self._check(order, 1 if callable(beta) else beta, hindsight)
+        self._check(plans, 1 if callable(beta) else beta, hindsight)
         prefetch = checks.integer("prefetch", prefetch, 0, 1024)
-        recipe = _Samples(self, order, beta, checks.seconds(timeout), hindsight)
+        recipe = _Samples(self, plans, beta, checks.seconds(timeout), hindsight)
         recipe.batches_at_once = (
             self._threads(prefetch)
             if sample_parallelism is None
@@ -279,21 +275,20 @@ class Mixed(Handle):
     def _threads(self, prefetch: int) -> int:
         return 1
 
-    def _check(self, order: Order, beta: Any, hindsight: Hindsight | None) -> float:
-        for layout, plan in (
-            zip(self._layouts, order.plans, strict=True) if hindsight is not None else ()
-        ):
-            check_hindsight(hindsight, layout, plan)
+    def _check(self, plans: list[Plan], beta: Any, hindsight: Hindsight | None) -> float:
+        if hindsight is not None:
+            for layout, plan in zip(self._layouts, plans, strict=True):
+                check_hindsight(hindsight, layout, plan)
         return check_beta(self._weighted, beta)
 
     def _sample(
-        self, order: Order, beta: Any, timeout: Any, hindsight: Hindsight | None, out: Any
+        self, plans: list[Plan], beta: Any, timeout: Any, hindsight: Hindsight | None, out: Any
     ) -> Drawn:
         if hindsight is not None or beta is not DEFAULT_BETA:
-            beta = self._check(order, beta, hindsight)
+            beta = self._check(plans, beta, hindsight)
         if timeout is not None:
             timeout = checks.seconds(timeout)
-        batch, tags, _ = drawn = self._draw(order, hindsight, out, timeout)
+        batch, tags, _ = drawn = self._draw(plans, hindsight, out, timeout)
         batch["ids"] |= tags
         if "step_ids" in batch:
             batch["step_ids"] |= tags[:, None]  # which leaves -1 as it is
@@ -337,15 +332,22 @@ class Mixed(Handle):
             "get", {n: (local[rows], fields) for n, rows in routes.items() if n >= 0}
         )
         found = [routes.pop(number) for number in parts]
-        rest, answers = np.concatenate([flat[:0], *routes.values()]), list(parts.values())
-        while (len(rest) or not answers) and len(answers) == len(parts):  # any source has the zeros
-            answers += self._call(
-                "get", {self._any_source(): (np.full(len(rest), -1), fields)}
-            ).values()
+        rest = np.concatenate([flat[:0], *routes.values()])  # the ids of no source that answered
+        answers = list(parts.values())
+        if len(rest) or not answers:
+            answers.append(self._rows_of_zeros(len(rest), fields))
         batch = merge(answers, np.concatenate([*found, rest])) | {"ids": flat}
         self._label(batch, np.maximum(flat >> self._ID_BITS, -1))
         shaped: Batch = tree_map(lambda column: unflatten(column, ids.shape), batch)
         return shaped
+
+    def _rows_of_zeros(self, count: int, fields: tuple[str, ...] | None) -> Batch:
+        """From any source that answers."""
+        while True:
+            answers = self._call("get", {self._any_source(): (np.full(count, -1), fields)})
+            if answers:
+                zeros: Batch = answers.popitem()[1]
+                return zeros
 
     def update(self, ids: ArrayLike, values: Mapping[str, Any]) -> NDArray[np.bool_]:
         """Replace rewritable units in the rows' sources.
@@ -388,52 +390,41 @@ class Mixed(Handle):
             InputError: An id is not one of its own, or a priority is refused. Nothing was changed.
         """
         ids, priorities = convert.updates(ids, priorities, 1 if self._weighted else None)
-        (routes, local), arguments = self._route(ids), {}
-        fine = -1 not in routes and ((priorities >= 0) & (priorities < np.inf)).all()
-        for number, rows in (
-            routes.items() if fine else ()
-        ):  # so that no source applies a refused call
+        routes, local = self._route(ids)
+        if -1 in routes or not ((priorities >= 0) & (priorities < np.inf)).all():
+            raise InputError(_BAD_PRIORITIES)
+        arguments = {}
+        for number, rows in routes.items():  # all are checked before any source applies its own
             if (layout := self._layout_of(number)) and layout.alpha is not None:
                 with np.errstate(over="ignore"):
-                    fine &= priorities[rows].max() ** layout.alpha <= limits.MAX_MASS
+                    if priorities[rows].max() ** layout.alpha > limits.MAX_MASS:
+                        raise InputError(_BAD_PRIORITIES)
                 arguments[number] = local[rows], priorities[rows]
-        if not fine:
-            raise InputError(
-                "expected the ids of a batch, and finite priorities, 0 or more, with priority ** "
-                "alpha at most 1e28. Nothing was changed"
-            )
         return sum(self._call("update_priorities", arguments).values())
 
 
-def _make_order(layouts: Sequence[Layout], weighted: bool, rows: Any, options: Options) -> Order:
+def _make_plans(
+    layouts: Sequence[Layout], weighted: bool, rows: Any, options: DrawOptions
+) -> list[Plan]:
     require_same_fields(layouts, options.fields)
-    plans = [
-        make_plan(each, rows, options, capacity=limits.MAX_BATCH, weighted=weighted)
-        for each in layouts
-    ]
-    return Order(options, plans)
+    return [make_plan(each, rows, options, is_shared=True, weighted=weighted) for each in layouts]
 
 
 class _Samples(Recipe):
     def __init__(
         self,
-        mixed: Mixed,
-        order: Order,
+        owner: MultiSource,
+        plans: list[Plan],
         beta: Beta,
         timeout: float | None,
         hindsight: Hindsight | None,
     ) -> None:
-        self._mixed, self._order, self._beta, self._timeout, self._hindsight = (
-            mixed,
-            order,
-            beta,
-            timeout,
-            hindsight,
-        )
+        self._owner, self._plans = owner, plans
+        self._beta, self._timeout, self._hindsight = beta, timeout, hindsight
 
     def begin(self) -> Drawn:
-        beta = current(self._beta, self._mixed._weighted)
-        return self._mixed._sample(self._order, beta, self._timeout, self._hindsight, None)
+        beta = current(self._beta, self._owner._weighted)
+        return self._owner._sample(self._plans, beta, self._timeout, self._hindsight, None)
 
     def finish(self, job: Drawn, filled: bool) -> Batch:
         return job.batch
@@ -443,4 +434,4 @@ class _Samples(Recipe):
             draw.refund()
 
     def check(self) -> None:
-        self._mixed._check_jams()
+        self._owner._check_jams()

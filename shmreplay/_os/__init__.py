@@ -1,0 +1,15 @@
+"""Whatever differs between operating systems. The rest of the package calls only `system`."""
+
+import sys
+
+from shmreplay._os.interface import System
+
+system: System
+if sys.platform == "linux":
+    from shmreplay._os.linux import Linux
+
+    system = Linux()
+else:
+    from shmreplay._os.macos import MacOS
+
+    system = MacOS()

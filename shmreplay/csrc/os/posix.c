@@ -1,0 +1,108 @@
+/* system.h for Linux and macOS. */
+#include "system.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#if defined(__linux__) && !defined(MADV_COLLAPSE)
+#define MADV_COLLAPSE 25
+#endif
+
+#define TICKS_PER_SECOND 10 /* at which the parent is looked at */
+
+/* Huge pages need an aligned address, which mmap does not promise. */
+static char *map_aligned(int fd, size_t size, int protection) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), pages = (size + page - 1) / page * page;
+    char *area = mmap(NULL, pages + SR_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (area == MAP_FAILED) return area;
+    size_t before = -(uintptr_t)area % SR_HUGE_PAGE;
+    char *base = mmap(area + before, size, protection, MAP_SHARED | MAP_FIXED, fd, 0);
+    int error = errno;
+    if (base == MAP_FAILED) munmap(area, pages + SR_HUGE_PAGE);
+    else {
+        if (before) munmap(area, before);
+        munmap(base + pages, SR_HUGE_PAGE - before);
+    }
+    errno = error;
+    return base;
+}
+
+char *sr_map_file(int fd, size_t size, bool writable) {
+    int protection = PROT_READ | (writable ? PROT_WRITE : 0);
+    char *base = size < SR_HUGE_PAGE ? mmap(NULL, size, protection, MAP_SHARED, fd, 0)
+                                     : map_aligned(fd, size, protection);
+    return base == MAP_FAILED ? NULL : base;
+}
+
+void sr_unmap_file(char *base, size_t size) { munmap(base, size); }
+
+bool sr_make_huge_page(char *start) {
+#ifdef MADV_COLLAPSE
+    return !madvise(start, SR_HUGE_PAGE, MADV_COLLAPSE);
+#else
+    (void)start;
+    return false;
+#endif
+}
+
+void *sr_allocate_large(size_t size, size_t alignment) {
+    void *block;
+    if (posix_memalign(&block, alignment, size)) return NULL;
+#ifdef MADV_HUGEPAGE /* as NumPy does for its own large arrays */
+    size_t before = -(uintptr_t)block % SR_HUGE_PAGE;
+    if (size >= before + SR_HUGE_PAGE)
+        madvise((char *)block + before, size - before, MADV_HUGEPAGE);
+#endif
+    return block;
+}
+
+void sr_free_large(void *block) { free(block); }
+
+int64_t sr_milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+void sr_sleep(long microseconds) { nanosleep(&(struct timespec){0, 1000 * microseconds}, NULL); }
+
+uint64_t sr_entropy(void) {
+    uint64_t bits;
+    if (!getentropy(&bits, sizeof bits)) return bits;
+    return (uint64_t)getpid() << 32 ^ (uint64_t)sr_milliseconds();
+}
+
+unsigned sr_fork_count;
+
+static void count_fork(void) { sr_fork_count++; }
+
+bool sr_count_forks(void) { return !(errno = pthread_atfork(NULL, NULL, count_fork)); }
+
+static _Atomic int parent, grace_ticks;
+
+static void *watch_parent(void *unused) {
+    (void)unused;
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    int ticks_alone = 0;
+    while (ticks_alone < grace_ticks) {
+        sr_sleep(1000000 / TICKS_PER_SECOND);
+        if (getppid() != parent) ticks_alone++;
+    }
+    _exit(1);
+}
+
+bool sr_exit_after_parent(int parent_pid, int seconds) {
+    pthread_t thread;
+    grace_ticks = seconds * TICKS_PER_SECOND;
+    if (atomic_exchange(&parent, parent_pid)) return true; /* the thread is running already */
+    return !(errno = pthread_create(&thread, NULL, watch_parent, NULL));
+}

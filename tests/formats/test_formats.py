@@ -88,3 +88,20 @@ def test_handles_that_users_pickled_with_the_first_release(tmp_path, monkeypatch
         with sr.offline.load_parquet("run") as loaded:
             assert contents(loaded)["extras"]["x"].tolist() == [5]
         assert buffer.export(unbound) == 40
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 cannot unpickle the arrays of NumPy 2")
+def test_objects_that_users_pickled_with_the_second_release(tmp_path, monkeypatch):
+    need("pyarrow")
+    monkeypatch.chdir(tmp_path), (tmp_path / "run").mkdir()
+    saved = (ROOT / "tests/fixtures/objects-2.pickle").read_bytes()
+    episode, limiter, hindsight, report, info, ragged, array, recorder, names = pickle.loads(saved)
+    assert (episode.id, episode.total_reward, episode.terminated) == (7, 3, True)
+    assert (limiter, hindsight) == (sr.RateLimiter(2, min_size=3), sr.Hindsight(max))
+    assert (*report, report.agent, report.info) == (1, 2, 3, "x", {"k": 1})
+    assert (info.seed, ragged, array[1].tolist()) == (2, sr.Ragged(np.int32), [2, 3])
+    assert {sr.Table, sr.Mixture, sr.VectorWriter, sr.collect, sr.segments.find} < set(names)
+    with recorder:
+        recorder.add_transition(1, 2, 3, 4, True, False, extras={"x": 5, "text": "six"})
+    with sr.offline.load_parquet("run") as loaded:
+        assert contents(loaded)["extras"]["text"].tolist() == ["six"]

@@ -10,6 +10,8 @@ from shmreplay._api.buffer import ReplayBuffer
 from shmreplay._formats.recorder import Recorder
 from shmreplay._replay.episode import Episode
 from shmreplay._replay.hindsight import Hindsight
+from shmreplay._rollout.factories import WorkerInfo
+from shmreplay._rollout.reports import EpisodeReport
 from shmreplay._rollout.weights import SharedWeights
 from shmreplay._table.limiter import RateLimiter
 
@@ -24,6 +26,8 @@ _MODULES: dict[str, dict[str, Any]] = {
     "_limiter": {"RateLimiter": RateLimiter},
     "_sampling": {},
     "_sampling.hindsight": {"Hindsight": Hindsight},
+    "_rollout.pool": {"EpisodeReport": EpisodeReport},
+    "_rollout.worker": {"WorkerInfo": WorkerInfo},
     "_weights": {"SharedWeights": SharedWeights},
     "_storage": {},
     "_storage.recorder": {"Recorder": Recorder},
@@ -35,6 +39,7 @@ _MODULES: dict[str, dict[str, Any]] = {
 
 
 def register() -> None:
+    """Call it once the package is imported, so that modules which still exist are added to."""
     for name, contents in _MODULES.items():
-        module = sys.modules[f"shmreplay.{name}"] = ModuleType(f"shmreplay.{name}")
+        module = sys.modules.setdefault(f"shmreplay.{name}", ModuleType(f"shmreplay.{name}"))
         vars(module).update(contents)

@@ -374,13 +374,10 @@ def episode_step(episode: Any, schema: Schema) -> tuple[Any, ...]:
     """An episode as the seven arguments of an add, or nothing if it has no steps."""
     if not isinstance(episode, Episode):
         raise InputError(f"episode: expected an Episode, got {type(episode).__name__}")
-    return (
-        schema.values_of(
-            _with_whole_leaves(schema.template, episode.transitions(), episode._square)
-        )
-        if episode
-        else ()
-    )
+    if not episode:
+        return ()
+    batch = _with_whole_leaves(schema.template, episode.transitions(), episode._square)
+    return schema.values_of(batch)
 
 
 def _has_tuple_of(length: int, series: Any) -> bool:
@@ -434,7 +431,7 @@ def _last_flag(value: Any, name: str, steps: int) -> bool:
     flags = as_array(value, name).reshape(-1)
     whole = flags.dtype.kind in "biu" or (flags.dtype.kind == "f" and np.isin(flags, (0, 1)).all())
     if not whole or len(flags) not in (1, steps):
-        expected = "a flag" + f", or one for each of {steps:,} steps" * (steps > 1)
+        expected = f"a flag, or one for each of {steps:,} steps" if steps > 1 else "a flag"
         raise InputError(f"{name}: expected {expected}, got {reprlib.repr(value)}")
     if flags[:-1].any():
         raise InputError(f"{name}: it is set before the last step, so these are several episodes")
@@ -462,22 +459,19 @@ def _series(steps: Any, name: str) -> Any:
 def _array_of_steps(steps: Any, name: str) -> Any:
     if isinstance(steps, ragged.RaggedArray):
         return steps
-    if (isinstance(steps, list) or getattr(steps, "dtype", None) == np.dtype(object)) and len(
-        steps
-    ):
-        if isinstance(steps[0], (str, bytes)):
-            return ragged.objects(steps)
-        if hasattr(steps[0], "__len__") and as_array(steps[0], name).ndim:
-            rows = [as_array(step, name) for step in steps]
-            if len({row.shape for row in rows}) > 1:
-                if (
-                    len({row.shape[1:] if row.ndim else None for row in rows if row.shape != (0,)})
-                    > 1
-                ):
-                    raise InputError(
-                        f"{name}: the steps' shapes differ in more than the first axis"
-                    )
-                return ragged.from_rows(rows)
+    of_objects = isinstance(steps, list) or getattr(steps, "dtype", None) == np.dtype(object)
+    if not of_objects or not len(steps):
+        return as_array(steps, name)
+    if isinstance(steps[0], (str, bytes)):
+        return ragged.objects(steps)
+    if hasattr(steps[0], "__len__") and as_array(steps[0], name).ndim:
+        rows = [as_array(step, name) for step in steps]
+        shapes = {row.shape for row in rows}
+        if len(shapes) > 1:
+            later_axes = {shape[1:] if shape else None for shape in shapes - {(0,)}}
+            if len(later_axes) > 1:
+                raise InputError(f"{name}: the steps' shapes differ in more than the first axis")
+            return ragged.from_rows(rows)
     return as_array(steps, name)
 
 

@@ -89,12 +89,17 @@ class Writer(KeyedWriter, _core.StepWriter):
         lane = self._lane(key)
         if not (step := episode_step(episode, self._store.schema)):
             return np.zeros(0, np.int64)
-        word, length = self._open_episodes.get(name := (key, episode.id), (0, -1))
-        before, added = int(self._streams[lane]), self._added
-        if length != episode.start:
-            word = _core.STREAM_CUT if episode.start else _core.STREAM_START
-            if not episode.start and before <= _core.STREAM_OVER:
+        name = key, episode.id
+        word, length = self._open_episodes.get(name, (0, -1))
+        before = int(self._streams[lane])
+        added = self._added
+        if length != episode.start:  # it continues no chunk that this writer has added
+            if episode.start:
+                word = _core.STREAM_CUT
+            elif before <= _core.STREAM_OVER:
                 word = before  # it follows the episode that has ended on this stream
+            else:
+                word = _core.STREAM_START
         self._streams[lane] = word
         try:
             return self._add_chunk(episode, step, priority, lane)
@@ -121,7 +126,7 @@ class Writer(KeyedWriter, _core.StepWriter):
             stream: The stream's key, which is then forgotten. By default all are cut.
         """
         super().end_episode(stream)
-        key, episodes = stream_key(stream), self._open_episodes
-        self._open_episodes = {
-            name: state for name, state in episodes.items() if key is not None and name[0] != key
-        }
+        key = stream_key(stream)
+        for name in list(self._open_episodes):
+            if key is None or name[0] == key:
+                del self._open_episodes[name]

@@ -53,27 +53,27 @@ def deal(
 def clone(otherwise: Callable[[Any], Any], value: Any, /) -> Any:
     """A copy of a plain array of numbers; an immutable scalar itself; or `otherwise(value)`."""
 
-def quiet_steps(
+def ordinary_steps(
     policy: Callable[[Any], Any],
     step: Callable[[Any], Any],
     writer: StepWriter,
     otherwise: Callable[[Any], Any],
-    orders: _Ids,
-    order: int,
+    current: _Ids,
+    command: int,
     obs: Any,
     total: float,
     most: int,
     ids: _Ids | None,
     /,
 ) -> tuple[int, float, Any, tuple[Any, Any] | None]:
-    """Act, step and add, with copies as `clone` makes them, while `orders[0]` is `order`.
+    """Act, step and add, with copies as `clone` makes them, while `current[0]` is `command`.
 
     It stops at a step that ends its episode or is unusual in any way, and does not add that.
     Returns the steps added, the new `total` of rewards, the observation that follows them, and any
     such step's action and result.
     """
 
-def tally(
+def add_to_totals(
     totals: _Array, lanes: _Ids, ids: _Ids, rewards: Any, terminated: Any, truncated: Any, /
 ) -> bytes | None:
     """Add a vector env's step to each lane's length and return, apart from rows with the id -1.

@@ -17,9 +17,9 @@ from shmreplay._base.aliases import Eviction, Fields, HasEnvs, HasSpaces, Link
 from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
 from shmreplay._base.tree import Batch
+from shmreplay._envs.families import spaces_of
 from shmreplay._formats.recorder import Recorder
 from shmreplay._formats.tapped import TappedVectorWriter, TappedWriter
-from shmreplay._replay.env_facts import spaces_of
 from shmreplay._replay.episode import Episode
 from shmreplay._replay.episode_draws import sample_episodes
 from shmreplay._replay.hindsight import Hindsight, check_hindsight, relabel
@@ -121,7 +121,8 @@ class ReplayBuffer(TableBase):
         """Create a buffer for an env's spaces.
 
         Args:
-            env: An Env; a vector env, for one sub-environment; or a ParallelEnv, for one agent.
+            env: An Env; a vector env, for one sub-environment; or a ParallelEnv or an AECEnv, for
+                one agent.
             capacity: As for the constructor.
             **options: Those of the constructor.
 

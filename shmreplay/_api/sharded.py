@@ -15,7 +15,7 @@ from shmreplay._api.shard import Status
 from shmreplay._base import waiting
 from shmreplay._base.convert import Ids
 from shmreplay._base.tree import Batch, tree_take
-from shmreplay._replay.env_facts import spaces_of
+from shmreplay._envs.families import spaces_of
 from shmreplay._replay.hindsight import Hindsight
 from shmreplay._table.choosing.plan import Plan
 from shmreplay._table.layout import Layout

@@ -32,7 +32,7 @@ Link: TypeAlias = Literal["obs", "flags"]
 
 
 class Env(Protocol):
-    """An env, a vector env or a ParallelEnv, whether or not it derives from Gymnasium's classes."""
+    """An env, a vector env or an env with agents, whatever classes it derives from."""
 
     def reset(self, *arguments: Any, **options: Any) -> Any:
         """Start an episode."""
@@ -46,7 +46,7 @@ class HasSpaces(Protocol):
 
     @property
     def observation_space(self) -> object:
-        """A space, or for a ParallelEnv a method."""
+        """A space, or for an env with agents a method."""
 
 
 class HasEnvs(Protocol):

@@ -15,7 +15,7 @@ from shmreplay._base import checks
 from shmreplay._base.convert import Columns, Leaf
 from shmreplay._base.ragged import concatenate
 from shmreplay._base.tree import Batch, tree_map
-from shmreplay._replay.env_facts import spaces_of
+from shmreplay._envs.families import spaces_of
 from shmreplay._table import descriptions
 from shmreplay._table.descriptions import Description
 from shmreplay._table.schema import Schema
@@ -44,22 +44,26 @@ class StepSchema(Schema):
     def from_spaces(
         cls, observation_space: Any, action_space: Any, extras: Any = None, reward_shape: Any = ()
     ) -> StepSchema:
-        description = {
+        description: Description = {
             "obs": descriptions.describe(observation_space, "obs"),
             "action": descriptions.describe(action_space, "action"),
             "extras": descriptions.describe_fields({} if extras is None else extras, "extras"),
         }
         axes = reward_shape if isinstance(reward_shape, (tuple, list)) else [reward_shape]
         shape = [checks.integer("reward_shape", size) for size in axes]
-        return cls(description | ({"reward_shape": shape} if shape else {}))
+        if shape:
+            description["reward_shape"] = shape
+        return cls(description)
 
     def _nodes(self) -> Iterable[tuple[str, Description]]:
         given = self.description
         reward = {"type": "Array", "dtype": "float32", "shape": given.get("reward_shape", [])}
         flag = {"type": "Array", "dtype": "bool", "shape": []}
         nodes = [given["obs"], given["action"], reward, given["obs"], flag, flag]
-        extras = [("extras", {"type": "Mapping", "items": given["extras"]})] * bool(given["extras"])
-        return [*zip(STEP_KEYS, nodes, strict=True), *extras]
+        named = list(zip(STEP_KEYS, nodes, strict=True))
+        if given["extras"]:
+            named.append(("extras", {"type": "Mapping", "items": given["extras"]}))
+        return named
 
     @cached_property
     def observation_space(self) -> Any:
@@ -100,10 +104,8 @@ class StepSchema(Schema):
 
     def require_spaces_of(self, env: Any) -> None:
         """Refuse an env unless its spaces have the same leaves and shapes, in any order."""
-        ours, theirs = (
-            {leaf.path: _shape(leaf) for leaf in schema.leaves[: schema.reward]}
-            for schema in (self, self.from_spaces(*spaces_of(env)))
-        )
+        ours = _shapes_of_spaces(self)
+        theirs = _shapes_of_spaces(self.from_spaces(*spaces_of(env)))
         for path in ours | theirs:
             if ours.get(path) != theirs.get(path):
                 raise InputError(
@@ -115,6 +117,10 @@ class StepSchema(Schema):
 def observations_of(rows: Batch) -> Any:
     """The T + 1 observations of T steps that follow each other."""
     return tree_map(lambda a, b: concatenate(a, b[-1:]), rows["obs"], rows["next_obs"])
+
+
+def _shapes_of_spaces(schema: StepSchema) -> dict[str, str]:
+    return {leaf.path: _shape(leaf) for leaf in schema.leaves[: schema.reward]}
 
 
 def _shape(leaf: Leaf) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -13,8 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from shmreplay import _core
 from shmreplay._base.aliases import Numbers, Value
-from shmreplay._base.convert import Ids, Leaf, count_rows
-from shmreplay._replay import env_facts
+from shmreplay._base.convert import Ids, Leaf
+from shmreplay._envs.families import family_of
+from shmreplay._envs.modes import STATE_THE_MODE, has_ended, parse_mode
+from shmreplay._envs.vector import VectorAdapter
 from shmreplay._replay.finals import Finals
 from shmreplay._replay.guess import Guess, warn_of_guess
 from shmreplay._replay.schema import steps_in
@@ -29,7 +31,7 @@ class _History:
     def __init__(self, count: int) -> None:
         self.streams: Ids = np.full(count, _core.STREAM_START, np.int64)
         self.comparisons = 0, 0  # how often obs has, and has not, been the last next_obs
-        self.frames = np.full((2, count), -1, np.int64)  # ale-py's two counts, in the last rows
+        self.adapter_memory: dict[str, Any] = {}
 
 
 class Histories(weakref.WeakKeyDictionary[Any, _History]):
@@ -52,30 +54,32 @@ class VectorWriter(BaseWriter):
         histories: Histories,
     ) -> None:
         self._schema = schema = steps_in(store)
-        if not env_facts.is_vector(envs):
+        family = family_of(envs)
+        if not issubclass(family, VectorAdapter):
             raise InputError(f"envs: expected a Gymnasium VectorEnv, got {envs!r}; use writer()")
         schema.require_spaces_of(envs)
-        certain = env_facts.parse_mode(mode) or env_facts.own_mode(envs)
-        declared = certain or env_facts.metadata_mode(envs)
-        self._mode = declared or AutoresetMode.NEXT_STEP
-        self._guess = None if declared else Guess(schema)
+        self._adapter = adapter = family(envs)
+        certain = parse_mode(mode) or adapter.certain_mode()
+        declared = certain or adapter.declared_mode()
+        adapter.mode = declared or AutoresetMode.NEXT_STEP
+        self._guess = None if declared else Guess(schema, adapter.num_envs)
         self._certain = certain is not None
-        self._finals = Finals(schema, envs)
-        self._count = int(envs.num_envs)
-        self._all = np.arange(envs.num_envs, dtype=np.int64)
-        self._partial = env_facts.rows_per_step(envs) < envs.num_envs
-        self._ale, self._envpool = (
-            env_facts.comes_from(envs, name) for name in ("ale_py", "envpool")
-        )
+        self._finals = Finals(schema, adapter)
+        self._count = adapter.num_envs
+        self._all = adapter.all_lanes
         #: Whether the core alone can deal with a step whose infos hold no final observation.
         self._plain = not (
-            self._guess or self._partial or self._ale or self._mode is AutoresetMode.SAME_STEP
+            self._guess
+            or adapter.partial
+            or adapter.infos_show_resets
+            or adapter.mode is AutoresetMode.SAME_STEP
         )
-        self._history = history = _History(envs.num_envs)
+        self._history = history = _History(adapter.num_envs)
         super().__init__(store, timeout, link)
-        self._skips_resets = self._mode is AutoresetMode.NEXT_STEP
+        self._skips_resets = adapter.mode is AutoresetMode.NEXT_STEP
         with contextlib.suppress(TypeError):  # not every object can be a weak key
             self._history = history = histories.setdefault(envs, history)
+        adapter.memory = history.adapter_memory
         history.streams = np.minimum(history.streams, _core.STREAM_START)  # cuts open episodes
         self._use_streams(history.streams)
         self._flag_ended(self._all, _core.STREAM_SEVERED)
@@ -118,8 +122,8 @@ class VectorWriter(BaseWriter):
             WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how far
                 it got.
         """
-        if self._plain and (self._certain or not infos or not env_facts.final_key(infos)):
-            lanes, rows = self._all, self._count
+        skips_infos = self._certain or (type(infos) is dict and not infos)
+        if self._plain and (skips_infos or not self._adapter.final_key(infos)):
             ids: Ids = self._add_rows(
                 obs,
                 actions,
@@ -129,81 +133,68 @@ class VectorWriter(BaseWriter):
                 truncated,
                 extras,
                 priority,
-                rows,
-                lanes,
+                self._count,
+                self._all,
             )
             return ids
-        step = [obs, actions, rewards, next_obs, terminated, truncated, extras]
-        return self._add_step(step, infos, priority)
 
-    def _add_step(self, step: list[Any], infos: Any, priority: Any) -> Ids:
         self._check()
-        schema, lanes = self._schema, self._lanes_in(infos)
+        adapter = self._adapter
+        lanes = adapter.lanes_in(infos)
         rows = len(lanes)
-        ended = schema.leaves[schema.terminated].convert(step[4], rows)
-        ended = ended | schema.leaves[schema.truncated].convert(step[5], rows)
-        if self._envpool and (steps := _counts(infos, "elapsed_step")) is not None:
-            resets = lanes[steps == 0]  # some arrive late
-            self._streams[self._flag_ended(resets, _core.STREAM_DUE)] = _core.STREAM_RESETTING
+        ended = has_ended(terminated, truncated, rows)
         if not self._certain and ended.any():
-            self._doubt_mode(step[3], infos, ended)
-        if (frames := self._frames_in(infos)) is not None:
-            ended &= ~self._games_going_on(frames, lanes)
-        if self._mode is AutoresetMode.SAME_STEP:
-            step[3] = self._finals.restore(step[0], step[3], infos, ended)
+            self._doubt_mode(next_obs, infos, ended)
+        if adapter.infos_show_resets:
+            ended = self._follow_infos(infos, lanes, ended)
+        if adapter.mode is AutoresetMode.SAME_STEP:
+            next_obs = self._finals.restore(obs, next_obs, infos, ended)
+        step = obs, actions, rewards, next_obs, terminated, truncated, extras
         if self._guess and not self._guess.settled and self._hooks:
             priority = None if priority is None else self._hooks.priorities(priority, rows)
-            ids = self._guess.add(self._add_columns, schema.columns(step, rows), priority, lanes)
+            columns = self._schema.columns(step, rows)
+            ids = self._guess.add(self._add_columns, columns, priority, lanes)
         else:
             ids = self._add_rows(*step, priority, rows, lanes)
-        if frames is not None:
-            self._history.frames[:, lanes] = frames
+        if adapter.infos_show_resets:
+            adapter.note_stored(lanes)
         return ids
 
     def _doubt_mode(self, next_obs: Any, infos: Any, ended: NDArray[np.bool_]) -> None:
         """At an episode's end, a final observation in the infos shows a reset in the same step."""
-        reported = env_facts.final_key(infos) is not None
+        adapter = self._adapter
+        reported = adapter.final_key(infos) is not None
         if self._guess and reported:
-            self._mode, self._guess = AutoresetMode.SAME_STEP, None
+            adapter.mode = AutoresetMode.SAME_STEP
+            self._guess = None
             self._skips_resets = False
-        elif self._guess and self._partial:  # the rows that would check it may not come next
+        elif self._guess and adapter.partial:  # the rows that would check it may not come next
             self._guess = None
             warn_of_guess()
         elif (
             reported
-            and self._mode is not AutoresetMode.SAME_STEP
+            and adapter.mode is not AutoresetMode.SAME_STEP
             and self._finals.contradicts(next_obs, infos, ended)
         ):
             raise InputError(
-                f"the env's metadata says {self._mode.value}, but its infos show that it has "
-                f"reset in the same step. {env_facts.STATE_THE_MODE}"
+                f"the env's metadata says {adapter.mode.value}, but its infos show that it has "
+                f"reset in the same step. {STATE_THE_MODE}"
             )
 
-    def _frames_in(self, infos: Any) -> Ids | None:
-        """ale-py's counts of frames: overall, and in the current game."""
-        if not self._ale or (overall := _counts(infos, "frame_number")) is None:
-            return None
-        return np.array([overall, _counts(infos, "episode_frame_number")], np.int64)
+    def _follow_infos(self, infos: Any, lanes: Ids, ended: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Tell the core which rows are known to be resets, and which are known to be none.
 
-    def _games_going_on(self, frames: Ids, lanes: Ids) -> NDArray[np.bool_]:
-        """With `life_loss_info`, ale-py reports an end and does not reset. Expect none there."""
-        before = self._history.frames[:, lanes]
-        overall, in_game = frames - before
-        going_on: NDArray[np.bool_] = (overall == in_game) & (overall > 0) & (before[0] >= 0)
-        self._flag_ended(lanes[going_on], _core.STREAM_RESET)
-        return going_on
-
-    def _lanes_in(self, infos: Any) -> Ids:
-        """The sub-environment of each row."""
-        if not self._partial:
-            return self._all
-        if (lanes := _counts(infos, "env_id")) is None:
-            raise InputError("infos: this env steps some sub-environments at a time; need 'env_id'")
-        if len(np.intersect1d(lanes, self._all)) != len(lanes):
-            raise InputError(
-                f"infos.env_id: expected distinct ids below {len(self._all)}, got {lanes}"
-            )
-        return lanes
+        Returns the rows that have ended, without those where the env has not reset.
+        """
+        just_reset = self._adapter.lanes_just_reset(infos, lanes)
+        if just_reset is not None:
+            in_mid_episode = self._flag_ended(just_reset, _core.STREAM_DUE)
+            self._streams[in_mid_episode] = _core.STREAM_RESETTING
+        not_reset = self._adapter.rows_not_reset(infos, lanes)
+        if not_reset is None:
+            return ended
+        self._flag_ended(lanes[not_reset], _core.STREAM_RESET)
+        return ended & ~not_reset
 
     if not TYPE_CHECKING:  # a checker reports the call instead
 
@@ -229,42 +220,56 @@ class VectorWriter(BaseWriter):
             InputError: The mask has the wrong length.
         """
         lanes = self._chosen(mask)
-        self._settle_guess()
+        self._flush()
         # Where an episode has just ended, the env's own reset row may or may not still come.
         last = _core.STREAM_OVER - self._streams[lanes]
         due = (last >= 0) & (last & _core.STREAM_RESET == 0)
         self._cut(lanes)
         self._streams[lanes[due]] = _core.STREAM_OVER - (last[due] | _core.STREAM_DOUBT)
 
-    def _after_reset(self, mask: Any, infos: Any) -> None:
-        """For a caller that has just reset the env. Some first observations may come later."""
+    # The pool and the wrapper use `_adapter`, the next five methods, and no other private name.
+
+    def _after_reset(self, mask: Any) -> None:
+        """For a caller that has just reset the env through the adapter."""
         lanes = self._chosen(mask)
-        self._settle_guess()
+        self._flush()
         self._cut(self._flag_ended(lanes, _core.STREAM_RESET))
-        self._history.frames[:, lanes] = -1
-        if self._partial:
-            self._streams[np.setdiff1d(lanes, self._lanes_in(infos))] = _core.STREAM_RESETTING
+        self._adapter.note_reset(lanes)
+        if self._adapter.partial:  # the other lanes' first observations come later
+            self._streams[np.setdiff1d(lanes, self._adapter.lanes)] = _core.STREAM_RESETTING
+
+    def _was_reset(self, lanes: Ids) -> NDArray[np.bool_]:
+        """Whether the row that each lane has just been given was left out as a reset."""
+        words = self._streams[lanes]
+        ended = words <= _core.STREAM_OVER
+        reset_is_over = ((_core.STREAM_OVER - words) & _core.STREAM_RESET) != 0
+        left_out: NDArray[np.bool_] = (ended & reset_is_over) | (words == _core.STREAM_START)
+        return left_out
+
+    def _may_be_reset(self, lanes: Ids) -> NDArray[np.bool_]:
+        """Whether the row that each lane is given next may be left out as a reset."""
+        if not self._skips_resets:
+            return np.zeros(len(lanes), bool)
+        ended = self._streams[lanes] <= _core.STREAM_RESETTING
+        due: NDArray[np.bool_] = ended & ~self._was_reset(lanes)
+        return due
+
+    def _on_late_ids(self, callback: Callable[[Ids, Ids], None]) -> None:
+        """Rows may be stored during the next call. `callback` then gets their lanes and ids."""
+        if self._guess:
+            self._guess.on_late_ids = callback
+
+    def _flush(self) -> None:
+        """Store any rows that wait for the next call."""
+        if self._guess:
+            self._guess.settle(self._add_columns)
 
     def _flag_ended(self, lanes: Ids, flag: int) -> Ids:
         """Add a flag of csrc/replay/steps.h where an episode has ended. Returns the other lanes."""
         last = _core.STREAM_OVER - self._streams[lanes]
-        self._streams[lanes[last >= 0]] = _core.STREAM_OVER - (last[last >= 0] | flag)
-        return lanes[last < 0]
-
-    def _only_reset(self, lanes: Ids) -> NDArray[np.bool_]:
-        """Whether the row that each has just been given was left out as a reset."""
-        words = self._streams[lanes]
-        passed = (words <= _core.STREAM_OVER) & (
-            _core.STREAM_OVER - words & _core.STREAM_RESET != 0
-        )
-        left_out: NDArray[np.bool_] = passed | (words == _core.STREAM_START)
-        return left_out
-
-    def _may_only_reset(self, lanes: Ids) -> NDArray[np.bool_]:
-        """Whether the row that each is given next may be left out as a reset."""
-        words = self._streams[lanes]
-        due: NDArray[np.bool_] = (words <= _core.STREAM_RESETTING) & ~self._only_reset(lanes)
-        return due & bool(self._skips_resets)
+        ended = last >= 0
+        self._streams[lanes[ended]] = _core.STREAM_OVER - (last[ended] | flag)
+        return lanes[~ended]
 
     def _chosen(self, mask: Any) -> Ids:
         self._check()
@@ -272,16 +277,11 @@ class VectorWriter(BaseWriter):
             return self._all
         return np.flatnonzero(Leaf(("mask",), np.dtype(bool)).convert(mask, len(self._all)))
 
-    def _settle_guess(self) -> None:
+    def _cut(self, lanes: Ids) -> None:
+        super()._cut(lanes)
         if self._guess:
-            self._guess.settle(self._add_columns)
+            self._guess.forget_starts(lanes)
 
     def _leave_off(self) -> None:
-        self._settle_guess()
+        self._flush()
         self._history.comparisons = self._matched, self._mismatched
-
-
-def _counts(infos: Any, key: str) -> Ids | None:
-    if (column := env_facts.info_column(infos, key)) is None:
-        return None
-    return Leaf(("infos", key), np.dtype(np.int64)).convert(column, count_rows(column, key)).copy()

@@ -7,9 +7,11 @@ from typing import Any
 
 from shmreplay._base import checks
 from shmreplay._base.aliases import Env
-from shmreplay._replay import env_facts
+from shmreplay._envs.agents import AgentsAdapter
+from shmreplay._envs.families import family_of
+from shmreplay._envs.gymnasium_single import SingleAdapter
 from shmreplay._replay.episode import Episode
-from shmreplay._rollout.stepping import Stepper, act
+from shmreplay._rollout.acting import act
 from shmreplay.errors import InputError
 
 
@@ -48,10 +50,14 @@ def collect(
         raise InputError("collect takes either steps or episodes")
     if not hasattr(env, "step"):
         raise InputError(f"env: expected an Env, such as gym.make gives; got {env!r}")
-    if hasattr(env, "num_envs"):
+    family = family_of(env)
+    if issubclass(family, AgentsAdapter):
+        raise InputError(
+            "env: collect takes one Env; for several agents use ParallelWriteToBuffer or "
+            "AECWriteToBuffer"
+        )
+    if not issubclass(family, SingleAdapter) or hasattr(env, "num_envs"):
         raise InputError("env: collect takes one Env; for a VectorEnv use buffer.vector_writer")
-    if env_facts.has_agents(env):
-        raise InputError("env: collect takes one Env; for a ParallelEnv use ParallelWriteToBuffer")
     if not isinstance(resume, (Episode, type(None))):
         raise InputError(f"resume: expected the last Episode, got a {type(resume).__name__}")
     if resume is not None and seed is not None:
@@ -60,17 +66,18 @@ def collect(
     seed = None if seed is None else checks.integer("seed", seed, 0, 2**128)
     episode = None if resume is None or resume.done else resume.cut()
     collected = [episode] if episode is not None and left else []
-    stepper = Stepper(env)
+    adapter = family(env)
     while left:
         if episode is None or episode.done:
-            episode = Episode(stepper.reset(seed=seed)[0])
+            episode = Episode(adapter.reset(seed=seed)[0])
             collected.append(episode)
             seed = None
             if hasattr(policy, "reset"):
                 policy.reset()
         action, values = act(policy, episode.observations[-1], extras)
-        _, step = stepper.step(action)
+        _, step = adapter.step(action)
         assert step  # the env is reset after each episode
         episode.add_step(*step[1:], extras=values)
-        left -= steps is not None or episode.done
+        if steps is not None or episode.done:
+            left -= 1
     return [episode.to_numpy() for episode in collected] if to_numpy else collected

@@ -9,10 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from shmreplay._replay import env_facts
+from shmreplay._envs.agents import AgentsAdapter
+from shmreplay._envs.families import adapter_for, spaces_of
+from shmreplay._envs.vector import VectorAdapter
+from shmreplay._rollout.agents_loop import AgentsLoop
 from shmreplay._rollout.commands import CommandReader
-from shmreplay._rollout.factories import WorkerInfo, make_envs
-from shmreplay._rollout.loops import Job, Loops
+from shmreplay._rollout.factories import WorkerInfo, explaining_worker_info, make_envs
+from shmreplay._rollout.loops import Job, Loop
+from shmreplay._rollout.single_loop import SingleLoop
+from shmreplay._rollout.spaces import warn_of_unscaled_actions
+from shmreplay._rollout.vector_loop import VectorLoop
 from shmreplay.errors import InputError
 
 
@@ -23,22 +29,33 @@ def roll_out(job: Job, commands: CommandReader, index: int, seed: int) -> None:
         torch.manual_seed(seed)
     job.buffer._store.watchers.append(commands.rest_in_wait)
 
-    def describe(count: int, source: Any) -> WorkerInfo:
-        observation_space, action_space = env_facts.spaces_of(source)
+    def describe(num_envs: int, has_spaces: Any) -> WorkerInfo:
+        observation_space, action_space = spaces_of(has_spaces)
         observation_space.seed(seed)
         action_space.seed(seed)
-        return WorkerInfo(index, seed, count, observation_space, action_space)
+        return WorkerInfo(index, seed, num_envs, observation_space, action_space)
 
-    with contextlib.closing(
-        make_envs(job.make_env, describe(job.envs_per_worker, job.buffer))
-    ) as env:
-        several, agents = env_facts.is_vector(env), env_facts.has_agents(env)
-        count = env_facts.rows_per_step(env) if several else 1
-        policy = job.make_policy(describe(count, job.buffer if agents else env))
+    with explaining_worker_info(job.make_env):
+        env = make_envs(job.make_env, describe(job.envs_per_worker, job.buffer))
+    with contextlib.closing(env):
+        adapter: Any = adapter_for(env)
+        loop: type[Loop]
+        if isinstance(adapter, AgentsAdapter):
+            loop = AgentsLoop
+            info = describe(1, job.buffer)  # the env may list no agents before its reset
+        elif isinstance(adapter, VectorAdapter):
+            loop = VectorLoop
+            info = describe(adapter.rows_per_step, env)
+        else:
+            loop = SingleLoop
+            info = describe(1, env)
+        if loop is not AgentsLoop:  # that one checks the spaces after its reset
+            warn_of_unscaled_actions(job.buffer, env)
+        policy = job.make_policy(info)
         if not callable(policy):
             raise InputError(
                 "make_policy: expected a factory that returns a policy, such as "
                 f"lambda info: lambda obs: action; it returned {policy!r}"
             )
-        loops = Loops(job, commands, policy, seed)
-        (loops.agents if agents else loops.vector_env if several else loops.one_env)(env)
+        with explaining_worker_info(job.make_env):
+            loop(job, commands, policy, seed).run(adapter)

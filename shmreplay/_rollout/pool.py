@@ -23,8 +23,8 @@ from shmreplay._base.files import Path
 from shmreplay._base.handle import Handle
 from shmreplay._base.waiting import Deadline
 from shmreplay._base.warning import warn
+from shmreplay._envs.modes import parse_mode
 from shmreplay._formats.recorder import Recorder
-from shmreplay._replay import env_facts
 from shmreplay._rollout import messages
 from shmreplay._rollout.control import BUSY, DONE, FREE, PAUSED
 from shmreplay._rollout.factories import WorkerInfo, required_parameters
@@ -45,8 +45,9 @@ class RolloutPool(Handle):
 
     Args:
         buffer: Where the steps go. A wait on this handle raises a worker's exception.
-        make_env: Is called once in each worker, and returns an env, a vector env or a ParallelEnv.
-            If it requires an argument, it gets the `WorkerInfo`, or by name its `index` or `seed`.
+        make_env: Is called once in each worker, and returns an env, a vector env, a ParallelEnv
+            or an AECEnv. It is given only its required parameters: `index` and `seed` by name, or
+            else the `WorkerInfo`.
         make_policy: Gets the `WorkerInfo`, and returns a function from an observation to an action:
             for several envs, from a batch to a batch. If the buffer has extras, that returns
             `(action, extras)`. Its `reset()`, or `reset(mask)`, is called before each episode if it
@@ -100,7 +101,7 @@ class RolloutPool(Handle):
         # A pool that goes on from earlier rows must not repeat them.
         seed += self._store.ring.added() * 0x632BE5AB
         required_parameters(make_env)
-        if (mode := env_facts.parse_mode(autoreset_mode)) and envs_per_worker > 1:
+        if (mode := parse_mode(autoreset_mode)) and envs_per_worker > 1:
             raise InputError("autoreset_mode: with envs_per_worker the pool resets each env itself")
         if record is not None:
             record = record if isinstance(record, Recorder) else Recorder(record)
@@ -186,7 +187,7 @@ class RolloutPool(Handle):
             rest of a killed worker's run.
 
         Raises:
-            InputError: The rows exceed the capacity, or the limiter has a ratio.
+            InputError: The rows exceed the capacity, the limiter has a ratio, or agents take turns.
             WaitTimeoutError: The time ran out.
             Exception: What `check` raises.
         """

@@ -29,7 +29,7 @@ class EpisodeReport(_Figures):
         worker: The index of the worker that played it.
         total_reward: Its undiscounted return: a float, or an array of the buffer's `reward_shape`.
         length: Its steps.
-        agent: Whose episode it was in a ParallelEnv, and otherwise None.
+        agent: Whose episode it was in a ParallelEnv or an AECEnv, and otherwise None.
     """
 
     agent: Hashable = None

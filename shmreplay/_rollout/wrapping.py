@@ -1,4 +1,4 @@
-"""What the wrappers of vector envs and of PettingZoo's envs have in common."""
+"""What the wrappers of vector envs and of envs with several agents have in common."""
 
 from __future__ import annotations
 
@@ -9,33 +9,20 @@ from typing_extensions import Self
 
 from shmreplay._replay.vector import VectorWriter
 from shmreplay._replay.writer import Writer
-from shmreplay._rollout.agents import AgentStepper
-from shmreplay._rollout.vector_stepping import VectorStepper
 
 
-class StepperWrapper:
-    """A base to list before the library's own. The first reset sets `_writer` and `_stepper`."""
+class WritingWrapper:
+    """A base to list before the library's own. The first reset sets `_writer`."""
 
     env: Any
-    _stepper: VectorStepper | AgentStepper
     _writer: Writer | VectorWriter | None = None
 
-    def step(self, actions: Any) -> Any:
-        """Step the env, and store each of its rows.
-
-        Args:
-            actions: One for each sub-environment or agent.
-
-        Returns:
-            The env's own result.
-
-        Raises:
-            InputError: A value does not fit the buffer, or the infos lack an extra.
-            WaitTimeoutError: The writer's `timeout` ran out.
-        """
+    def _require_reset(self) -> None:
         if not self._writer:
             raise gym.error.ResetNeeded("call reset() before step()")
-        return self._stepper.step(actions)[0]
+
+    def _finish(self) -> None:
+        """The last thing that a wrapper does while it can still add."""
 
     def close(self, **kwargs: Any) -> None:
         """Give the slot back, and close the env.
@@ -43,9 +30,12 @@ class StepperWrapper:
         Args:
             **kwargs: Passed on.
         """
-        if self._writer:
-            self._writer.close()
-        self.env.close(**kwargs)
+        try:
+            if self._writer:
+                with self._writer:
+                    self._finish()
+        finally:
+            self.env.close(**kwargs)
 
     def __enter__(self) -> Self:
         return self

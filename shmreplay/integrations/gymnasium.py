@@ -13,18 +13,22 @@ from typing_extensions import Unpack
 
 from shmreplay import ReplayBuffer, Writer
 from shmreplay._base import checks
+from shmreplay._envs.agents import AgentsAdapter
+from shmreplay._envs.families import family_of
+from shmreplay._envs.gymnasium_single import SingleAdapter
 from shmreplay._rollout.infos import InfoReader
-from shmreplay._rollout.stepping import Stepper, require_spaces
+from shmreplay._rollout.spaces import require_spaces
 from shmreplay._rollout.vector_stepping import VectorStepper
-from shmreplay._rollout.wrapping import StepperWrapper
+from shmreplay._rollout.wrapping import WritingWrapper
 from shmreplay.errors import InputError
+from shmreplay.integrations._spec import for_spec, from_spec
 from shmreplay.typing import VectorWriterOptions, WriterOptions
 
 __all__ = ["VectorWriteToBuffer", "WriteToBuffer"]
 
 
-class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
-    """Writes every step of one env to a buffer.
+class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Writes every step of one env to a buffer. So does an env that is made from its `spec`.
 
     Args:
         env: The env. It may reset itself.
@@ -42,16 +46,29 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(
         self, env: gym.Env[Any, Any], buffer: ReplayBuffer, **options: Unpack[VectorWriterOptions]
     ) -> None:
-        if isinstance(env, gym.vector.VectorEnv) or hasattr(env, "single_observation_space"):
+        family = family_of(env)
+        if issubclass(family, AgentsAdapter):
+            raise InputError(
+                "env: use ParallelWriteToBuffer or AECWriteToBuffer, from "
+                "shmreplay.integrations.pettingzoo"
+            )
+        is_vector = isinstance(env, gym.vector.VectorEnv) or hasattr(
+            env, "single_observation_space"
+        )
+        if is_vector or not issubclass(family, SingleAdapter):
             raise InputError("env: use VectorWriteToBuffer for a vector env")
-        if callable(getattr(env, "observation_space", None)):
-            raise InputError("env: use shmreplay.integrations.pettingzoo.ParallelWriteToBuffer")
         checks.keywords(options, VectorWriterOptions)
+        buffer = from_spec(buffer)
+        given: Any = {name: from_spec(value) for name, value in options.items()}
+        recorded = {name: for_spec(value) for name, value in given.items()}
+        gym.utils.RecordConstructorArgs.__init__(self, buffer=for_spec(buffer), **recorded)
         super().__init__(env)
         require_spaces(buffer, env)
-        self._stepper = Stepper(env, options.pop("autoreset_mode", None))
-        self._options: WriterOptions = options
-        self._buffer, self._extras = buffer, InfoReader(buffer, buffer._schema.extras)
+        self._adapter = family(env)
+        self._adapter.state_mode(given.pop("autoreset_mode", None))
+        self._options: WriterOptions = given
+        self._buffer = buffer
+        self._extras = InfoReader(buffer, buffer._schema.extras)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         """Reset the env, and cut any open episode.
@@ -69,8 +86,8 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
         self._writer = self._writer or self._buffer.writer(**self._options)
         if not self._ended:  # a cut would also keep windows from running on into the next episode
             self._writer.end_episode()
-        result = self._stepper.reset(seed=seed, options=options)
-        self._extras.note_reset(self.env, result[1])
+        result = self._adapter.reset(seed=seed, options=options)
+        self._extras.note_reset(self._adapter, result[1])
         return result
 
     def step(self, action: Any) -> Any:
@@ -88,11 +105,11 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
         """
         if not self._writer:
             raise gym.error.ResetNeeded("call reset() before step()")
-        result, step = self._stepper.step(action)
+        result, step = self._adapter.step(action)
         if step:
             self._ended = False
             self._writer.add_transition(*step, extras=self._extras.for_step(None, result[4]))
-            self._ended = self._stepper.ended
+            self._ended = self._adapter.ended
         return result
 
     def close(self) -> None:
@@ -102,7 +119,7 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any]):
         self.env.close()
 
 
-class VectorWriteToBuffer(StepperWrapper, gym.vector.VectorWrapper):
+class VectorWriteToBuffer(WritingWrapper, gym.vector.VectorWrapper):
     """Writes every step of a vector env to a buffer.
 
     Args:
@@ -147,5 +164,23 @@ class VectorWriteToBuffer(StepperWrapper, gym.vector.VectorWrapper):
         """
         if not self._writer:
             writer = self._buffer.vector_writer(self.env, **self._options)
-            self._stepper, self._writer = VectorStepper(self.env, writer, self._extras), writer
+            obs_template = self._buffer._schema.template["obs"]
+            self._stepper = VectorStepper(writer, self._extras, obs_template)
+            self._writer = writer
         return self._stepper.reset(seed=seed, options=options)
+
+    def step(self, actions: Any) -> Any:
+        """Step the env, and store each of its rows.
+
+        Args:
+            actions: One for each sub-environment.
+
+        Returns:
+            The env's own result.
+
+        Raises:
+            InputError: A value does not fit the buffer, or the infos lack an extra.
+            WaitTimeoutError: The writer's `timeout` ran out.
+        """
+        self._require_reset()
+        return self._stepper.step(actions)[0]

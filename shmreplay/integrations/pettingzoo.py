@@ -1,7 +1,8 @@
-"""PettingZoo: a wrapper that writes every agent's steps to a buffer."""
+"""PettingZoo: wrappers that write every agent's steps to a buffer."""
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Unpack
@@ -9,22 +10,27 @@ from typing_extensions import Unpack
 from shmreplay import ReplayBuffer
 from shmreplay._base import checks, optional
 from shmreplay._base.aliases import Env
-from shmreplay._rollout.agents import AgentStepper
+from shmreplay._envs.agents import AgentsAdapter
+from shmreplay._envs.families import family_of
+from shmreplay._envs.pettingzoo_turns import TurnsAdapter
+from shmreplay._rollout.agents import AgentStreams
 from shmreplay._rollout.infos import InfoReader
-from shmreplay._rollout.stepping import require_spaces
-from shmreplay._rollout.wrapping import StepperWrapper
+from shmreplay._rollout.spaces import require_spaces
+from shmreplay._rollout.wrapping import WritingWrapper
 from shmreplay.errors import InputError
 from shmreplay.typing import WriterOptions
 
 if TYPE_CHECKING:
-    _Wrapper: Any
+    _ParallelWrapper: Any
+    _AECWrapper: Any
 else:
-    _Wrapper = optional.require("pettingzoo.utils", "pettingzoo").BaseParallelWrapper
+    _ParallelWrapper = optional.require("pettingzoo.utils", "pettingzoo").BaseParallelWrapper
+    _AECWrapper = optional.require("pettingzoo.utils", "pettingzoo").BaseWrapper
 
-__all__ = ["ParallelWriteToBuffer"]
+__all__ = ["AECWriteToBuffer", "ParallelWriteToBuffer"]
 
 
-class ParallelWriteToBuffer(StepperWrapper, _Wrapper):  # type: ignore[misc]
+class ParallelWriteToBuffer(WritingWrapper, _ParallelWrapper):  # type: ignore[misc]
     """Writes every step of a ParallelEnv to a buffer, with a stream for each agent.
 
     Declared extras come from each agent's info. The slot is taken at the first reset, in the
@@ -41,11 +47,15 @@ class ParallelWriteToBuffer(StepperWrapper, _Wrapper):  # type: ignore[misc]
     """
 
     def __init__(self, env: Env, buffer: ReplayBuffer, **options: Unpack[WriterOptions]) -> None:
-        if not callable(getattr(env, "observation_space", None)):
+        family = family_of(env)
+        if issubclass(family, TurnsAdapter):
+            raise InputError("env: its agents take turns. Use AECWriteToBuffer")
+        if not issubclass(family, AgentsAdapter):
             raise InputError(f"env: expected a PettingZoo ParallelEnv, got {env!r}")
         checks.keywords(options, WriterOptions)
         require_spaces(buffer, env)
         super().__init__(env)
+        self._adapter = family(env)
         self._buffer, self._options = buffer, options
         self._extras = InfoReader(buffer, buffer._schema.extras)
 
@@ -63,6 +73,112 @@ class ParallelWriteToBuffer(StepperWrapper, _Wrapper):  # type: ignore[misc]
             NoSlotError: At the first reset, the buffer's `max_writers` are open.
         """
         if not self._writer:
-            writer = self._buffer.writer(**self._options)
-            self._stepper, self._writer = AgentStepper(self.env, writer, self._extras), writer
-        return self._stepper.reset(seed=seed, options=options)
+            self._writer = writer = self._buffer.writer(**self._options)
+            self._streams = AgentStreams(writer, self._extras)
+        return self._adapter.reset(self._streams, seed=seed, options=options)
+
+    def step(self, actions: Any) -> Any:
+        """Step the env, and store each of its rows.
+
+        Args:
+            actions: One for each agent.
+
+        Returns:
+            The env's own result.
+
+        Raises:
+            InputError: A value does not fit the buffer, or the infos lack an extra.
+            WaitTimeoutError: The writer's `timeout` ran out.
+        """
+        self._require_reset()
+        return self._adapter.step(self._streams, actions)
+
+
+class AECWriteToBuffer(WritingWrapper, _AECWrapper):  # type: ignore[misc]
+    """Writes the steps of an AECEnv, whose agents take turns, with a stream for each agent.
+
+    An agent's step runs from one of its moves to its next turn or its end, and has all the reward
+    that it got in between. Declared extras come from the agent's info at that turn. The slot is
+    taken at the first reset, in the process that steps the env.
+
+    Args:
+        env: An AECEnv whose agents all have the same spaces.
+        buffer: One with those spaces.
+        **options: Those of `ReplayBuffer.writer`.
+
+    Raises:
+        InputError: It is another kind of env, its spaces are not the buffer's, or an option is
+            unknown.
+    """
+
+    def __init__(self, env: Env, buffer: ReplayBuffer, **options: Unpack[WriterOptions]) -> None:
+        family = family_of(env)
+        if not issubclass(family, TurnsAdapter):
+            raise InputError(
+                f"env: expected a PettingZoo AECEnv, got {env!r}. For a ParallelEnv, use "
+                "ParallelWriteToBuffer"
+            )
+        checks.keywords(options, WriterOptions)
+        require_spaces(buffer, env)
+        super().__init__(env)
+        self._adapter = family(env)
+        self._buffer, self._options = buffer, options
+        self._extras = InfoReader(buffer, buffer._schema.extras)
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        """Reset the env. In an unfinished game, each agent's last move is not stored.
+
+        Args:
+            seed: Passed on.
+            options: Passed on.
+
+        Raises:
+            NoSlotError: At the first reset, the buffer's `max_writers` are open.
+        """
+        if not self._writer:
+            self._writer = writer = self._buffer.writer(**self._options)
+            self._streams = AgentStreams(writer, self._extras)
+        self._adapter.reset(self._streams, seed=seed, options=options)
+
+    def step(self, action: Any) -> None:
+        """Make the selected agent's move, and store the step of the agent whose turn follows.
+
+        Args:
+            action: The move, or None for an agent that has ended.
+
+        Raises:
+            InputError: A value does not fit the buffer, or the info lacks an extra.
+            WaitTimeoutError: The writer's `timeout` ran out.
+        """
+        self._require_reset()
+        self._adapter.take_turn(self._streams, action)
+
+    def observe(self, agent: Hashable) -> Any:
+        """Look at the env. The mover's step gets the observation that you saw last.
+
+        Args:
+            agent: Whose view.
+
+        Returns:
+            The env's own observation.
+        """
+        obs = self.env.observe(agent)
+        self._adapter.note_observation(agent, obs)
+        return obs
+
+    def last(self, observe: bool = True) -> Any:
+        """Look at the selected agent's turn.
+
+        Args:
+            observe: With False, the observation is None.
+
+        Returns:
+            The env's own observation, reward, two flags and info.
+        """
+        turn = self.env.last(observe)
+        if observe:
+            self._adapter.note_observation(self.env.agent_selection, turn[0])
+        return turn
+
+    def _finish(self) -> None:
+        self._adapter.finish(self._streams)

@@ -115,8 +115,8 @@ def test_a_pool_on_mpe2_with_each_agents_extras():
 def test_what_is_refused_has_its_remedy():
     with pytest.raises(sr.errors.InputError, match="differ.*supersuit.pad_observations_v0"):
         sr.ReplayBuffer.from_env(adversary.parallel_env(), 9)
-    with pytest.raises(sr.errors.InputError, match="parallel_env"):
-        sr.ReplayBuffer.from_env(spread.env(), 9)
+    with pytest.raises(sr.errors.InputError, match="differ.*supersuit.pad_observations_v0"):
+        sr.ReplayBuffer.from_env(adversary.env(), 9)
     padded = supersuit.pad_observations_v0(adversary.parallel_env())
     with sr.ReplayBuffer.from_env(padded, 9) as buffer:
         for use in (WriteToBuffer, lambda env, _: sr.collect(env, by_clock, steps=1)):

@@ -1,5 +1,9 @@
+import copy
+import pickle
+
 import gymnasium as gym
 import pytest
+from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import shmreplay as sr
@@ -42,3 +46,21 @@ def test_a_vector_env_that_reuses_its_arrays(mode):
                 envs.reset(options={"reset_mask": terminated | truncated})
         envs.close()
         assert stored(buffer) == [flat(step) for step in log] and not buffer.stats()["writers"]
+
+
+@pytest.mark.filterwarnings("ignore:.*WARN")
+def test_an_env_made_from_the_spec_writes_to_the_same_buffer():
+    with sr.ReplayBuffer.from_env(gym.make("CartPole-v1"), 99) as buffer:
+        options = {"autoreset_mode": AutoresetMode.DISABLED, "timeout": 5}
+        with WriteToBuffer(gym.make("CartPole-v1"), buffer, **options) as env:
+            check_env(env, skip_render_check=True)
+            spec = gym.wrappers.ClipReward(env, 0, 1).spec
+        saved = pickle.dumps(spec)
+        for each in (spec, pickle.loads(saved)):
+            buffer.clear()
+            with gym.make(each) as again:
+                sr.collect(again, lambda obs: 0, steps=3)
+            assert len(buffer) == 3
+    # A spec outlasts its buffer.
+    for each in (copy.deepcopy(spec), pickle.loads(saved), pickle.loads(pickle.dumps(spec))):
+        assert "WriteToBuffer" in each.to_json()

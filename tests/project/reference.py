@@ -26,7 +26,7 @@ Signatures also use these private names.
 | `_Source` | Either, a `Mixture` or a `ShardedBuffer` |
 | `_Self` | The class that the call is made on |
 | `Path` | A string or a path object |
-| `Env`, `HasSpaces` | An env, a vector env or a `ParallelEnv` |
+| `Env`, `HasSpaces` | An env, a vector env, a `ParallelEnv` or an `AECEnv` |
 | `HasEnvs` | A vector env |
 | `Arrays` | A dict of NumPy arrays |
 | `GoalFunction` | A function of the achieved goals, the desired goals and the extras |

@@ -253,10 +253,42 @@ def test_rewarded_resets_of_an_undeclared_env_are_left_out_with_a_warning(buffer
     assert len(caught) == 1
 
 
-def test_an_undeclared_reset_in_the_same_step_is_said_aloud(buffer):
+def test_an_undeclared_reset_in_the_same_step_is_refused_before_a_false_row(buffer):
     envs = Simulator()
+    with buffer.vector_writer(envs) as writer:
+        for _ in range(2):  # it stays refused
+            with pytest.raises(InputError, match="first observation.*no reset.*autoreset_mode="):
+                run_by_hand(envs, writer, 9, lambda: halves(2))
+    assert_counts(buffer, 4)
+
+
+def test_the_first_observation_is_that_of_the_latest_reset_by_hand(buffer):
+    envs = Simulator()
+    with buffer.vector_writer(envs) as writer:
+        run_by_hand(envs, writer, 1, lambda: halves(2), lambda obs, t: obs + 10)
+        writer.end_episode()
+        with pytest.raises(InputError, match="first observation"):
+            run_by_hand(envs, writer, 9, lambda: halves(2))
+    assert_counts(buffer, 6)
+
+
+def test_an_undeclared_reset_in_the_same_step_is_said_aloud(buffer):
+    """Its episodes start in different places, so the data cannot show the reset."""
+    envs = Simulator()
+
+    def first_start_differs(obs, t):
+        return obs + 10 if t < 2 else obs
+
     with pytest.warns(ShmReplayWarning, match="real step.*are false.*autoreset_mode="):
-        run_by_hand(envs, buffer.vector_writer(envs), 9, lambda: halves(2))
+        run_by_hand(envs, buffer.vector_writer(envs), 9, lambda: halves(2), first_start_differs)
+
+
+def test_a_rewarded_reset_is_not_refused_where_episodes_end_as_they_start(buffer):
+    envs = Simulator(same_step=False)
+    with pytest.warns(ShmReplayWarning, match="had a reward"):
+        writer = buffer.vector_writer(envs)
+        run_by_hand(envs, writer, 8, lambda: halves(2), lambda obs, t: obs % 3, shift=1)
+    assert contents(buffer)["next_obs"][::2, 0].tolist() == [1, 2, 0] * 2
 
 
 def test_a_guess_is_checked_or_said_aloud(buffer):

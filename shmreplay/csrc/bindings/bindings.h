@@ -126,10 +126,16 @@ extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_met
     episode_methods[], checkpoint_methods[], drawing_methods[];
 #define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
 
-/* rollout.c */
+/* cloning.c */
+/* A copy of a plain array of numbers; an immutable scalar itself; or `otherwise(value)`. */
+PyObject *copy_of(PyObject *otherwise, PyObject *value);
 PyObject *clone_value(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *quiet_steps(PyObject *module, PyObject *args);
-PyObject *tally(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* ordinary_steps.c */
+PyObject *ordinary_steps(PyObject *module, PyObject *args);
+
+/* episode_totals.c */
+PyObject *add_to_totals(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 /* numbering.c */
 PyObject *number_steps(PyObject *module, PyObject *args);

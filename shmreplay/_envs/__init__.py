@@ -1,0 +1,1 @@
+"""One adapter for each family of envs. adapter.py says how to add a family."""

@@ -51,6 +51,7 @@ _REFUSED = {
     "class, or use shmreplay.Hindsight in a loop of your own",
 )
 _DONE = Leaf(("done",), np.dtype(bool))
+_LARGEST_SCALED = 1.001  # scaling may round past 1
 _BY_POSITION = (
     "positions reach only the model's own newest steps, and count no draw. Override sample, and "
     "change what super().sample returns"
@@ -161,6 +162,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     pos, full = _counter("pos", int), _counter("full", bool)
     _pos, _full = 0, False
+    _warned_of_scale = False
 
     def __init__(
         self,
@@ -177,14 +179,16 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
     ) -> None:
         if optimize_memory_usage:
             raise InputError("optimize_memory_usage: pass frame_stack=1, which also keeps timeouts")
-        for option in options.keys() & _REFUSED:
-            raise InputError(f"{option} is refused here: {_REFUSED[option]}")
+        for option in options:
+            if option in _REFUSED:
+                raise InputError(f"{option} is refused here: {_REFUSED[option]}")
         checks.keywords(options, SB3Options)
         for space in (observation_space, action_space):
             parts = space.values() if isinstance(space, spaces.Dict) else [space]
             if any(part.shape is None for part in parts):
                 raise InputError(f"{space} is refused here: SB3's samples are arrays of one shape")
-        self.n_steps, self.gamma, self._options = n_steps, gamma, options
+        self.n_steps, self.gamma = n_steps, gamma
+        self._options = options
         self._horizon()
         # The parent's own constructor would allocate its arrays.
         steps = max(checks.integer("buffer_size", buffer_size) // n_envs, 1)
@@ -226,7 +230,8 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         directory, seed = self._options.get("directory"), self._options.get("seed")
         if directory is not None and not os.path.isdir(checks.path("directory", directory)):
             warn(f"the replay buffer's directory {directory} is not here, so it is put in memory")
-            self._options, directory = self._options | {"directory": None}, None
+            self._options = self._options | {"directory": None}
+            directory = None
         drawn = np.random.randint(2**31)  # as the model is seeded
         return {"directory": directory, "seed": drawn if seed is None else seed}
 
@@ -299,7 +304,8 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         with self._laid_out_for(len(done)):
             ids = self._writer.add_step(*step, done & ~timeout, timeout, {})
         place = self.pos % self.buffer_size  # a user may have set any number
-        self._steps[place - 1, :, 1], self._distance = self._distance, len(ids)
+        self._steps[place - 1, :, 1] = self._distance
+        self._distance = len(ids)
         self._steps[place, :, 1] = 0
         self._ids[place] = np.where(ids < 0, NOT_KEPT, ids)
         self._own += len(ids)
@@ -312,7 +318,8 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         if n_envs == self._ids.shape[1]:
             yield
             return
-        before, in_order = dict(vars(self)), np.roll(self._steps, -self.pos, 0)
+        before = dict(vars(self))
+        in_order = np.roll(self._steps, -self.pos, 0)
         self._writer.close()
         self._lay_out(in_order[in_order[..., 0] != UNUSED], n_envs)
         try:
@@ -381,17 +388,22 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
                 "overriding _get_samples is refused with other writers, a reservoir or "
                 f"max_times_sampled: {_BY_POSITION}"
             )
-        used, found = self.buffer_size if self.full else self.pos, np.zeros(0, np.int64)
-        for _ in range(1000 if used else 0):
+        used = self.buffer_size if self.full else self.pos
+        too_few = "nothing to sample: too few positions have a row of every env"
+        if not used:
+            raise EmptyError(too_few)
+        found = np.zeros(0, np.int64)
+        for _ in range(1000):
             drawn = np.random.randint(0, used, count)
             held = ReplayBuffer.get(self.shared, self._ids[drawn], fields=["reward"])["mask"].all(1)
             if len(found := np.concatenate([found, drawn[held]])) >= count:
                 return found[:count]
-        raise EmptyError("nothing to sample: too few positions have a row of every env")
+        raise EmptyError(too_few)
 
     def _get_samples(self, batch_inds: ArrayLike, env: VecNormalize | None = None) -> Any:
         """As in SB3: the model's own steps at these positions, each of a random env."""
-        (n_steps, gamma), places = self._horizon(), np.asarray(as_index(batch_inds))
+        n_steps, gamma = self._horizon()
+        places = np.asarray(as_index(batch_inds))
         self._ids[places]  # raises as SB3's arrays do
         places = np.flatnonzero(places) if places.dtype == bool else places.astype(np.int64)
         if self._overrides("sample") and not self._positions_suffice():  # it may be the caller
@@ -421,6 +433,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         def tensor(values: Any) -> Any:
             return self.to_torch(np.ascontiguousarray(values), copy=False)
 
+        self._warn_if_unscaled(batch["action"])
         dones = batch["terminated"] | (batch["truncated"] & (not self.handle_timeout_termination))
         nested = isinstance(self.observation_space, spaces.Dict)
         kind = type_aliases.DictReplayBufferSamples if nested else type_aliases.ReplayBufferSamples
@@ -432,6 +445,21 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             rewards=tensor(rewards[:, None]),
             discounts=tensor(batch["discount"][:, None]) if "discount" in batch else None,
         )
+
+    def _warn_if_unscaled(self, actions: NDArray[Any]) -> None:
+        """Other writers store what they are given, and may not know that SB3 scales actions."""
+        if self._warned_of_scale or not isinstance(self.action_space, spaces.Box):
+            return
+        if _added(self.shared) == self._own:
+            return
+        largest = np.abs(actions).max(initial=0)
+        if largest > _LARGEST_SCALED:
+            self._warned_of_scale = True
+            warn(
+                f"the buffer holds an action of size {largest:g}, but SB3 takes its actions to be "
+                "scaled to [-1, 1]. Other writers must store model.policy.scale_action(action), "
+                "or step gymnasium.wrappers.RescaleAction(env, -1, 1)"
+            )
 
     def _rows_for_array(self, ids: Ids, paths: Sequence[str]) -> Batch:
         rows = ReplayBuffer.get(self.shared, ids, fields=paths)
@@ -473,13 +501,18 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         used = (self.buffer_size if full else pos) * envs
         ids = ReplayBuffer.newest(shared, used, fields=["reward"])["ids"]
         lap, beyond = divmod(_added(self.shared) - pos * envs, self.buffer_size * envs)
-        if alone := not beyond and (lap > 0) == full:
+        sole_writer = not beyond and (lap > 0) == full
+        if not sole_writer:
+            ids = ids[:0]
+        elif len(ids) < used:
             # Rows that have lost a frame are missing here and there among the oldest.
-            ids = ids[(len(ids) < used) * 2 * (shared.frame_stack or 0) * envs :]
-        ids = np.concatenate([np.full(used - len(ids) * alone, NOT_KEPT), ids[: len(ids) * alone]])
-        self._lay_out(np.column_stack([ids, envs * (np.arange(used) < used - envs)]), envs)
+            ids = ids[2 * (shared.frame_stack or 0) * envs :]
+        ids = np.concatenate([np.full(used - len(ids), NOT_KEPT), ids])
+        distances = np.where(np.arange(used) < used - envs, envs, 0)
+        self._lay_out(np.column_stack([ids, distances]), envs)
         self._steps = np.roll(self._steps, pos - self.pos, 0)
-        self._pos, self._full, self._own = pos, full, _added(self.shared) * alone
+        self._pos, self._full = pos, full
+        self._own = _added(self.shared) if sole_writer else 0
 
 
 def _added(shared: ReplayBuffer) -> int:

@@ -12,7 +12,7 @@ from tests.project.public import MODULES, NEVER_CONSTRUCTED
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NEEDS = {
-    "integrations": ["stable_baselines3", "jax", "mpe2"],
+    "integrations": ["stable_baselines3", "jax", "mpe2", "pygame"],
     "offline": ["pyarrow"],
     "ray": ["ray"],
 }

@@ -1,6 +1,7 @@
 """Games whose agents take turns, against what a plain loop sees."""
 
 import collections
+import functools
 import importlib
 
 import numpy as np
@@ -22,7 +23,8 @@ GAMES = [
     "pettingzoo.classic.tictactoe_v3",
     "pettingzoo.classic.connect_four_v3",
     "pettingzoo.classic.rps_v2",
-    "mpe2.simple_spread_v4",
+    pytest.param("pettingzoo.classic.go_v6", marks=pytest.mark.slow),
+    pytest.param("mpe2.simple_spread_v4", marks=pytest.mark.slow),
 ]
 
 
@@ -67,7 +69,8 @@ def play(env, seed):
 
 @pytest.mark.parametrize("game", GAMES)
 def test_the_wrapper_stores_what_a_plain_loop_sees(game):
-    make_env = need(game).env
+    options = {"board_size": 5} if "go_" in game else {}
+    make_env = functools.partial(need(game).env, **options)
     with (
         sr.ReplayBuffer.from_env(make_env(), 999, seed=0) as buffer,
         AECWriteToBuffer(make_env(), buffer) as env,

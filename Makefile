@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 CORE := pyproject.toml $(wildcard shmreplay/csrc/*/*.[ch])
 WARNINGS := -std=gnu11 -O2 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wvla -Werror
 HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
@@ -9,14 +10,17 @@ HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 # The tests start hundreds of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test dev lint cross reference sanitize fuzz torture two-nodes soak bench compare \
+.PHONY: demo test test-slow dev lint cross docs sanitize fuzz torture two-nodes soak bench compare \
 	weak-memory matrix arm as-macos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python demos/replay_buffer_demo.py $(ARGS)
 
 test: $(VENV)/.test  # tests of other extras are skipped unless `make dev` has been run
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow $(ARGS)
 
 dev: $(VENV)/.dev  # every extra, every peer and every checker
 
@@ -36,8 +40,8 @@ build/macos/numpy: | $(BIN)/python  # for its headers, which differ between syst
 	$(BIN)/python -m pip install --quiet --no-compile --only-binary :all: --platform macosx_14_0_arm64 \
 		--target build/macos numpy
 
-reference: dev
-	$(BIN)/python -m tests.project.reference
+docs: $(VENV)/.docs  # the manual as a site, in build/site
+	$(BIN)/mkdocs build --strict
 
 sanitize: $(VENV)/.test
 	$(BIN)/python -m tests.project.sanitize $(ARGS)
@@ -86,6 +90,10 @@ $(VENV)/.test: $(CORE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[test]"
 	touch $(VENV)/.base $@
 
+$(VENV)/.docs: $(CORE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[docs]"
+	touch $(VENV)/.base $@
+
 $(VENV)/.dev: $(CORE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[dev]"
-	touch $(VENV)/.base $(VENV)/.test $@
+	touch $(VENV)/.base $(VENV)/.test $(VENV)/.docs $@

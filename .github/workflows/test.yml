@@ -28,10 +28,10 @@ jobs:
         run: sudo apt-get update -qq && sudo apt-get install -y -qq g++ relacy-dev
       # With CI set, a missing optional package would fail its tests, and these jobs install few.
       - if: runner.os == 'Linux'
-        run: env -u CI make test ARGS="-n auto"
+        run: env -u CI make test test-slow
       # The other tests watch their processes through /proc.
       - if: runner.os == 'macOS'
-        run: env -u CI make test ARGS="-n auto $PORTABLE"
+        run: env -u CI make test ARGS="$PORTABLE"
         env:
           PORTABLE: >-
             tests/replay tests/shm/test_systems.py tests/formats/test_formats.py

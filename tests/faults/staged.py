@@ -103,7 +103,8 @@ def check_at_rest(buffer, options, unsettled=0):
     batch = buffer.sample(200, n_step=2, gamma=1)
     ours = rows.stream_of(batch["action"]) != VICTIM
     expected = np.isin(batch["action"] + 1, held["action"])
-    assert_same((rows.check(batch, 2, 1) == 2)[ours], expected[ours])
+    linked = rows.check(batch, 2, 1) == 2
+    assert (linked == expected)[ours].all(), "a link was lost"
     if options:
         entries = entries_of(buffer)
         assert buffer._ring.masses()[0] == entries["mass"].sum(), "the tree's sums are wrong"

@@ -11,9 +11,10 @@ from tests.helpers.builds import STAGED, build
 from tests.helpers.support import ROOT, run, succeed
 
 STAGE = [sys.executable, "-m", "tests.faults.staged"]
-PYTEST = [sys.executable, "-m", "pytest", "-x", "-q"]
+PYTEST = [sys.executable, "-m", "pytest", "-x", "-q", "--tb=native"]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_kill_or_two_laps_at_every_pause_point(tmp_path):
     sources = "".join(path.read_text() for path in ROOT.glob("shmreplay/csrc/**/*.[ch]"))
@@ -50,7 +51,7 @@ BREAKAGES = {
             "previous->next = writer->claimer.id;",
         ),
         [*STAGE, "add"],
-        "Arrays are not equal",
+        "a link was lost",
     ),
     "stale-priority tag": (
         ("csrc/table/tree.c", "!sr_leaf_is_for(ring, old, id)", "0"),
@@ -85,7 +86,7 @@ BREAKAGES = {
     "freeing a dead holder's copy": (
         ("_table/writing/updater.py", "if any(in_the_way) and", "if False and"),
         [*STAGE, "units"],
-        "never freed|rewrite_all",
+        "never freed",
     ),
     "writers finishing a clear": (
         ("csrc/table/claim.c", "count)) & SR_CLEARING", "count)) & 0"),
@@ -95,7 +96,7 @@ BREAKAGES = {
     "dropping ids below the floor": (
         ("csrc/table/claim.c", "claimer->next < floor", "false"),
         [*PYTEST, "tests/table/test_clear.py", "-k", "reserved"],
-        "assert",
+        "an add after the clear is not held",
     ),
     "counting from the floor": (
         ("csrc/table/claim.c", "&& sr_id(old) >= claimer->floor", ""),
@@ -205,12 +206,12 @@ BREAKAGES = {
     "storing endangered frames again": (
         ("csrc/table/heap.c", "return blocks.span &&", "return false &&"),
         [*PYTEST, "tests/replay/test_varying.py", "-k", "slow_stream"],
-        "mask",
+        "lost its frames",
     ),
     "a fair reservoir": (
         ("csrc/table/reservoir.c", "capacity + 1 +", "capacity +"),
         [*PYTEST, "tests/table/test_keeping.py", "-k", "equally_likely"],
-        "pvalue",
+        "the draws are biased",
     ),
     "fair draws from a census": (
         (
@@ -219,12 +220,12 @@ BREAKAGES = {
             "sr_fraction(random) * 0.7 * children",
         ),
         [*PYTEST, "tests/table/test_keeping.py", "-k", "left_are_drawn"],
-        "pvalue",
+        "the draws are biased",
     ),
     "fair draws among the newest": (
         ("csrc/table/descent.c", "before + sr_mass_in(word)", "before + 1"),
         [*PYTEST, "tests/table/test_filters.py", "-k", "that_pass"],
-        "pvalue",
+        "the draws are biased",
     ),
     "fair draws through a filter": (
         (
@@ -233,7 +234,7 @@ BREAKAGES = {
             "positions[found] = tried[i] &= ~(size_t)(i % 9 == 0);",
         ),
         [*PYTEST, "tests/table/test_filters.py", "-k", "that_pass"],
-        "pvalue",
+        "the draws are biased",
     ),
     "fair draws after a scan": (
         ("csrc/table/candidates.c", "target -= sums[node++]", "node++"),
@@ -244,7 +245,7 @@ BREAKAGES = {
             "-k",
             "only_a_scan or fairly and window",
         ],
-        "pvalue",
+        "the draws are biased",
     ),
     "whole windows": (
         ("csrc/table/gather.c", "before + 1 + after < reading->burn_in + reading->length", "false"),
@@ -254,12 +255,12 @@ BREAKAGES = {
     "shuffled epochs": (
         ("_table/choosing/recipes.py", "shuffle(order)", "shuffle(order[1:])"),
         [*PYTEST, "tests/table/test_epochs.py", "-k", "equally_likely"],
-        "pvalue",
+        "the draws are biased",
     ),
     "a mixture's rounding": (
         ("csrc/bindings/mixing.c", "* sr_fraction(&random)", "* 0.9 * sr_fraction(&random)"),
         [*PYTEST, "tests/table/test_mixture.py", "-k", "on_average"],
-        "pvalue",
+        "the draws are biased",
     ),
     "fair uniform draws": (
         (
@@ -268,7 +269,7 @@ BREAKAGES = {
             "sr_below(&self->random, 9 * span.count / 8) % span.count",
         ),
         [*PYTEST, "tests/table/test_sampling.py", "-k", "equally_likely"],
-        "pvalue",
+        "the draws are biased",
     ),
     "fair prioritized draws": (
         (
@@ -277,13 +278,17 @@ BREAKAGES = {
             "sr_fraction(random) * 0.98 * children",
         ),
         [*PYTEST, "tests/table/test_priorities.py", "-k", "follow_priority"],
-        "pvalue",
+        "the draws are biased",
     ),
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("safeguard", BREAKAGES)
 def test_a_test_fails_without(tmp_path, safeguard):
     edit, command, symptom = BREAKAGES[safeguard]
     done = run(command, cwd=build(tmp_path, STAGED, edit))
-    assert done.returncode == 1 and re.search(symptom, done.stdout + done.stderr)
+    output = done.stdout + done.stderr
+    # A traceback also quotes source lines, where the symptom may stand without having happened.
+    messages = "\n".join(line for line in output.splitlines() if not line.startswith(" "))
+    assert done.returncode == 1 and re.search(symptom, messages), output[-3000:]

@@ -127,7 +127,7 @@ def assert_frequencies(draws, ids, weights):
     assert np.isin(draws, ids[weights > 0]).all()
     counts = np.bincount(np.searchsorted(ids, draws), minlength=len(ids))[weights > 0]
     expected = weights[weights > 0] / weights.sum() * len(draws)
-    assert need("scipy.stats").chisquare(counts, expected).pvalue > 1e-7
+    assert need("scipy.stats").chisquare(counts, expected).pvalue > 1e-7, "the draws are biased"
 
 
 class Children:

@@ -145,7 +145,7 @@ def test_a_slow_stream_stores_its_frames_again_before_the_heap_takes_them(make):
     for t in range(45, 135):  # one long episode
         id = slow.add_transitions(**rows.stream(1, t, t + 1))
         fast.add_transitions(**rows.stream(2, 12 * t, 12 * t + 12))
-        assert buffer.get(id)["mask"].all()
+        assert buffer.get(id)["mask"].all(), "the slow stream's newest step has lost its frames"
 
 
 @pytest.mark.parametrize("path", ["reward", "terminated"])

@@ -103,7 +103,8 @@ def test_ids_that_were_reserved_before_it_are_dropped(table):
     with made.cursor(lossless=True), pytest.raises(TimeoutError):
         writer.add_batch(boards.batch(range(64)))
     made.clear()
-    assert made.get(writer.add(boards.row(7)))["mask"] and len(made) == 1
+    assert made.get(writer.add(boards.row(7)))["mask"], "an add after the clear is not held"
+    assert len(made) == 1
 
 
 def test_clears_racing_writers_keep_every_later_row_and_the_count(table, children):

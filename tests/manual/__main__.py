@@ -1,0 +1,33 @@
+"""`python -m tests.manual [--update] PAGE...` runs pages' examples and checks what they print."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from tests.helpers import offnet
+from tests.manual import pages, running
+
+
+def check(page, update):
+    if "ray" in pages.needs(page) and not offnet.is_isolated():
+        options = ["--update"] if update else []
+        return offnet.main([sys.executable, "-m", "tests.manual", *options, page]) == 0
+    passed, text = True, page.read_text()
+    for mismatch in reversed(running.run(page)):
+        print(f"{page}, {mismatch}")
+        if update and mismatch.start is not None:
+            end = mismatch.start + len(mismatch.shown)
+            text = text[: mismatch.start] + mismatch.printed.rstrip() + "\n" + text[end:]
+            page.write_text(text)
+        else:
+            passed = False
+    return passed
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pages", nargs="+", type=Path)
+    parser.add_argument("--update", action="store_true", help="write the outputs into the pages")
+    arguments = parser.parse_args()
+    results = [check(page, arguments.update) for page in arguments.pages]
+    sys.exit(0 if all(results) else 1)

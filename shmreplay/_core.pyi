@@ -242,7 +242,12 @@ class Ring:
     def next_seed(self) -> int: ...
     def may_add(self) -> bool: ...
     def may_sample(self) -> bool: ...
-    def count_sampled(self, rows: int, slot: int, charge: bool, /) -> None: ...
+    def excuse_added(self) -> None:
+        """Set the counter `excused` to `added`."""
+    def count_sampled(self, rows: int, slot: int, charge: bool, /) -> int:
+        """Returns the charge's tag."""
+    def refund(self, rows: int, tag: int, /) -> None:
+        """Pay the limiter back, unless the ring has been cleared since the charge."""
     def slot(self, index: int, /) -> tuple[int, int, int]:
         """Its pid, what it waits for, and its rows."""
     def in_the_way(self, index: int, /) -> int:

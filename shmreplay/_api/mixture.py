@@ -197,7 +197,10 @@ class Mixture(MultiSource):
         def draw_and_offer() -> Batch:
             for store in stores:
                 store.watchers.append(offer)
-            return draw()
+            batch = draw()
+            for permit in permits:
+                permit.fulfil()
+            return batch
 
         def withdraw() -> None:
             for store, permit in zip(stores, permits, strict=True):

@@ -30,6 +30,7 @@ class Status(NamedTuple):
     admits: bool  # its limiter, if any, lets learners go on
     holds_writers: bool
     batch: Batch | None = None  # rows that came along
+    charge_tag: int = 0  # for a refund of those
 
 
 class _Lease:
@@ -96,28 +97,36 @@ class ShardSource(Source):
 
     def draw(self, rows: int, options: DrawOptions, hindsight: Hindsight | None) -> Batch | None:
         """A batch with masses for weights, or None if the rows have gone since `status`."""
+        batch, _ = self._draw_and_charge(rows, options, hindsight)
+        return batch
+
+    def _draw_and_charge(
+        self, rows: int, options: DrawOptions, hindsight: Hindsight | None
+    ) -> tuple[Batch | None, int]:
         plan = self._plan(rows, options)
         with contextlib.suppress(EmptyError):
             draw = Draw(self._sampler, plan, rows, Deadline(None))
             draw.aim()
             batch = draw.finish(draw.fill(0, rows), None)
-            self._sampler.learner.count(rows * plan.row_cost, charge=True)
+            tag = self._sampler.learner.count(rows * plan.row_cost, charge=True)
             if hindsight:
                 relabel(hindsight, self._store, plan, batch)
-            return batch
-        return None
+            return batch, tag
+        return None, 0
 
     def status_and_draw(
         self, rows: int, options: DrawOptions, hindsight: Hindsight | None
     ) -> Status:
         status = self.status(options)
         if rows and status.mass:
-            return status._replace(batch=self.draw(rows, options, hindsight))
+            batch, tag = self._draw_and_charge(rows, options, hindsight)
+            return status._replace(batch=batch, charge_tag=tag)
         return status
 
-    def refund(self, rows: int) -> None:
-        """For rows that were drawn, and not used."""
-        self._sampler.learner.count(-rows, charge=True)
+    def refund(self, rows: int, charge_tag: int) -> None:
+        """For rows that came with a status, and were not used."""
+        self._sampler.learner.count(-rows)
+        self._ring.refund(rows, charge_tag)
 
     def clear(self) -> None:
         self._store.clear()

@@ -14,7 +14,7 @@ from shmreplay._api.multi_source import Drawn, MultiSource, edges_of, merge
 from shmreplay._api.shard import Status
 from shmreplay._base import waiting
 from shmreplay._base.convert import Ids
-from shmreplay._base.tree import Batch, tree_take
+from shmreplay._base.tree import tree_take
 from shmreplay._envs.families import spaces_of
 from shmreplay._replay.hindsight import Hindsight
 from shmreplay._table.choosing.plan import Plan
@@ -108,7 +108,7 @@ class Sharded(MultiSource):
         if enough and any(status.admits for status in statuses.values()):
             shares, tags = _deal(masses, plan.rows, seed)
         self._masses = masses if shares else {}
-        early = {number: status.batch for number, status in statuses.items() if status.batch}
+        early = {number: status for number, status in statuses.items() if status.batch}
         parts = self._complete(plan, hindsight, shares, early, deadline)
 
         writers_held = any(status.holds_writers for status in statuses.values())
@@ -122,18 +122,20 @@ class Sharded(MultiSource):
         plan: Plan,
         hindsight: Hindsight | None,
         shares: dict[int, Ids],
-        early: dict[int, Batch],
+        early: dict[int, Status],
         deadline: float | None,
     ) -> list[Any]:
         """Batches that make up the shares in order, from the early ones and from further draws."""
         calls: list[tuple[int, str, tuple[Any, ...]]] = []
         parts: dict[int, list[Any]] = {}
         for number in {**shares, **early}:
-            wanted, batch = len(shares.get(number, ())), early.get(number)
+            wanted = len(shares.get(number, ()))
+            batch = early[number].batch if number in early else None
             sent = len(batch["ids"]) if batch else 0
             if sent > wanted:
                 batch = tree_take(batch, slice(wanted))
-                calls.append((number, "refund", ((sent - wanted) * plan.row_cost,)))
+                unused = (sent - wanted) * plan.row_cost
+                calls.append((number, "refund", (unused, early[number].charge_tag)))
             elif sent < wanted:
                 calls.append((number, "draw", (wanted - sent, plan.options, hindsight)))
             parts[number] = [batch] if batch else []

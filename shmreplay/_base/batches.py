@@ -57,8 +57,12 @@ class Batches(Handle):
                 received[:], put_back[:1] = put_back[:1], []
             else:
                 prefetcher = self._running.get(pid) or self._start(pid)
+                ahead = min(1 + self._prefetch, self._left)
+                if ahead <= 0:  # another thread has just taken the last batch
+                    self._stop()
+                    raise StopIteration
                 try:
-                    prefetcher.receive(min(1 + self._prefetch, self._left), received)
+                    prefetcher.receive(ahead, received)
                 except ShmReplayError:
                     self._stop()
                     raise

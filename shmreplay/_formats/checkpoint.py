@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -62,25 +62,40 @@ def _save_records(
     packed, room = packing(store.layout, writer.record, seats), writer.chunk_records
     entries, records = new_chunk(writer.record, room)
     values = np.empty(CHUNK_BYTES if store.layout.in_heap else 0, np.uint8)
-    ranges = sorted(store.ring.record_ranges())
     filled = used = total = 0  # the chunk's records and bytes of values, and all earlier records
-    with progress_bar(progress, "saving", sum(end - start for start, end in ranges)) as advance:
-        for position, end in ranges:
+    with progress_bar(progress, "saving", store.layout.capacity) as advance:
+        shown = 0  # positions, on the bar
+        for position, end in _occupied_ranges(store):
             while position < end:
                 stop = filled + min(room - filled, end - position)
                 found, size, reached, lacking = store.ring.dump(
                     packed, entries[filled:stop], records[filled:stop], values[used:], position
                 )
-                advance(reached - position)
+                advance(reached - shown)
+                shown = reached
                 position, filled, used = reached, filled + found, used + size
                 if filled and (filled == room or lacking):
                     writer.chunk(entries[:filled], records[:filled], values[:used])
                     total, filled, used = total + filled, 0, 0
                 if lacking > len(values):
                     values = np.empty(lacking, np.uint8)
+        advance(store.layout.capacity - shown)
     if filled:
         writer.chunk(entries[:filled], records[:filled], values[:used])
     return total + filled
+
+
+def _occupied_ranges(store: Store) -> Iterator[tuple[int, int]]:
+    """Ranges of positions that cover the records, in rising order.
+
+    It looks again after the last one. A heap may have evicted rows while they waited to be saved,
+    and the rows that replaced them lie further on.
+    """
+    passed = 0
+    while ahead := [part for part in sorted(store.ring.record_ranges()) if part[1] > passed]:
+        for start, end in ahead:
+            yield max(start, passed), end
+            passed = end
 
 
 def _settled_counters(store: Store) -> dict[str, int]:
@@ -149,6 +164,7 @@ def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: A
                 float(_masses(np.array(trailer.largest_mass), saved.alpha, layout.alpha)),
             )
             groups.restore(store, reader.groups)
+            store.ring.excuse_added()
     return store
 
 

@@ -41,6 +41,9 @@ class RecorderTap:
             self._recorder._write(everything=False)
 
     def copy(self, values: tuple[Any, ...], rows: int) -> Copies:
+        if self.pending.staged:  # by another writer. Those rows are older, and must come first
+            with self._recorder._lock:
+                self.pending.drain()
         columns = [column.copy() for column in self._schema.columns(values, rows)]
         return Copies(columns, self.number, self.start)
 

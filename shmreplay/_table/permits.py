@@ -5,6 +5,11 @@ A permit says "writers may go on until the ring's `added` is N". It is a shared 
 byte beyond the current count is locked. So a permit ends when its process dies, allows a bounded
 number of rows if that process is stopped, and reaches no checkpoint. The limiter's own counts never
 hear of it: they go on saying how far the learners are behind.
+
+Draws that find nothing must not let the writers run away, so their permits have a common cap. It is
+counted from the last row that the limiter allows, or from the last row that is excused if that is
+later. A permit that has done its job excuses the rows added so far. Otherwise rows that learners can
+never pay for, such as those that a filter passes over, would use the cap up for good.
 """
 
 from __future__ import annotations
@@ -38,6 +43,7 @@ class Permit:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._seats: list[Seat] = []  # two while the permit is being moved
+        self._was_granted = False
         self._sampled, self._sampled_at = -1, 0.0  # the learners' count, and when it last changed
 
     def offer(self, until: int, own_slot: int | None = None, only_as_learner: bool = False) -> None:
@@ -69,7 +75,7 @@ class Permit:
     def grant_for_draw(self, rows: int, most_ahead: int) -> bool:
         """Allow `rows` more, for a draw that finds too few. Returns whether writers may add.
 
-        However many draws ask, the writers get no further ahead of the limiter than `most_ahead`.
+        However many draws ask, the writers get no further ahead than `most_ahead`.
         """
         store, limiter = self._store, self._store.layout.limiter
         if writers_may_add(store):
@@ -78,7 +84,7 @@ class Permit:
         counters = store.ring.counters()
         paid_for = (counters["charged"] + limiter.tolerance) / limiter.samples_per_insert
         ahead = counters["inserted"] - limiter.min_size - math.floor(min(paid_for, 2**62))
-        room = most_ahead - ahead
+        room = most_ahead - min(ahead, counters["added"] - counters["excused"])
         if room > 0:
             self._grant(counters["added"] + min(rows, room))
         return room > 0
@@ -87,9 +93,17 @@ class Permit:
         number = _lock_for(until)
         if not self._store.segment.writable or (self._seats and self._seats[-1].number == number):
             return
+        self._was_granted = True
         self._seats.append(self._store.segment.seat())
         self._seats[-1].take([number], shared=True)
         self._release(self._seats[:-1])
+
+    def fulfil(self) -> None:
+        """Withdraw it, because its holder has got the rows that it waited for."""
+        self.withdraw()
+        if self._was_granted:
+            self._was_granted = False
+            self._store.ring.excuse_added()
 
     def withdraw(self) -> None:
         self._release(self._seats.copy())

@@ -256,3 +256,18 @@ def test_refusals_come_before_any_row(make, tmp_path):
         make(extras={"x": int}).writer(record=recorder_in(tmp_path))
     with pytest.raises(errors.InputError, match="two spaces"):
         sr.Recorder(tmp_path).add_transitions(**rows.stream(1, 0, 1))
+
+
+def test_rows_keep_their_order_between_a_plain_and_a_compressed_table(tmp_path):
+    fields, recorder = {"x": np.dtype((np.int64, 8))}, sr.Recorder(tmp_path)
+    with (
+        sr.Table(64, fields) as plain,
+        sr.Table(64, fields, compress=["x"], heap_bytes=65536) as compressed,
+        plain.writer(record=recorder) as one,
+        compressed.writer(record=recorder) as other,
+    ):
+        for n in range(10):
+            writer = other if n % 2 else one
+            writer.add({"x": np.full(8, n)})
+    (written,) = tables(tmp_path)
+    assert [row[0] for row in written["x"].to_pylist()] == list(range(10))

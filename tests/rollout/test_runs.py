@@ -163,7 +163,7 @@ def test_a_failure_or_a_stop_ends_a_run(buffer):
         until(lambda: waiting(buffer, "cursor"))
 
         def stop():
-            until(pool._commanding.locked)
+            until(pool._commander.locked)
             pool.stop()
 
         (thread := threading.Thread(target=stop)).start()

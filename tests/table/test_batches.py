@@ -80,3 +80,17 @@ def test_leaving_stops_a_waiting_sampler_and_pays_the_limiter_back(make):
         break
     assert samplers() == 0
     buffer.sample(10, timeout=0)
+
+
+def test_a_thread_that_starts_as_another_takes_the_last_batch_does_not_wait(make):
+    batches = rows.fill(make(), 64).batches(8, count=1)
+    start = batches._start
+
+    def start_too_late(pid):
+        batches._start = start
+        assert len(next(batches)["ids"]) == 8  # as another thread would
+        return start(pid)
+
+    batches._start = start_too_late
+    assert next(batches, None) is None
+    assert samplers() == 0

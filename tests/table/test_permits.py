@@ -1,6 +1,7 @@
 """Waiters that let writers pass the limiter, and how its counts stay true all the same."""
 
 import contextlib
+import itertools
 import os
 import signal
 import threading
@@ -11,6 +12,8 @@ import pytest
 
 import shmreplay as sr
 from shmreplay import errors
+from shmreplay._api.shard import ShardSource
+from shmreplay._table.choosing.options import DrawOptions
 from shmreplay._table.permits import writers_may_add
 from tests.helpers.support import state_of, until, waiting
 
@@ -144,7 +147,7 @@ def test_a_batch_that_was_drawn_before_a_clear_is_not_paid_back_after_it(limited
 DRAWS = {
     "sample": lambda table, **options: table.sample(4, **options),
     "sequences": lambda table, **options: table.sample_sequences(4, 2, **options),
-    "batches": lambda table, **options: next(table.batches(4, **options)),
+    "batches": lambda table, **options: next(table.batches(4, prefetch=0, **options)),
     "mixture": lambda table, **options: sr.Mixture([table], [1]).sample(4, **options),
 }
 
@@ -165,3 +168,49 @@ def test_a_draw_has_one_deadline(limited, monkeypatch, draw):
     with pytest.raises(TimeoutError, match="after 2 s waiting for rows to sample"):
         DRAWS[draw](table, where={"x": 1}, timeout=2)
     assert now[0] == pytest.approx(2)
+
+
+def write_for_ever(table):
+    with table.writer() as writer:
+        for n in itertools.count():
+            writer.add({"x": n, "odd": n % 2})
+
+
+def leave_a_prefetching_loop(table):
+    drawn = table.stats()["sampled"]
+    with table.batches(32, prefetch=2) as batches:
+        next(batches)
+        until(lambda: table.stats()["sampled"] >= drawn + 96)
+
+
+@pytest.mark.parametrize(
+    "draw", [leave_a_prefetching_loop, lambda table: table.sample(32, where={"odd": True})]
+)
+def test_rows_that_nobody_can_pay_for_do_not_use_up_the_cap(children, draw):
+    fields = {"x": np.int64, "odd": bool}
+    with sr.Table(200, fields, max_times_sampled=1, limiter=LIMITER, seed=0) as table:
+        children.start(write_for_ever, table)
+        for _ in range(12):
+            draw(table)
+        assert table.added - table._ring.counters()["charged"] > 10 + 32 + 200
+
+
+@pytest.mark.parametrize("wait", [sr.Table.wait_for, lambda table, n: table.cursor().take(n)])
+def test_rows_that_a_wait_let_in_do_not_use_up_the_cap(children, wait):
+    with sr.Table(1000, {"x": np.int64, "odd": bool}, limiter=LIMITER) as table:
+        children.start(write_for_ever, table)
+        wait(table, 1000)
+        assert table.sample(64, where={"x": 1100})["x"][0] == 1100
+
+
+def test_a_shards_refund_does_not_cross_a_clear(limited):
+    shard = ShardSource(table := limited())
+    table.writer().add_batch({"x": range(40)})
+    early = shard.status_and_draw(20, DrawOptions(), None)
+    shard.refund(5, early.charge_tag)
+    assert table._ring.counters()["charged"] == 15
+    shard.clear()
+    table.writer().add_batch({"x": range(40)})
+    table.sample(30)
+    shard.refund(15, early.charge_tag)
+    assert table._ring.counters()["charged"] == 30

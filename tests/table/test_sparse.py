@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
+from shmreplay._formats import checkpoint
+from shmreplay._formats.checkpoint_format import CheckpointWriter
 from tests.helpers import rows
 from tests.helpers.support import assert_same, contents
 
@@ -76,3 +78,21 @@ def test_rows_that_had_lost_a_frame_before_a_cursor_opened_are_not_missed(make, 
         assert 0 < len(cursor.read()["ids"]) < steps
         writer.add_transitions(**rows.stream(1, steps, steps + 1))
     assert len(cursor.read()["ids"]) == 1 and cursor.missed == 0
+
+
+def test_a_save_follows_rows_that_replace_those_it_had_listed(tmp_path, monkeypatch):
+    with sr.Table(100_000, {"text": str}, heap_bytes=128 * 100) as table:
+        writer, write_chunk = table.writer(), CheckpointWriter.chunk
+        writer.add_batch({"text": ["old"] * 100})
+        new_rows = [["new"] * 5000]
+
+        def add_and_write(*arguments):
+            if new_rows:
+                writer.add_batch({"text": new_rows.pop()})
+            write_chunk(*arguments)
+
+        monkeypatch.setattr(checkpoint, "CHUNK_BYTES", 64)  # so that it writes as it goes
+        monkeypatch.setattr(CheckpointWriter, "chunk", add_and_write)
+        table.save(tmp_path / "saved")
+        with sr.Table.load(tmp_path / "saved") as loaded:
+            assert loaded.newest(100)["text"].tolist() == ["new"] * 100

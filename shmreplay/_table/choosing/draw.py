@@ -119,6 +119,7 @@ class Draw:
 
         def attempt() -> bool:
             if self._attempt():
+                permit.fulfil()
                 return True
             self.request.refund()  # so that the limiter's counts are true while it waits
             if self._shortage:
@@ -128,6 +129,7 @@ class Draw:
         def why() -> str:
             return self._shortage or "too few rows are whole"
 
+        self.request.refund()  # each attempt pays for itself
         interrupts.with_cleanup(
             lambda: self._sampler.learner.retry(attempt, why, self._deadline), permit.withdraw
         )

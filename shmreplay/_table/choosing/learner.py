@@ -45,10 +45,14 @@ class Learner:
         if self._closed:  # meanwhile, by another thread
             self.close()
 
-    def count(self, rows: int, *, charge: bool = False) -> None:
-        """Count rows as sampled that no `Draw` has counted. With `charge`, for the limiter too."""
-        if self._store.segment.writable:
-            self._ring.count_sampled(rows, self.slot_index(), charge)
+    def count(self, rows: int, *, charge: bool = False) -> int:
+        """Count rows as sampled that no `Draw` has counted. With `charge`, for the limiter too.
+
+        Returns the tag that a refund needs.
+        """
+        if not self._store.segment.writable:
+            return 0
+        return self._ring.count_sampled(rows, self.slot_index(), charge)
 
     def wait_for_limiter(self, admitted: Callable[[], bool], deadline: Deadline) -> None:
         if self.limited and not admitted():
@@ -105,6 +109,7 @@ class Learner:
             counters = ring.counters()
             lacking = size - counters["held"]
             if lacking <= 0 or store.is_full_early(earlier_evictions):
+                permit.fulfil()
                 return True
             permit.offer(counters["added"] + lacking, self.slot.index if self.slot else -1)
             return False

@@ -117,9 +117,11 @@ class Cursor(Handle):
         def has_enough() -> bool:
             added = self._ring.added()  # first, so that the permit allows no row too many
             lacking = count - self._move_in(query, count)
-            if lacking > 0:
-                self._permit.offer(added + min(lacking, self._store.layout.capacity))
-            return lacking <= 0
+            if lacking <= 0:
+                self._permit.fulfil()
+                return True
+            self._permit.offer(added + min(lacking, self._store.layout.capacity))
+            return False
 
         def why() -> str:
             return f"{count - len(self._kept):,} more of {count:,} rows"
@@ -188,6 +190,7 @@ class Cursor(Handle):
             added = self._ring.added()
             with self._lock:
                 if len(self._kept) or self._sweep.first() is not None:
+                    self._permit.fulfil()
                     return True
             self._permit.offer(added + 1, only_as_learner=True)
             return False

@@ -22,12 +22,12 @@ static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
     sr_totals totals = sr_counts(view);  /* before the head, which is then above all of them */
 #define COUNTER(name) #name, (long long)atomic_load(&control->name)
 #define TAGGED(name) #name, (long long)(atomic_load(&control->name) & SR_ID_BITS)
-    return Py_BuildValue("{sisLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsL}", "clearing", clearing, "added",
+    return Py_BuildValue("{sisLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsL}", "clearing", clearing, "added",
                          totals.added, "evicted", totals.evicted, "held", totals.held, "head",
                          sr_head(view), "origin", view->origin, "floor", sr_floor(view),
                          TAGGED(inserted), TAGGED(charged), COUNTER(sampled), COUNTER(updated),
                          COUNTER(dropped), COUNTER(slots_used), COUNTER(lossless), TAGGED(offered),
-                         COUNTER(heap_head), TAGGED(heap_evicted));
+                         COUNTER(heap_head), TAGGED(heap_evicted), COUNTER(excused));
 }
 
 static PyObject *ring_links(Ring *self, PyObject *Py_UNUSED(none)) {
@@ -57,6 +57,12 @@ static PyObject *ring_may_sample(Ring *self, PyObject *Py_UNUSED(none)) {
     return ring_is_writable(self) ? PyBool_FromLong(sr_admit(&self->view, 0, &receipt)) : NULL;
 }
 
+static PyObject *ring_excuse_added(Ring *self, PyObject *Py_UNUSED(none)) {
+    if (!ring_is_writable(self)) return NULL;
+    sr_store(&self->view.control->excused, sr_counts(&self->view).added, relaxed);
+    Py_RETURN_NONE;
+}
+
 static PyObject *ring_resum(Ring *self, PyObject *Py_UNUSED(none)) {
     if (!ring_is_open(self)) return NULL;
     if (self->view.writable) WITH_RING(self, true, sr_tree_rebuild(&self->view));
@@ -70,14 +76,10 @@ static PyObject *ring_heap_in_use(Ring *self, PyObject *Py_UNUSED(none)) {
     return PyLong_FromSize_t(used);
 }
 
-PyMethodDef counter_methods[] = {RING_METHOD(heap_in_use, METH_NOARGS),
-                                 RING_METHOD(added, METH_NOARGS),
-                                 RING_METHOD(held, METH_NOARGS),
-                                 RING_METHOD(counters, METH_NOARGS),
-                                 RING_METHOD(links, METH_NOARGS),
-                                 RING_METHOD(links_in_doubt, METH_NOARGS),
-                                 RING_METHOD(masses, METH_NOARGS),
-                                 RING_METHOD(may_add, METH_NOARGS),
-                                 RING_METHOD(may_sample, METH_NOARGS),
-                                 RING_METHOD(resum, METH_NOARGS),
-                                 {0}};
+PyMethodDef counter_methods[] = {
+    RING_METHOD(heap_in_use, METH_NOARGS), RING_METHOD(added, METH_NOARGS),
+    RING_METHOD(held, METH_NOARGS),        RING_METHOD(counters, METH_NOARGS),
+    RING_METHOD(links, METH_NOARGS),       RING_METHOD(links_in_doubt, METH_NOARGS),
+    RING_METHOD(masses, METH_NOARGS),      RING_METHOD(may_add, METH_NOARGS),
+    RING_METHOD(may_sample, METH_NOARGS),  RING_METHOD(excuse_added, METH_NOARGS),
+    RING_METHOD(resum, METH_NOARGS),       {0}};

@@ -37,15 +37,24 @@ PyObject *request_refund(Request *self, PyObject *Py_UNUSED(none)) {
     Py_RETURN_NONE;
 }
 
-/* Takes rows, a slot, and whether to charge them to the learners too. */
+/* Takes rows, a slot, and whether to charge them to the learners too. Returns the charge's tag. */
 static PyObject *ring_count_sampled(Ring *ring, PyObject *args) {
     long long rows;
     Py_ssize_t slot;
     int charges;
     if (!PyArg_ParseTuple(args, "Lnp", &rows, &slot, &charges) || !ring_is_writable(ring))
         return NULL;
-    if (charges) sr_charge(&ring->view, rows);
+    sr_receipt receipt = {0, 0};
+    if (charges) receipt = sr_charge(&ring->view, rows);
     count_sampled(&ring->view, rows, slot);
+    return PyLong_FromLongLong(receipt.tag);
+}
+
+/* Takes rows that `count_sampled` has charged, and the tag that it returned. */
+static PyObject *ring_refund(Ring *ring, PyObject *args) {
+    long long rows, tag;
+    if (!PyArg_ParseTuple(args, "LL", &rows, &tag) || !ring_is_writable(ring)) return NULL;
+    sr_refund(&ring->view, &(sr_receipt){rows, tag});
     Py_RETURN_NONE;
 }
 
@@ -83,5 +92,7 @@ static PyObject *ring_draw(Ring *ring, PyObject *const *args, Py_ssize_t count) 
     return batch;
 }
 
-PyMethodDef drawing_methods[] = {
-    RING_METHOD(draw, METH_FASTCALL), RING_METHOD(count_sampled, METH_VARARGS), {0}};
+PyMethodDef drawing_methods[] = {RING_METHOD(draw, METH_FASTCALL),
+                                 RING_METHOD(count_sampled, METH_VARARGS),
+                                 RING_METHOD(refund, METH_VARARGS),
+                                 {0}};

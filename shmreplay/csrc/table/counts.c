@@ -78,10 +78,11 @@ static int64_t with_more(int64_t word, int64_t rows) {
     return tag_of(word) | (count < 0 ? 0 : count & SR_ID_BITS);
 }
 
-void sr_charge(const sr_ring *ring, int64_t rows) {
-    if (ring->ratio == 0) return;
+sr_receipt sr_charge(const sr_ring *ring, int64_t rows) {
+    if (ring->ratio == 0) return (sr_receipt){0, 0};
     int64_t word = atomic_load(&ring->control->charged);
     while (!sr_swap(&ring->control->charged, &word, with_more(word, rows))) {}
+    return (sr_receipt){rows, tag_of(word)};
 }
 
 void sr_refund(const sr_ring *ring, sr_receipt *receipt) {

@@ -37,7 +37,7 @@ typedef struct {
 bool sr_admit(const sr_ring *ring, int64_t rows, sr_receipt *receipt);
 /* Pays the rows back, unless a clear has forgiven them, and empties the receipt. */
 void sr_refund(const sr_ring *ring, sr_receipt *receipt);
-/* Charges `rows` whether or not the learners are ahead. A negative number pays rows back. */
-void sr_charge(const sr_ring *ring, int64_t rows);
+/* Charges `rows` whether or not the learners are ahead. */
+sr_receipt sr_charge(const sr_ring *ring, int64_t rows);
 
 #endif

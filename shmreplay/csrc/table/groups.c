@@ -1,6 +1,8 @@
 #include "groups.h"
 
-#define ROWS_AT_ONCE 256 /* that a member takes before it says so */
+/* What a member takes before it says so. A checkpoint that catches it in between misses those. */
+#define ROWS_AT_ONCE 256
+#define BYTES_AT_ONCE 16384
 
 static _Atomic uint64_t *word_of(const sr_ring *ring, unsigned seat, size_t position) {
     return &ring->undelivered[seat * sr_words_of_bits(ring) + position / 64];
@@ -56,11 +58,17 @@ void sr_set_undelivered(const sr_ring *ring, unsigned seat, const int64_t *ids, 
     change_bits(ring, seat, &rows, undelivered);
 }
 
+static size_t rows_at_once(const sr_reading *reading) {
+    if (reading->arenas || reading->bytes >= BYTES_AT_ONCE) return 1;
+    if (reading->bytes * ROWS_AT_ONCE <= BYTES_AT_ONCE) return ROWS_AT_ONCE;
+    return BYTES_AT_ONCE / reading->bytes;
+}
+
 size_t sr_take_for_group(const sr_ring *ring, const sr_request *request, unsigned seat,
                          const int64_t *ids, size_t count, size_t *index, size_t stop) {
-    size_t used = 0;
+    size_t used = 0, most = rows_at_once(request->reading);
     while (used < count && *index < stop) {
-        size_t first = *index, last = stop - first < ROWS_AT_ONCE ? stop : first + ROWS_AT_ONCE;
+        size_t first = *index, last = stop - first < most ? stop : first + most;
         used += sr_read_next(ring, request, sr_marking_for(seat, true), ids + used, count - used,
                              index, last);
         sr_add(&ring->groups[seat].taken, (int64_t)(*index - first));

@@ -42,6 +42,7 @@ typedef struct {
     _Atomic int64_t floor;                       /* no lower id is held */
     alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts */
     _Atomic int64_t offered; /* rows that have come to a full ring, for an eviction rule */
+    _Atomic int64_t excused; /* `added` when a permit had last done its job: see permits.py */
     alignas(SR_APART) _Atomic int64_t charged;
     _Atomic int64_t sampled, updated, dropped;
 } sr_control;

@@ -64,6 +64,11 @@ def _describe(space: Any, path: str, depth: int, seen: dict[int, Description]) -
         detail = {"type": "MultiDiscrete", "nvec": _pack(space.nvec), "start": _pack(space.start)}
     elif isinstance(space, spaces.MultiBinary):
         detail = {"type": "MultiBinary", "flat": isinstance(space.n, int)}
+    elif isinstance(space, type):
+        raise InputError(
+            f"{path}: expected a space, got the class {space.__name__}. The supported spaces are "
+            f"{_SUPPORTED}"
+        )
     else:
         raise InputError(
             f"{path}: {type(space).__name__} is not a supported space. The supported ones are "

@@ -2,10 +2,17 @@
 
 import argparse
 import sys
+import textwrap
 from pathlib import Path
 
 from tests.helpers import offnet
 from tests.manual import pages, running
+
+
+def wrapped(output):
+    """With long lines, such as errors' messages, broken so that they fit a page."""
+    lines = output.rstrip().splitlines()
+    return "".join(textwrap.fill(line, 96, break_on_hyphens=False) + "\n" for line in lines)
 
 
 def check(page, update):
@@ -17,7 +24,7 @@ def check(page, update):
         print(f"{page}, {mismatch}")
         if update and mismatch.start is not None:
             end = mismatch.start + len(mismatch.shown)
-            text = text[: mismatch.start] + mismatch.printed.rstrip() + "\n" + text[end:]
+            text = text[: mismatch.start] + wrapped(mismatch.printed) + text[end:]
             page.write_text(text)
         else:
             passed = False

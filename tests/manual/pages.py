@@ -1,5 +1,6 @@
 """Finds the examples in a page of the manual. docs/internals.md says how to write one."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,14 +68,18 @@ def needs(page: Path):
 
 def matches(shown, printed, numbers_vary):
     """Spacing is free, and `...` stands for any text."""
-    pattern, printed = " ".join(shown.split()), " ".join(printed.split())
     if numbers_vary:
-        pattern, printed = _without_numbers(pattern), _without_numbers(printed)
+        shown, printed = _without_numbers(shown), _without_numbers(printed)
+    pattern, printed = " ".join(shown.split()), " ".join(printed.split())
     pieces = [re.escape(piece.strip()) for piece in pattern.split("...")]
     return re.fullmatch(".*".join(pieces), printed) is not None
 
 
 def _without_numbers(text):
-    text = re.sub(r"\[[#.]{10,}\]", "[bar]", text)  # the bars of `shmreplay top`
+    """Lines that differ only in their numbers count as one, since how many there are may vary."""
+    text = re.sub(r"\[[#.]{10,}\]", "[bar]", text)  # in `shmreplay top`, as is a process's state
+    text = re.sub(r"(?<=\d  ) *(running|idle|waiting for \w+) *$", "state", text, flags=re.M)
     text = re.sub(r"-?\d+(,\d{3})*(\.(?!\.)\d*)?(e[-+]\d+)?", "0", text)
-    return re.sub(r"\[ | \]", lambda bracket: bracket[0].strip(), text)  # NumPy's alignment
+    text = re.sub(r"(?<=\[) +| +(?=[],])", "", text)  # NumPy's alignment
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    return "\n".join(line for line, _ in itertools.groupby(lines))

@@ -7,7 +7,7 @@ import pytest
 from tests.helpers.support import ROOT, need, run, succeed
 from tests.manual import pages
 
-QUICK = {"README", "buffer", "sampling", "tables"}
+QUICK = {"README", "queues", "sampling", "tables"}
 
 
 def cases():

@@ -163,7 +163,7 @@ def test_a_failure_or_a_stop_ends_a_run(buffer):
         until(lambda: waiting(buffer, "cursor"))
 
         def stop():
-            until(pool._commander.locked)
+            until(lambda: pool._commander)
             pool.stop()
 
         (thread := threading.Thread(target=stop)).start()

@@ -421,15 +421,17 @@ class RowWriter(Writer):
     def add(
         self, row: _Mapping[str, Any], *, priority: Numbers | None = None, stream: Hashable = None
     ) -> int:
-        """Add one row. Every process can then read it.
+        """Add one row, which every process can then read.
 
         Args:
-            row: A value for each field. Rewritable ones may be left out.
-            priority: With `alpha`; by default the largest so far.
-            stream: Any hashable key, to keep agents or envs apart.
+            row: A dict with a value for each field. Rewritable fields may be left out.
+            priority: The row's priority, which needs `alpha`. By default the largest priority so
+                far.
+            stream: Any hashable key that names the agent or env, so that one writer can keep the
+                rows of several apart.
 
         Returns:
-            The row's id, or -1 if `eviction` did not keep it.
+            The row's id, or -1 if `eviction="reservoir"` did not keep the row.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.
@@ -450,23 +452,39 @@ class StepWriter(Writer):
         priority: Numbers | None = None,
         stream: Hashable = None,
     ) -> int:
-        """Add one step. Every process can then read it.
+        """Add one step, which every process can then read.
 
         Args:
             obs: The observation that the action was chosen on.
-            action: The action.
-            reward: Its reward.
-            next_obs: The observation that followed; at an episode's end, the final one.
+            action: The action that was taken.
+            reward: The reward for the action.
+            next_obs: The observation that followed. At an episode's end this is the final
+                observation, not the first of the next episode.
             terminated: Whether the episode reached a terminal state.
-            truncated: Whether it was cut short, as by a time limit.
-            extras: A value for each declared extra. Rewritable ones may be left out.
-            priority: With `alpha`; by default the largest so far.
-            stream: Any hashable key, to keep agents or envs apart.
+            truncated: Whether the episode was cut short, as by a time limit.
+            extras: A value for each extra that the buffer declares. Rewritable extras may be left
+                out.
+            priority: The row's priority, which needs `alpha`. By default the largest priority so
+                far.
+            stream: Any hashable key that names the agent or env, so that one writer can keep the
+                rows of several apart.
 
         Returns:
-            The row's id, or -1 if `eviction` did not keep it.
+            The row's id, or -1 if `eviction="reservoir"` did not keep the row.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.
             WaitTimeoutError: The writer's `timeout` ran out.
+
+        Examples:
+            >>> import gymnasium as gym
+            >>> import shmreplay as sr
+            >>> env = gym.make("CartPole-v1")
+            >>> obs, info = env.reset(seed=0)
+            >>> next_obs, reward, terminated, truncated, info = env.step(1)
+            >>> with sr.ReplayBuffer.from_env(env, 1000) as buffer, buffer.writer() as writer:
+            ...     row_id = writer.add_transition(obs, 1, reward, next_obs, terminated, truncated)
+            ...     print(len(buffer), buffer.get(row_id)["reward"])
+            1 1.0
+            >>> env.close()
         """

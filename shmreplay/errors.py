@@ -1,4 +1,8 @@
-"""Errors and warnings. Each error is also the built-in that a user would catch."""
+"""The errors and warnings of shmreplay.
+
+Each specific error is also a built-in exception. For example, `except TimeoutError` catches a
+`WaitTimeoutError`.
+"""
 
 
 class ShmReplayError(Exception):
@@ -14,19 +18,19 @@ class EmptyError(ShmReplayError, ValueError):
 
 
 class ClosedError(ShmReplayError, ValueError):
-    """The handle is closed or belongs to another process, or the buffer's owner is gone."""
+    """The handle is closed or belongs to another process, or the buffer's creator is gone."""
 
 
 class FormatError(ShmReplayError, ValueError):
-    """A segment or file is foreign, damaged, or of a newer version."""
+    """A segment or file is not of the expected kind, is damaged, or has a newer format."""
 
 
 class WaitTimeoutError(ShmReplayError, TimeoutError):
-    """A wait ran out of time.
+    """A call waited for longer than its `timeout`.
 
     Attributes:
-        rows_done: How many leading rows an add had dealt with. Only a lossless cursor stops one
-            part-way.
+        rows_done: For an add of several rows, how many of the first rows were dealt with before the
+            timeout. Only a lossless cursor can stop an add part-way.
     """
 
     rows_done = 0
@@ -41,11 +45,11 @@ class NotFoundError(StorageError, FileNotFoundError):
 
 
 class NameInUseError(StorageError, FileExistsError):
-    """A segment of that name exists."""
+    """A segment or dataset of that name exists already."""
 
 
 class NoSpaceError(StorageError):
-    """The memory or the disk is too small."""
+    """There is not enough room in shared memory, or on the disk."""
 
 
 class NoSlotError(ShmReplayError, OSError):
@@ -53,15 +57,16 @@ class NoSlotError(ShmReplayError, OSError):
 
 
 class WorkerError(ShmReplayError, RuntimeError):
-    """A rollout worker was killed too often, or has failed.
+    """Rollout workers were killed too often, or one of them has failed.
 
-    A worker's own exception is raised if it can be sent, and this is its cause, with the traceback.
+    When a worker raises an exception that can be sent between processes, the pool raises that same
+    exception. Its cause is then a `WorkerError` that holds the worker's traceback.
     """
 
 
 class MissingExtraError(ShmReplayError, ImportError):
-    """A feature needs an optional package."""
+    """A feature needs an optional package that is not installed."""
 
 
 class ShmReplayWarning(UserWarning):
-    """The input was stored, but is probably not what was meant."""
+    """The call went ahead, but probably does not do what you meant."""

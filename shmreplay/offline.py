@@ -1,6 +1,6 @@
-"""Offline datasets into a buffer or a table, and a buffer's contents out to Minari.
+"""Load offline datasets into a buffer or a table, and export a buffer to Minari.
 
-Each loader checks all of the data before it adds any, so it reads it twice.
+Each loader checks all of the data before it adds any, so it reads the data twice.
 """
 
 from shmreplay._api.datasets import export_minari, load_arrays, load_minari, load_parquet

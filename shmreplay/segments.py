@@ -1,4 +1,4 @@
-"""The segments on this machine, as `shmreplay ls` and `shmreplay clean` see them."""
+"""List and clean up this machine's segments, as `shmreplay ls` and `shmreplay clean` do."""
 
 from shmreplay._shm.listing import SegmentInfo, find, remove_orphans
 

@@ -1,6 +1,7 @@
 """Types for your own annotations.
 
-Each `...Options` is a TypedDict, for a dict of keywords or for `**options: Unpack[...]`.
+Each class whose name ends in `Options` is a `TypedDict`. Use it for a dict of keyword arguments, or
+in `**options: Unpack[...]`.
 """
 
 from shmreplay._api.options import (

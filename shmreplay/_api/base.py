@@ -63,42 +63,56 @@ class TableBase(Handle):
         readonly: bool = False,
         seed: int | None = None,
     ) -> _Self:
-        """Open what another handle has created, from any program of the same user.
+        """Open an existing buffer or table by its name, from any program of the same user.
 
         Args:
-            name: The `name` of that handle.
-            directory: The `directory` that it was created with, if any.
-            readonly: Change nothing in the segment. Such a handle draws free of the rate limiter.
-            seed: For this handle's draws.
+            name: The `name` property of the handle that created the segment.
+            directory: The `directory` that the segment was created with, if any.
+            readonly: Open a handle that changes nothing in the segment, which suits a monitor. The
+                rate limiter neither counts nor delays its sampling.
+            seed: Seeds the sampling of this handle. Other handles have their own random streams.
 
         Returns:
-            A handle whose `close` removes nothing.
+            A new handle. Closing it leaves the segment in place.
 
         Raises:
             NotFoundError: There is no such segment.
-            FormatError: It is of another kind, damaged, or of a newer format.
+            FormatError: The segment belongs to another class, is damaged, or has a newer format.
         """
         store = Store.attach(cls._LAYOUT, name, directory, checks.flag("readonly", readonly), seed)
         return cls.__new__(cls)._open(store)
 
     @classmethod
     def load(cls: type[_Self], path: Path, **options: Unpack[LoadOptions]) -> _Self:
-        """Create one from a checkpoint, with its rows, ids, priorities and counters.
+        """Restore a checkpoint into a new segment, with its rows, ids, priorities and counters.
 
         Args:
             path: A file that `save` wrote.
             **options: `capacity`, `alpha`, `limiter`, `max_writers`, `rewritable`,
-                `max_times_sampled` and `heap_bytes` replace those saved. `name`, `directory`,
-                `keep` and `seed` are as for the constructor. `progress` shows a bar.
+                `max_times_sampled` and `heap_bytes` replace the saved settings. If the rows no
+                longer fit, the newest are kept. `name`, `directory` and `keep` set the new
+                segment's name, place and lifetime, and `seed` seeds its sampling. `progress=True`
+                shows a progress bar.
 
         Returns:
-            The owner of a new segment.
+            A handle that owns the new segment.
 
         Raises:
             NotFoundError: There is no such file.
-            FormatError: It is of another kind, damaged, or of a newer format. No segment is left.
-            InputError: An option is refused.
-            NoSpaceError: The segment does not fit.
+            FormatError: The file was saved by another class, is damaged, or has a newer format. No
+                segment is left behind.
+            InputError: An option is invalid, or does not combine with another.
+            NoSpaceError: There is not enough room for the segment.
+
+        Examples:
+            >>> import numpy as np
+            >>> import shmreplay as sr
+            >>> with sr.Table(10, {"value": np.int64}) as table:
+            ...     ids = table.writer().add_batch({"value": [1, 2, 3]})
+            ...     table.save("rows.ckpt")
+            >>> with sr.Table.load("rows.ckpt", capacity=100) as table:
+            ...     print(table.capacity, table.get(ids)["value"])
+            100 [1 2 3]
         """
         return interrupts.opening(
             lambda: cls.__new__(cls)._open(checkpoint.load(cls._LAYOUT, path, **options))
@@ -115,47 +129,47 @@ class TableBase(Handle):
 
     @property
     def name(self) -> str:
-        """The segment's name, for `attach`."""
+        """The segment's name, which another program passes to `attach`."""
         return self._store.segment.name
 
     @property
     def capacity(self) -> int:
-        """How many rows there is room for; with `frame_stack`, frames."""
+        """How many rows there is room for. With `frame_stack`, it counts frames."""
         return self._store.layout.capacity
 
     @property
     def nbytes(self) -> int:
-        """The size of the whole segment."""
+        """The size of the whole segment, in bytes."""
         return self._store.segment.header.size
 
     @property
     def fields(self) -> dict[str, Any]:
-        """The spaces and dtypes of a row, nested as in a batch."""
+        """The space or dtype of each field, nested the way a batch is."""
         return self._store.schema.fields
 
     @property
     def rewritable(self) -> tuple[str, ...]:
-        """The paths of the units that `update` replaces."""
+        """The paths of the fields that `update` may replace."""
         return tuple(self._store.layout.rewritable)
 
     @property
     def alpha(self) -> float | None:
-        """The exponent of the priorities, or None if there are none."""
+        """The exponent of the priorities, or None if sampling is uniform."""
         return self._store.layout.alpha
 
     @property
     def limiter(self) -> RateLimiter | None:
-        """The rate limiter's settings, if there is one."""
+        """The rate limiter's settings, or None if there is no limiter."""
         return self._store.layout.limiter
 
     @property
     def eviction(self) -> Eviction:
-        """Which rows a full ring keeps."""
+        """How a full ring makes room: "oldest" or "reservoir"."""
         return self._store.layout.eviction
 
     @property
     def max_times_sampled(self) -> int | None:
-        """The number of draws that removes a row, if any does."""
+        """How often a row can be sampled before it is removed, or None for no limit."""
         return self._store.layout.max_times_sampled
 
     def __len__(self) -> int:
@@ -164,15 +178,15 @@ class TableBase(Handle):
 
     @property
     def added(self) -> int:
-        """How many rows all processes have added, whether or not they are held."""
+        """How many rows all processes have ever added, including rows that are gone."""
         return self._ring.added()
 
     def describe(self) -> dict[str, Any]:
-        """Tell what this is, in plain values that JSON can hold.
+        """Describe the settings and fields, in plain values that JSON can hold.
 
         Returns:
-            Its `name`, `kind`, `format`, `nbytes` and settings, and under `fields` each leaf's
-            `path`, `dtype` and `shape`.
+            A dict with `name`, `kind`, `format`, `nbytes` and the settings. Its `fields` lists the
+            `path`, `dtype` and `shape` of each field.
         """
         store = self._store
         leaves = [
@@ -187,111 +201,164 @@ class TableBase(Handle):
         return {**facts, "nbytes": self.nbytes, **store.layout.settings(), "fields": leaves}
 
     def check_owner(self) -> None:
-        """Check that the handle that created this is still there, as a worker's loop may want to.
+        """Raise if the creator is gone, so that a worker's loop can end when the learner does.
 
         Raises:
-            ClosedError: The creator has closed it or died; with `keep`, it has been unlinked.
+            ClosedError: The creator has closed its handle or died. For a segment made with
+                `keep=True`, this is raised only after `unlink`.
         """
         self._store.segment.check_owner()
 
     def stats(self) -> dict[str, Any]:
-        """Read the counters of all processes.
+        """Read the counters that all processes share, for logging or monitoring.
 
         Returns:
-            `size`, `added`, `evicted`, `sampled` and the other totals; under `groups`, each group's
-            progress; and under `slots`, each writer and learner.
+            A dict with `size`, `capacity`, `added`, `evicted`, `sampled`, `priority_updates`,
+            `priority_updates_dropped`, `broken_links`, `writers`, `dead_writers` and
+            `lossless_cursors`. `groups` has the progress of each group of cursors, and `slots` has
+            an entry for each writer and learner. A heap adds `heap_bytes`, `heap_used`,
+            `heap_evicted` and `limited_by`.
         """
         return stats(self._store)
 
     def wait_for(self, size: int, timeout: float | None = None) -> None:
-        """Wait until `size` rows are held, or as many as frames or the heap leave room for.
+        """Wait until `size` rows are held, as a learner does before it starts to train.
 
-        If a rate limiter holds the writers back and no learner is at work, they may go on.
+        The wait also ends when stacked frames or a full heap leave no room for that many rows.
+
+        While you wait here and nobody is sampling, writers ignore the rate limit, since otherwise
+        the buffer could never fill. When sampling starts, writers pause until the learners have
+        caught up with the ratio.
 
         Args:
-            size: At most the capacity.
-            timeout: In seconds; by default it waits for ever.
+            size: How many rows to wait for, at most `capacity`.
+            timeout: How many seconds to wait. By default there is no limit.
 
         Raises:
-            WaitTimeoutError: The time ran out.
-            ClosedError: The owner is gone.
+            WaitTimeoutError: The `timeout` ran out.
+            ClosedError: The creator has closed its handle or died.
         """
         size = checks.integer("size", size, 0, self._store.layout.capacity)
         self._sampler.learner.wait_for(size, Deadline(checks.seconds(timeout)))
 
     def get(self, ids: ArrayLike, *, fields: Sequence[str] | None = None) -> Batch:
-        """Look rows up by id. It is no draw, and is free of the rate limiter.
+        """Look rows up by their ids.
+
+        This does not count as sampling, so the rate limiter and `max_times_sampled` ignore it.
 
         Args:
-            ids: Of any shape.
-            fields: The paths to copy, by default all.
+            ids: The ids that an add or a batch gave you, in an array of any shape.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
 
         Returns:
-            A batch with the ids' shape in front. Where an id is not held, `mask` is false and the
-            row is zeros.
+            A batch whose arrays begin with the shape of `ids`. Its `mask` is false where a row is
+            not held, and that row is all zeros.
 
         Raises:
-            InputError: The ids are no integers or too many for a batch, or a path is unknown.
+            InputError: The ids are not integers or are too many for one batch, or a path is
+                unknown.
+
+        Examples:
+            >>> import numpy as np
+            >>> import shmreplay as sr
+            >>> with sr.Table(10, {"value": np.int64}) as table:
+            ...     ids = table.writer().add_batch({"value": [7, 8, 9]})
+            ...     rows = table.get([ids[2], -1])
+            >>> rows["value"], rows["mask"]
+            (array([9, 0]), array([ True, False]))
         """
         return self._lookup.get(ids, fields)
 
     def newest(self, count: int, *, fields: Sequence[str] | None = None) -> Batch:
-        """Read the rows with the highest ids. It is no draw, and its cost follows `count`.
+        """Read the most recently added rows, which are those with the highest ids.
+
+        This does not count as sampling. The cost grows with `count`, not with the capacity.
 
         Args:
-            count: The most rows to return.
-            fields: The paths to copy, by default all.
+            count: How many rows to return at most.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
 
         Returns:
-            A batch, with the oldest row first. It may be empty.
+            A batch with the oldest of these rows first. It may be empty.
 
         Raises:
-            InputError: A path is unknown, or `eviction` leaves the ids in no order.
+            InputError: A path is unknown, or `eviction` is "reservoir", whose rows have no order.
         """
         return self._lookup.newest(checks.integer("count", count, 0), fields)
 
     def update(self, ids: ArrayLike, values: Mapping[str, Any]) -> NDArray[np.bool_]:
-        """Replace values in rows that are held.
+        """Replace values in stored rows, such as a score that is known only later.
 
-        Each path in `rewritable` is a unit, which is replaced whole. Units land separately, and the
-        last duplicate wins.
+        Only the paths listed in `rewritable` can change. Each such path is replaced whole, so a
+        reader never sees half of an update to it. Different paths are replaced one after another.
+        If an id appears twice, its last value wins.
 
         Args:
-            ids: Of any shape.
-            values: One or more whole units, nested like a batch, with the ids' shape in front.
+            ids: The ids of the rows, in an array of any shape.
+            values: The new values for one or more rewritable paths, nested like a batch. Each array
+                begins with the shape of `ids`.
 
         Returns:
-            For each id, whether it landed. It has not if the row is gone, or another updater held a
-            unit.
+            For each id, whether the row was updated. It is false if the row is gone, or if another
+            updater was writing one of the same paths of that row.
 
         Raises:
-            InputError: The values are not whole units or do not fit them, or the ids are a
-                mixture's. Nothing was changed.
-            NoSlotError: Too many handles and threads update at once.
+            InputError: The values do not cover whole rewritable paths or do not fit their fields,
+                or the ids come from a `Mixture`. Nothing was changed.
+            NoSlotError: Too many handles and threads are updating at once.
+
+        Examples:
+            >>> import numpy as np
+            >>> import shmreplay as sr
+            >>> fields = {"move": np.int64, "score": np.float32}
+            >>> with sr.Table(10, fields, rewritable=["score"]) as table:
+            ...     ids = table.writer().add_batch({"move": [4, 5]})
+            ...     print(table.update(ids, {"score": [0.5, -1]}))
+            ...     print(table.get(ids)["score"])
+            [ True  True]
+            [ 0.5 -1. ]
         """
         return self._updater.update(ids, values)
 
     def clear(self) -> None:
-        """Remove every row whose add has returned, for all processes, and start the limiter afresh.
+        """Remove all rows, for every process, and start the rate limiter afresh.
+
+        A row that is being added during the call may or may not stay. Ids are not reused.
 
         Raises:
-            InputError: The handle is read-only, or the segment has format 1.
+            InputError: The handle is read-only, or the segment has the old format 1.
         """
         self._store.clear()
 
     def update_priorities(self, ids: ArrayLike, priorities: Numbers) -> int:
-        """Set the priorities of rows. The last duplicate wins.
+        """Set the priorities of rows, usually to their latest TD errors.
+
+        If a row has been overwritten since you sampled it, its update is dropped. If an id appears
+        twice, its last priority wins.
 
         Args:
-            ids: A batch's `ids`, as int64: one axis, and no -1.
-            priorities: One for each id, or one for all. A row of priority 0 is never drawn.
+            ids: The `ids` of a batch, as int64 with one axis. An id of -1 is refused.
+            priorities: One priority for each id, or one for all. A row of priority 0 is never
+                sampled.
 
         Returns:
-            How many were applied. Those of rows that are gone are dropped.
+            How many updates were applied.
 
         Raises:
-            InputError: There is no `alpha`, or a priority is negative, not finite or too large.
-                Nothing was changed.
+            InputError: There are no priorities because `alpha` was not set, or a priority is
+                negative or not finite, or `priority**alpha` exceeds 1e28. Nothing was changed.
+
+        Examples:
+            >>> import numpy as np
+            >>> import shmreplay as sr
+            >>> with sr.Table(10, {"value": np.int64}, alpha=0.6) as table:
+            ...     ids = table.writer().add_batch({"value": [7, 8, 9]})
+            ...     print(table.update_priorities(ids, [0, 2.5, 0]))
+            ...     print(table.sample(4)["value"])
+            3
+            [8 8 8 8]
         """
         applied = self._ring.update_priorities(ids, priorities)
         if applied is None:
@@ -314,30 +381,53 @@ class TableBase(Handle):
         newest: int | None = None,
         across_episodes: bool = False,
     ) -> Batch:
-        """Draw runs of rows, each within one stream.
+        """Sample sequences of consecutive rows, as a recurrent network needs them.
+
+        Each sequence is built around one sampled row, which sits at index `burn_in`. A sequence
+        stays within one stream, and by default within one episode. In a `Table`, an episode is a
+        stream's rows up to an `end_episode`.
 
         Args:
-            batch_size: How many runs.
-            length: The rows of each, from the drawn one on.
-            burn_in: Further rows before the drawn one.
-            beta: As for `sample`.
-            timeout: As for `sample`.
-            fields: As for `sample`.
-            step_ids: Add `step_ids`, each row's id or -1.
-            where: As for `sample`; it applies to the drawn row.
-            newest: As for `sample`; it applies to the drawn row.
-            across_episodes: Draw only whole windows, which run on through the ends of episodes.
-                Adds `first`, which is true on each episode's first row.
+            batch_size: How many sequences to sample.
+            length: How many rows each sequence has, from the sampled row on.
+            burn_in: How many rows to put before the sampled row of each sequence, to warm up a
+                recurrent state.
+            beta: The exponent of the importance `weights`, which correct for sampling by priority:
+                0 corrects nothing, and 1 corrects fully. The default is 0.4, and any other value
+                needs priorities (`alpha`).
+            timeout: How many seconds to wait for the rate limiter. By default there is no limit.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
+            step_ids: Add `step_ids` to the batch, with the id of each row in a sequence, or -1 in
+                the padding.
+            where: Sample only rows that meet all of these conditions, such as `{"task": 2}`. Each
+                key is the path of a field that holds one number. Each value is a number, or a range
+                `(low, high)` for `low <= x < high`, where None leaves a side open. Only the sampled
+                row is tested, not the rest of its sequence.
+            newest: Sample only among this many of the newest rows. The rest of a sequence may be
+                older.
+            across_episodes: Let sequences run on through the ends of episodes, and sample only
+                sequences that need no padding. It adds `first`, which is true on each episode's
+                first row.
 
         Returns:
-            A batch shaped `(batch_size, burn_in + length, ...)`. Rows beyond the episode, or not
-            held, are zeros with a false `mask`. `ids` and `weights` are those of the drawn rows.
-            A table's episode is the rows of a stream up to an `end_episode`.
+            A batch of arrays shaped `(batch_size, burn_in + length, ...)`. Rows that lie outside
+            the episode, or are not held, are padded with zeros and have a false `mask`. `ids` and
+            `weights` have one entry for each sequence, that of its sampled row.
 
         Raises:
-            EmptyError: No row can be drawn.
-            WaitTimeoutError: The limiter did not admit the draw in time.
-            InputError: An option is refused.
+            EmptyError: There is no row to sample.
+            WaitTimeoutError: The rate limiter held the call back for longer than `timeout`.
+            InputError: An option is invalid, or does not combine with another.
+
+        Examples:
+            >>> import numpy as np
+            >>> import shmreplay as sr
+            >>> with sr.Table(10, {"t": np.int64}) as table:
+            ...     ids = table.writer().add_batch({"t": [1, 2, 3, 4]})
+            ...     batch = table.sample_sequences(1, 3, burn_in=1, where={"t": 3})
+            >>> batch["t"], batch["mask"]
+            (array([[2, 3, 4, 0]]), array([[ True,  True,  True, False]]))
         """
         length = checks.integer("length", length)
         plan = self._sampler.plan(
@@ -369,54 +459,80 @@ class TableBase(Handle):
         return self._children.open(lambda: Batches(recipe, prefetch, count))
 
     def cursor(self, *, lossless: bool = False, group: str | None = None) -> Cursor:
-        """Open a reader that gets each row once, from the oldest on.
+        """Open a reader that returns each row once, from the oldest on.
+
+        Reading does not remove a row. By default writers never wait for a cursor, so a slow cursor
+        misses the rows that they overwrite.
 
         Args:
-            lossless: Make writers wait instead of overwriting rows that it has not read.
-            group: A name. Cursors of one group, in any processes, share the rows: each goes to
-                exactly one.
+            lossless: Make writers wait rather than overwrite a row that this cursor has not read.
+            group: A name under which several cursors, in any processes, share the rows. Each row
+                goes to exactly one cursor of the group.
 
         Returns:
-            A cursor for this process.
+            A `Cursor`, for use in this process.
 
         Raises:
-            NoSlotError: There are 8 groups and other lossless cursors already.
-            InputError: `eviction` leaves the rows in no order, or an option is refused.
+            NoSlotError: All 8 places for groups and other lossless cursors are taken.
+            InputError: `eviction` is "reservoir", whose rows have no order. Or `lossless` is
+                combined with `frame_stack` or `max_times_sampled`, or a read-only handle asks for
+                `lossless` or `group`.
+
+        Examples:
+            >>> import numpy as np
+            >>> import shmreplay as sr
+            >>> with sr.Table(10, {"value": np.int64}) as table, table.cursor() as cursor:
+            ...     ids = table.writer().add_batch({"value": [0, 1, 2, 3, 4]})
+            ...     print(cursor.take(3)["value"], cursor.read()["value"])
+            [0 1 2] [3 4]
         """
         lossless = checks.flag("lossless", lossless)
         return self._children.open(lambda: Cursor(self._store, lossless, group))
 
     def save(self, path: Path, *, progress: bool = False) -> None:
-        """Write a checkpoint, while writers and learners go on.
+        """Write a checkpoint that `load` can restore. Writers and learners go on meanwhile.
 
         Args:
-            path: The file, which is replaced whole and durably, or not at all.
-            progress: Show a bar.
+            path: The file to write. An existing file is replaced atomically and durably, so a crash
+                leaves either the old checkpoint or the new one.
+            progress: Show a progress bar. This needs the `progress` extra.
 
         Raises:
-            StorageError: It could not be written. Any earlier file is unchanged.
+            StorageError: The file could not be written. Any earlier file is unchanged.
+
+        Examples:
+            >>> import gymnasium as gym
+            >>> import shmreplay as sr
+            >>> env = gym.make("CartPole-v1")
+            >>> with sr.ReplayBuffer.from_env(env, 1000) as buffer:
+            ...     buffer.save("replay.ckpt")
+            >>> with sr.ReplayBuffer.load("replay.ckpt") as buffer:
+            ...     print(buffer.capacity, buffer.action_space)
+            1000 Discrete(2)
+            >>> env.close()
         """
         checkpoint.save(self._store, path, progress)
 
     def export(self, target: Recorder | Path, *, progress: bool = False) -> int:
-        """Write the rows now held to Parquet, while writers and learners go on.
+        """Write the rows now held to Parquet files. Writers and learners go on meanwhile.
 
         Args:
-            target: A `Recorder`, or a directory for one.
-            progress: Show a bar.
+            target: A `Recorder`, or a directory. Each export adds files, so use a new directory.
+            progress: Show a progress bar. This needs the `progress` extra.
 
         Returns:
-            The number of rows.
+            How many rows were written.
 
         Raises:
             StorageError: A file could not be written.
-            InputError: Parquet cannot hold a field, or the recorder was made for others.
+            InputError: Parquet cannot hold a field, or the recorder was made for other fields.
         """
         return export(self._store, target, progress)
 
     def unlink(self) -> None:
-        """Remove the name now: the way to delete what was made with `keep`. Open handles go on
-        working.
+        """Remove the segment's name now. This is how you delete a segment made with `keep=True`.
+
+        Handles that are open go on working, and the memory is freed when the last one closes.
 
         Raises:
             InputError: The handle is read-only.
@@ -424,7 +540,12 @@ class TableBase(Handle):
         self._store.segment.unlink()
 
     def close(self) -> None:
-        """Close this handle and all that it has opened. The owner's close removes the name."""
+        """Close this handle, and the writers, cursors and `batches` that it has opened.
+
+        Closing the creator's handle also removes the segment's name, unless it was created with
+        `keep=True`. The memory is freed when the last handle closes. Batches that you have sampled
+        stay valid.
+        """
 
         def close_ring() -> None:
             with contextlib.ExitStack() as closing:

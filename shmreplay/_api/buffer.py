@@ -33,37 +33,66 @@ from shmreplay._table.store import Store
 
 
 class ReplayBuffer(TableBase):
-    """A ring of an env's steps in shared memory that any number of processes write and sample.
+    """A replay buffer in shared memory, which any number of processes can write to and sample.
 
-    The constructor creates and owns the segment. Hand the buffer, or its name, to any process.
-    Threads may share a handle. `len` gives the rows held.
+    The buffer holds the last `capacity` steps. Add steps through a `writer`, and read them with
+    `sample`. `len(buffer)` is the number of steps held.
+
+    To share the buffer, pass it to another process, or give its `name` to `attach`. Threads may
+    share one handle. The handle that the constructor returns owns the shared memory, called the
+    segment, and removes the segment's name when it is closed.
 
     Args:
-        capacity: Rows that all writers share; with `frame_stack`, frames.
-        observation_space: The space of a single env.
-        action_space: The space of a single env.
-        extras: Further fields of each step, declared as those of a `Table` are.
-        alpha: Turns priorities on: a row is drawn in proportion to `priority**alpha`.
-        frame_stack: Observations are stacks of this many frames, and each frame is stored once.
-        frame_axis: The axis along which they are stacked.
-        frame_leaves: The paths within a nested observation that are stacked; by default its images.
-        limiter: Holds the rows sampled for each row added.
-        max_writers: How many may be open at once. It is lowered to `capacity` if above it.
-        name: For `attach`; by default a random one.
-        directory: Put the segment in a file there, and not in `/dev/shm`.
-        keep: Let the segment outlive its creator, until `unlink`.
-        seed: For this handle's draws.
-        rewritable: Paths that `update` replaces, among the action, the reward and the extras.
-        reward_shape: For vector rewards, which returns sum by element.
-        eviction: With "reservoir", every row offered is equally likely to be held.
-        max_times_sampled: Remove a row once all processes together have drawn it that often.
-        heap_bytes: Room for values of varying size and compressed ones. Needed if there are any.
-        compress: Paths to hold compressed in the heap. "obs" covers `next_obs` too.
+        capacity: How many steps there is room for, from all writers together. With `frame_stack`,
+            it counts frames.
+        observation_space: The observation space of a single env.
+        action_space: The action space of a single env.
+        extras: Further fields to store with each step, such as `{"log_prob": np.float32}`. Each is
+            declared by a space, a NumPy dtype, a `Ragged`, `str`, `bytes` or a dict of these.
+        alpha: Turns on prioritized replay, where a row is sampled in proportion to
+            `priority**alpha`. By default sampling is uniform.
+        frame_stack: Says that each observation is a stack of this many frames, so that the buffer
+            can save memory by storing each frame once.
+        frame_axis: The axis of the observation along which the frames are stacked.
+        frame_leaves: Which parts of a nested observation are stacked, as paths. By default its
+            images.
+        limiter: A `RateLimiter`, to hold the ratio of rows sampled to rows added.
+        max_writers: How many writers may be open at once, in all processes together. A number above
+            `capacity` is lowered to `capacity`.
+        name: The name by which other programs can `attach`. By default a random one.
+        directory: Put the segment in a file in this directory instead of `/dev/shm`, which may be
+            too small.
+        keep: Let the segment outlive the process that created it, until somebody calls `unlink`.
+        seed: Seeds the sampling of this handle. Other handles have their own random streams.
+        rewritable: The fields that `update` may replace later, as paths. The action, the reward and
+            extras can be rewritable.
+        reward_shape: The shape of a reward, if rewards are vectors. Returns are summed by element.
+        eviction: Which rows stay once the ring is full. With "oldest", a new row overwrites the
+            oldest. With "reservoir", every row added since the last `clear` is equally likely to be
+            held.
+        max_times_sampled: Remove a row once it has been sampled this often, by all processes
+            together.
+        heap_bytes: The room, in bytes, for text, ragged arrays and compressed fields. It is
+            required if there are such fields, and refused otherwise.
+        compress: The fields to store compressed, as paths. "obs" covers `next_obs` too. This needs
+            `heap_bytes` and the `compress` extra.
 
     Raises:
-        InputError: A space, an option or a pair of options is refused.
-        NoSpaceError: The segment does not fit. All of its space is reserved now.
-        NameInUseError: The name is taken.
+        InputError: A space is not supported, or an option is invalid or does not combine with
+            another.
+        NoSpaceError: There is not enough room for the segment, all of which is reserved at
+            creation.
+        NameInUseError: A segment of that name exists already.
+
+    Examples:
+        >>> from gymnasium.spaces import Box, Discrete
+        >>> import shmreplay as sr
+        >>> with sr.ReplayBuffer(1000, Box(-1, 1, (2,)), Discrete(3)) as buffer:
+        ...     with buffer.writer() as writer:
+        ...         row_id = writer.add_transition([0, 0], 2, 1.0, [0, 1], False, False)
+        ...     batch = buffer.sample(2)
+        >>> batch["action"], batch["reward"]
+        (array([2, 2]), array([1., 1.], dtype=float32))
     """
 
     _LAYOUT = StepLayout
@@ -118,20 +147,34 @@ class ReplayBuffer(TableBase):
     def from_env(
         cls, env: HasSpaces, capacity: int, **options: Unpack[BufferOptions]
     ) -> ReplayBuffer:
-        """Create a buffer for an env's spaces.
+        """Create a buffer for the observation and action spaces of an env.
 
         Args:
-            env: An Env; a vector env, for one sub-environment; or a ParallelEnv or an AECEnv, for
-                one agent.
-            capacity: As for the constructor.
-            **options: Those of the constructor.
+            env: A Gymnasium env or vector env, or a PettingZoo `ParallelEnv` or `AECEnv`. The
+                spaces are those of one sub-environment or one agent.
+            capacity: How many steps there is room for. With `frame_stack`, it counts frames.
+            **options: The options of `ReplayBuffer`: `extras`, `name`, `keep`, `alpha`,
+                `frame_stack`, `frame_axis`, `frame_leaves`, `limiter`, `max_writers`, `directory`,
+                `seed`, `rewritable`, `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes`
+                and `compress`.
 
         Returns:
-            The owner of a new segment.
+            A handle that owns the new segment.
 
         Raises:
-            InputError: It is no env, or its agents' spaces differ. The constructor's errors apply
-                too.
+            InputError: `env` is not an env, its agents have different spaces, or a space or an
+                option is refused.
+            NoSpaceError: There is not enough room for the segment.
+            NameInUseError: A segment of that name exists already.
+
+        Examples:
+            >>> import gymnasium as gym
+            >>> import shmreplay as sr
+            >>> env = gym.make("CartPole-v1")
+            >>> with sr.ReplayBuffer.from_env(env, 10_000, alpha=0.6) as buffer:
+            ...     print(len(buffer), buffer.capacity, buffer.action_space)
+            0 10000 Discrete(2)
+            >>> env.close()
         """
         return cls(capacity, *spaces_of(env), **options)
 
@@ -144,17 +187,22 @@ class ReplayBuffer(TableBase):
         extras: Fields | None = None,
         **options: Unpack[OptionsBesideExtras],
     ) -> int:
-        """Work out a buffer's size without creating it.
+        """Work out how much memory a buffer would take, without creating it.
 
         Args:
-            capacity: As for the constructor.
-            observation_space: As for the constructor.
-            action_space: As for the constructor.
-            extras: As for the constructor.
-            **options: Its other options.
+            capacity: How many steps there would be room for. With `frame_stack`, it counts frames.
+            observation_space: The observation space of a single env.
+            action_space: The action space of a single env.
+            extras: Further fields to store with each step, such as `{"log_prob": np.float32}`. Each
+                is declared by a space, a NumPy dtype, a `Ragged`, `str`, `bytes` or a dict of
+                these.
+            **options: The options of `ReplayBuffer`: `name`, `keep`, `alpha`, `frame_stack`,
+                `frame_axis`, `frame_leaves`, `limiter`, `max_writers`, `directory`, `seed`,
+                `rewritable`, `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes` and
+                `compress`.
 
         Returns:
-            The `nbytes` that it would have.
+            The size in bytes, which would be the buffer's `nbytes`.
 
         Raises:
             InputError: The constructor would refuse these arguments.
@@ -165,27 +213,27 @@ class ReplayBuffer(TableBase):
 
     @property
     def observation_space(self) -> Any:
-        """The space of a single env."""
+        """The observation space of a single env."""
         return self._schema.observation_space
 
     @property
     def action_space(self) -> Any:
-        """The space of a single env."""
+        """The action space of a single env."""
         return self._schema.action_space
 
     @property
     def extras(self) -> dict[str, Any]:
-        """The space or dtype of each further field."""
+        """The space or dtype of each extra field."""
         return self._schema.extras
 
     @property
     def reward_shape(self) -> tuple[int, ...]:
-        """Empty unless rewards are vectors."""
+        """The shape of one reward, which is `()` unless rewards are vectors."""
         return self._schema.reward_shape
 
     @property
     def frame_stack(self) -> int | None:
-        """The frames in an observation, if each is stored once."""
+        """How many frames an observation has, or None if `frame_stack` was not given."""
         return self._store.layout.stack or None
 
     def writer(
@@ -195,21 +243,27 @@ class ReplayBuffer(TableBase):
         record: Recorder | Path | None = None,
         link: Link = "obs",
     ) -> Writer:
-        """Take a slot for adding steps. Open it in the process and thread that will use it.
+        """Open a writer, through which one thread adds steps.
+
+        Open the writer in the process and thread that will use it. It takes one of the buffer's
+        `max_writers` slots until it is closed.
 
         Args:
-            timeout: Seconds that an add may wait, each time, for the limiter or a lossless cursor.
-            record: A `Recorder`, or a directory for one, that gets every step as it is added. It is
-                flushed when the writer closes.
-            link: With "obs", a step continues its stream's open episode only if its `obs` has the
-                bytes of the last `next_obs`. With "flags", whatever its bytes.
+            timeout: How many seconds an add may wait for the rate limiter or a lossless cursor. The
+                limit applies to each wait separately. By default there is no limit.
+            record: A `Recorder`, or a directory, to also write every row to Parquet as it is added.
+                Closing the writer flushes the recording.
+            link: How the writer tells that a step continues its stream's unfinished episode. With
+                "obs", the step's `obs` must equal the last `next_obs`, byte for byte. With "flags",
+                it need not, which suits a running normalizer; you must then call `end_episode`
+                after each reset by hand.
 
         Returns:
-            The writer.
+            A `Writer`.
 
         Raises:
-            NoSlotError: `max_writers` are open.
-            InputError: The handle is read-only, or the recorder does not fit.
+            NoSlotError: `max_writers` writers are open already.
+            InputError: The handle is read-only, or the recorder was made for other fields.
         """
         if record is None:
             return self._children.open(lambda: Writer(self._store, timeout, link))
@@ -224,21 +278,31 @@ class ReplayBuffer(TableBase):
         link: Link = "obs",
         autoreset_mode: AutoresetMode | str | None = None,
     ) -> VectorWriter:
-        """Take a slot for adding the steps of a vector env.
+        """Open a writer for the steps of a vector env.
+
+        The writer keeps the sub-environments apart, and handles their automatic resets. Open it in
+        the process and thread that will use it.
 
         Args:
-            envs: The vector env, which the writer only inspects.
-            timeout: As for `writer`.
-            record: As for `writer`.
-            link: As for `writer`.
-            autoreset_mode: "NextStep", "SameStep" or "Disabled", in place of what the env declares.
+            envs: The vector env. The writer only inspects it, and never steps it.
+            timeout: How many seconds an add may wait for the rate limiter or a lossless cursor. The
+                limit applies to each wait separately. By default there is no limit.
+            record: A `Recorder`, or a directory, to also write every row to Parquet as it is added.
+                Closing the writer flushes the recording.
+            link: How the writer tells that a step continues its stream's unfinished episode. With
+                "obs", the step's `obs` must equal the last `next_obs`, byte for byte. With "flags",
+                it need not, which suits a running normalizer; you must then call `end_episode`
+                after each reset by hand.
+            autoreset_mode: How the env resets a finished sub-environment: "NextStep", "SameStep" or
+                "Disabled". By default the writer uses the mode that the env declares, or else
+                guesses the mode when the first episode ends.
 
         Returns:
-            The writer.
+            A `VectorWriter`.
 
         Raises:
-            NoSlotError: `max_writers` are open.
-            InputError: It is no vector env, or its spaces are not the buffer's.
+            NoSlotError: `max_writers` writers are open already.
+            InputError: `envs` is not a vector env, or its spaces differ from the buffer's.
         """
         arguments = self._store, timeout, link, envs, autoreset_mode, self._histories
         if record is None:
@@ -261,33 +325,60 @@ class ReplayBuffer(TableBase):
         where: Mapping[str, Any] | None = None,
         newest: int | None = None,
     ) -> Batch:
-        """Draw steps, uniformly or by priority.
+        """Sample a batch of steps, uniformly or, if the buffer has `alpha`, by priority.
 
         Args:
-            batch_size: How many.
-            n_step: Sum the rewards of up to this many steps. `next_obs` and the flags are those of
-                the last.
-            gamma: The discount for that sum. Adds `discount`, the factor for the value of
-                `next_obs`.
-            beta: With `alpha`, the exponent of the importance `weights`.
-            replace: With False, the rows are distinct.
-            out: An earlier batch of the same arguments, to overwrite.
-            timeout: Seconds to wait for the limiter; by default it waits for ever.
-            hindsight: Give some rows a goal that their episode reached.
-            fields: The paths to copy, by default all.
-            step_ids: Add `step_ids`, the id of each step of a return, or -1.
-            where: For paths of single numbers, a value or `(low, high)` with `low <= x < high`.
-                Only rows that pass all are drawn.
-            newest: Draw only among this many of the newest rows.
+            batch_size: How many steps to sample.
+            n_step: Sum the discounted rewards of up to this many steps, for an n-step return.
+                `next_obs` and both flags then come from the last of these steps. A value above 1
+                needs `gamma`.
+            gamma: The discount factor. It adds `discount` to the batch, by which you multiply the
+                value of `next_obs`: `gamma**k` after `k` steps, or 0 after termination.
+            beta: The exponent of the importance `weights`, which correct for sampling by priority:
+                0 corrects nothing, and 1 corrects fully. The default is 0.4, and any other value
+                needs priorities (`alpha`).
+            replace: With False, no row appears twice in a batch. False is refused with priorities.
+            out: An earlier batch, sampled with the same arguments, to overwrite instead of making
+                new arrays.
+            timeout: How many seconds to wait for the rate limiter. By default there is no limit.
+            hindsight: A `Hindsight`, which gives some rows a goal that their episode reached. It
+                works on single steps only, not on n-step returns or sequences.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
+            step_ids: Add `step_ids` to the batch, with the id of each step in an n-step return, or
+                -1 where the return has fewer steps.
+            where: Sample only rows that meet all of these conditions, such as `{"task": 2}`. Each
+                key is the path of a field that holds one number. Each value is a number, or a range
+                `(low, high)` for `low <= x < high`, where None leaves a side open.
+            newest: Sample only among this many of the newest rows.
 
         Returns:
-            A dict of arrays that is yours to keep. It has `obs`, `action`, `reward`, `next_obs`,
-            `terminated`, `truncated`, `ids`, any `extras`, and with `alpha`, `weights`.
+            A dict of arrays with `obs`, `action`, `reward`, `next_obs`, `terminated`, `truncated`
+            and `ids`. It also has `extras` if the buffer declares any, and `weights` if the buffer
+            has priorities. The arrays are copies, which later adds do not change.
 
         Raises:
-            EmptyError: Too few rows can be drawn.
-            WaitTimeoutError: The limiter did not admit the draw in time.
-            InputError: An option is refused.
+            EmptyError: There is no row to sample, or too few for `replace=False` or
+                `max_times_sampled`. With a rate limiter, the call waits for rows instead, as long
+                as writers can add any.
+            WaitTimeoutError: The rate limiter held the call back for longer than `timeout`.
+            InputError: An option is invalid, or does not combine with another.
+
+        Examples:
+            >>> import gymnasium as gym
+            >>> import shmreplay as sr
+            >>> env = gym.make("CartPole-v1")
+            >>> buffer = sr.ReplayBuffer.from_env(env, 1000)
+            >>> with buffer.writer() as writer:
+            ...     for episode in sr.collect(env, lambda obs: 0, steps=50, seed=0):
+            ...         ids = writer.add_episode(episode)
+            >>> batch = buffer.sample(32, n_step=3, gamma=0.99)
+            >>> sorted(batch)
+            ['action', 'discount', 'ids', 'next_obs', 'obs', 'reward', 'terminated', 'truncated']
+            >>> batch["obs"].shape
+            (32, 4)
+            >>> buffer.close()
+            >>> env.close()
         """
         sampler = self._sampler
         plan = sampler.plan(
@@ -307,20 +398,23 @@ class ReplayBuffer(TableBase):
         return batch
 
     def sample_episodes(self, count: int, *, timeout: float | None = None) -> list[Episode]:
-        """Draw among the episodes that have ended and are held whole, uniformly and with
-        replacement.
+        """Sample whole episodes, uniformly and with replacement.
+
+        Only episodes that have ended, and whose steps are all still held, can be sampled.
+        Priorities play no part.
 
         Args:
-            count: How many.
-            timeout: As for `sample`.
+            count: How many episodes to sample.
+            timeout: How many seconds to wait for the rate limiter. By default there is no limit.
 
         Returns:
-            Episodes in NumPy form.
+            A list of `Episode` objects in NumPy form.
 
         Raises:
-            EmptyError: There is no such episode.
-            WaitTimeoutError: The limiter did not admit the draw in time.
-            InputError: Rows go one by one here, by `eviction` or `max_times_sampled`.
+            EmptyError: The buffer holds no whole episode.
+            WaitTimeoutError: The rate limiter held the call back for longer than `timeout`.
+            InputError: The buffer has `eviction="reservoir"` or `max_times_sampled`, which remove
+                single steps from episodes.
         """
         count = checks.integer("count", count, 1, limits.MAX_BATCH)
         return sample_episodes(self._sampler, count, checks.seconds(timeout))
@@ -347,34 +441,70 @@ class ReplayBuffer(TableBase):
         across_episodes: bool = False,
         epochs: int | None = None,
     ) -> Batches:
-        """Iterate over batches that threads draw ahead.
+        """Iterate over batches that background threads sample while you train.
 
         Args:
-            batch_size: Steps or sequences in each.
-            sample_parallelism: Threads that share each batch. It pays for large rows only.
-            prefetch: Batches to keep ready.
-            count: How many to give; by default there is no end.
-            length: Draw sequences of this length, as `sample_sequences` does.
-            burn_in: As for `sample_sequences`.
-            n_step: As for `sample`.
-            gamma: As for `sample`.
-            beta: As for `sample`, or a function of no arguments that is asked before each batch.
-            replace: As for `sample`.
-            timeout: As for `sample`, for each batch.
-            hindsight: As for `sample`.
-            fields: As for `sample`.
-            step_ids: As for `sample`.
-            where: As for `sample`.
-            newest: As for `sample`.
-            across_episodes: As for `sample_sequences`.
-            epochs: Make this many shuffled passes, each with every row that is held as it begins. A
-                pass's last batch may be short.
+            batch_size: How many steps, or sequences, each batch has.
+            sample_parallelism: How many threads fill each batch together. More than one pays off
+                only for large rows, such as images.
+            prefetch: How many batches to keep ready. A batch that is ready does not see later
+                updates.
+            count: How many batches to yield. By default the loop never ends, unless you give
+                `epochs`.
+            length: Sample sequences of this length instead of single rows. The batch then has a
+                second axis for time, and a `mask` that is false in the padding.
+            burn_in: How many rows to put before the sampled row of each sequence, to warm up a
+                recurrent state.
+            n_step: Sum the discounted rewards of up to this many steps, for an n-step return.
+                `next_obs` and both flags then come from the last of these steps. A value above 1
+                needs `gamma`.
+            gamma: The discount factor. It adds `discount` to the batch, by which you multiply the
+                value of `next_obs`: `gamma**k` after `k` steps, or 0 after termination.
+            beta: The exponent of the importance `weights`, which correct for sampling by priority:
+                0 corrects nothing, and 1 corrects fully. The default is 0.4, and any other value
+                needs priorities (`alpha`). To anneal `beta`, pass a function of no arguments, which
+                is called for each batch.
+            replace: With False, no row appears twice in a batch. False is refused with priorities.
+            timeout: How many seconds each batch may wait for the rate limiter. By default there is
+                no limit.
+            hindsight: A `Hindsight`, which gives some rows a goal that their episode reached. It
+                works on single steps only, not on n-step returns or sequences.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
+            step_ids: Add `step_ids` to the batch, with the id of each step in a sequence or an
+                n-step return, or -1 where there is no step.
+            where: Sample only rows that meet all of these conditions, such as `{"task": 2}`. Each
+                key is the path of a field that holds one number. Each value is a number, or a range
+                `(low, high)` for `low <= x < high`, where None leaves a side open.
+            newest: Sample only among this many of the newest rows.
+            across_episodes: Let sequences run on through the ends of episodes, and sample only
+                sequences that need no padding. It adds `first`, which is true on each episode's
+                first row.
+            epochs: Make this many shuffled passes over the rows instead of sampling. Each pass has
+                every row that is held as it begins, and its last batch may be short. Epochs ignore
+                priorities and the rate limiter.
 
         Returns:
-            The iterator, which raises the errors of `sample`.
+            A `Batches` iterator. It raises `EmptyError` if there is nothing to sample, and
+            `WaitTimeoutError` if `timeout` runs out.
 
         Raises:
-            InputError: An option is refused.
+            InputError: An option is invalid, or does not combine with another.
+
+        Examples:
+            >>> import gymnasium as gym
+            >>> import shmreplay as sr
+            >>> env = gym.make("CartPole-v1")
+            >>> buffer = sr.ReplayBuffer.from_env(env, 1000)
+            >>> with buffer.writer() as writer:
+            ...     for episode in sr.collect(env, lambda obs: 0, steps=50, seed=0):
+            ...         ids = writer.add_episode(episode)
+            >>> [len(batch["ids"]) for batch in buffer.batches(32, count=3)]
+            [32, 32, 32]
+            >>> [len(batch["ids"]) for batch in buffer.batches(32, epochs=1)]
+            [32, 18]
+            >>> buffer.close()
+            >>> env.close()
         """
         plan = self._sampler.plan(
             batch_size,

@@ -61,22 +61,29 @@ def load_parquet(
     timeout: float | None = None,
     **options: Unpack[DatasetOptions],
 ) -> Any:
-    """Load Parquet recordings: ours, RLlib's, or either after a trip through pandas.
+    """Load Parquet files that a `Recorder` or RLlib wrote. This needs the `parquet` extra.
+
+    Files that have since been read and written again by pandas load too.
 
     Args:
         source: A file, a directory, or a list of them.
-        into: A buffer or a table to add to. By default one is created that holds the whole dataset.
-        progress: Show a bar.
-        timeout: Seconds to wait, each time, for a lossless cursor of `into`.
-        **options: Without `into`: those of `ReplayBuffer`, and `capacity`.
+        into: A buffer or a table to add the rows to. By default a new one is created, large enough
+            for the whole dataset.
+        progress: Show a progress bar. This needs the `progress` extra.
+        timeout: How many seconds each wait for a lossless cursor of `into` may take. By default
+            there is no limit.
+        **options: The options of `ReplayBuffer` for the new buffer, if there is no `into`:
+            `capacity`, `extras`, `name`, `keep`, `alpha`, `frame_stack`, `frame_axis`,
+            `frame_leaves`, `limiter`, `max_writers`, `directory`, `seed`, `rewritable`,
+            `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes` and `compress`.
 
     Returns:
-        `into`, or a new `ReplayBuffer`; for a table's recording, a new `Table`. Since the files
-        decide which, annotate it yourself.
+        `into` if you gave it. Otherwise a new `ReplayBuffer`, or a new `Table` if a table was
+        recorded. A type checker cannot know which, so annotate the result yourself.
 
     Raises:
         NotFoundError: There is no Parquet file there.
-        FormatError: A file is damaged or newer.
+        FormatError: A file is damaged, or has a newer format.
         InputError: The data does not fit, or is ambiguous. Nothing was added.
     """
     parts = find_parts(source)
@@ -105,14 +112,21 @@ def load_minari(
     timeout: float | None = None,
     **options: Unpack[DatasetOptions],
 ) -> ReplayBuffer:
-    """Load a Minari dataset. Extras that you declare come from its infos.
+    """Load a Minari dataset. This needs the `minari` extra.
+
+    Each extra that you declare is read from the dataset's infos.
 
     Args:
-        dataset: A MinariDataset, or the id of a local one.
-        into: A buffer to add to. By default one is created that holds the whole dataset.
-        progress: Show a bar.
-        timeout: Seconds to wait, each time, for a lossless cursor of `into`.
-        **options: Without `into`: those of `ReplayBuffer`, and `capacity`.
+        dataset: A `MinariDataset`, or the id of a local one.
+        into: A buffer to add the steps to. By default a new buffer is created, large enough for the
+            whole dataset.
+        progress: Show a progress bar. This needs the `progress` extra.
+        timeout: How many seconds each wait for a lossless cursor of `into` may take. By default
+            there is no limit.
+        **options: The options of `ReplayBuffer` for the new buffer, if there is no `into`:
+            `capacity`, `extras`, `name`, `keep`, `alpha`, `frame_stack`, `frame_axis`,
+            `frame_leaves`, `limiter`, `max_writers`, `directory`, `seed`, `rewritable`,
+            `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes` and `compress`.
 
     Returns:
         `into`, or the new buffer.
@@ -138,15 +152,22 @@ def load_arrays(
     timeout: float | None = None,
     **options: Unpack[DatasetOptions],
 ) -> ReplayBuffer:
-    """Load steps in the style of D4RL. Extras that you declare come from keys of their names.
+    """Load a dataset that is a dict of arrays, in the style of D4RL.
+
+    Each extra that you declare is read from the key of the same name.
 
     Args:
         arrays: A mapping with `observations`, `actions`, `rewards` and `terminals`, and optionally
-            `timeouts` and `next_observations`.
-        into: A buffer to add to. By default one is created that holds the whole dataset.
-        progress: Show a bar.
-        timeout: Seconds to wait, each time, for a lossless cursor of `into`.
-        **options: Without `into`: those of `ReplayBuffer`, and `capacity`.
+            `timeouts` and `next_observations`. An open HDF5 file or a DataFrame works too.
+        into: A buffer to add the steps to. By default a new buffer is created, large enough for the
+            whole dataset.
+        progress: Show a progress bar. This needs the `progress` extra.
+        timeout: How many seconds each wait for a lossless cursor of `into` may take. By default
+            there is no limit.
+        **options: The options of `ReplayBuffer` for the new buffer, if there is no `into`:
+            `capacity`, `extras`, `name`, `keep`, `alpha`, `frame_stack`, `frame_axis`,
+            `frame_leaves`, `limiter`, `max_writers`, `directory`, `seed`, `rewritable`,
+            `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes` and `compress`.
 
     Returns:
         `into`, or the new buffer.
@@ -169,16 +190,19 @@ def export_minari(
     progress: bool = False,
     **metadata: Unpack[MinariOptions],
 ) -> Any:
-    """Write the rows now held as a Minari dataset. Unfinished episodes are marked truncated.
+    """Write the steps that a buffer now holds as a Minari dataset.
+
+    Unfinished episodes are marked as truncated. This needs the `minari` extra.
 
     Args:
-        buffer: The rows' buffer. Its extras become infos.
-        dataset_id: Such as "group/name-v0".
-        progress: Show a bar.
-        **metadata: Passed to Minari: `author`, `description` and so on.
+        buffer: The buffer to export. Its extras become the dataset's infos.
+        dataset_id: The id of the new dataset, such as "group/name-v0".
+        progress: Show a progress bar. This needs the `progress` extra.
+        **metadata: Passed on to Minari's `create_dataset_from_buffers`, such as `author` and
+            `description`.
 
     Returns:
-        The new MinariDataset.
+        The new `MinariDataset`.
 
     Raises:
         NameInUseError: A dataset of that id exists.

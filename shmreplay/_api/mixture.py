@@ -33,19 +33,33 @@ _Shares = list[tuple[int, Ids]]
 
 
 class Mixture(MultiSource):
-    """Draws each batch from several tables or buffers, with a fixed share from each.
+    """Samples each batch from several tables or buffers, with a fixed share from each.
 
-    A batch's `source` gives each row's index in `sources`. Its ids are the mixture's own, and
-    `get`, `update` and `update_priorities` send them to the right source.
+    Use a mixture to train on demonstrations and fresh experience together, for example. A batch's
+    `source` gives, for each row, the index in `sources` that it came from.
+
+    A batch from a mixture has ids that only the mixture understands. Pass them to the mixture's
+    `get`, `update` and `update_priorities`, not to one of the sources.
 
     Args:
-        sources: Tables or buffers. If some have fields that others lack, each call needs `fields`
-            with those that all have.
-        shares: A number for each. A batch is split exactly where they divide it, and otherwise
-            without bias.
+        sources: The tables or buffers. If their fields differ, each call must ask with `fields` for
+            only the fields that all sources have.
+        shares: The relative share of each source, such as `[1, 3]`. A batch is split exactly if the
+            shares divide its size, and otherwise correctly on average.
 
     Raises:
-        InputError: A path has another dtype or shape in one source, or the shares do not fit.
+        InputError: A field has different dtypes or shapes in two sources, or `shares` does not give
+            a valid share for each source.
+
+    Examples:
+        >>> import numpy as np
+        >>> import shmreplay as sr
+        >>> with sr.Table(10, {"x": np.int64}) as demos, sr.Table(10, {"x": np.int64}) as fresh:
+        ...     ids = demos.writer().add({"x": 1}), fresh.writer().add({"x": 2})
+        ...     with sr.Mixture([demos, fresh], [1, 3]) as mixture:
+        ...         batch = mixture.sample(8)
+        >>> np.bincount(batch["source"])
+        array([2, 6])
     """
 
     _ID_BITS = 54  # source i has the number i + 1, so that no id of a source is one of these
@@ -240,7 +254,7 @@ class Mixture(MultiSource):
             source._sampler.learner.check_jams()
 
     def close(self) -> None:
-        """End its `batches`. The sources stay open."""
+        """End the `batches` iterators of this mixture. The sources stay open."""
         self._children.close()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -106,29 +106,43 @@ class MultiSource(Handle):
         newest: int | None = None,
         out: Batch | None = None,
     ) -> Batch:
-        """Draw rows from all sources, shuffled.
+        """Sample one batch from all sources: a mixture's buffers, or a sharded buffer's shards.
 
         Args:
-            batch_size: How many, from all sources together.
-            n_step: As for `ReplayBuffer.sample`.
-            gamma: As for `ReplayBuffer.sample`.
-            beta: As for `ReplayBuffer.sample`.
-            replace: As for `ReplayBuffer.sample`.
-            timeout: As for `ReplayBuffer.sample`.
-            hindsight: As for `ReplayBuffer.sample`.
-            fields: As for `ReplayBuffer.sample`.
-            step_ids: As for `ReplayBuffer.sample`.
-            where: As for `ReplayBuffer.sample`.
-            newest: Draw only among this many of each source's newest rows.
-            out: An earlier batch to overwrite. A `ShardedBuffer` refuses it.
+            batch_size: How many rows to sample, from all sources together.
+            n_step: Sum the discounted rewards of up to this many steps, for an n-step return.
+                `next_obs` and both flags then come from the last of these steps. A value above 1
+                needs `gamma`.
+            gamma: The discount factor. It adds `discount` to the batch, by which you multiply the
+                value of `next_obs`: `gamma**k` after `k` steps, or 0 after termination.
+            beta: The exponent of the importance `weights`, which correct for sampling by priority:
+                0 corrects nothing, and 1 corrects fully. The default is 0.4, and any other value
+                needs priorities (`alpha`).
+            replace: With False, no row appears twice in a batch. False is refused with priorities.
+            timeout: How many seconds to wait for the rate limiter. By default there is no limit.
+            hindsight: A `Hindsight`, which gives some rows a goal that their episode reached. It
+                works on single steps only, not on n-step returns or sequences.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
+            step_ids: Add `step_ids` to the batch, with the id of each step in an n-step return, or
+                -1 where the return has fewer steps.
+            where: Sample only rows that meet all of these conditions, such as `{"task": 2}`. Each
+                key is the path of a field that holds one number. Each value is a number, or a range
+                `(low, high)` for `low <= x < high`, where None leaves a side open.
+            newest: Sample only among this many of the newest rows of each source.
+            out: An earlier batch, sampled with the same arguments, to overwrite instead of making
+                new arrays. A `ShardedBuffer` refuses it.
 
         Returns:
-            A batch like a source's, with ids of its own. A `Mixture` adds `source`.
+            A batch with the same keys as a batch from one source, in shuffled order. Its ids work
+            only with this object. A `Mixture` adds `source`, the index of each row's source.
 
         Raises:
-            EmptyError: Too few rows can be drawn.
+            EmptyError: There is no row to sample, or too few for `replace=False` or
+                `max_times_sampled`. With a rate limiter, the call waits for rows instead, as long
+                as writers can add any.
             WaitTimeoutError: A limiter did not admit the draw in time.
-            InputError: An option is refused.
+            InputError: An option is invalid, or does not combine with another.
         """
         plans = self._plans(
             batch_size,
@@ -156,27 +170,42 @@ class MultiSource(Handle):
         newest: int | None = None,
         across_episodes: bool = False,
     ) -> Batch:
-        """Draw runs of rows from all sources, shuffled. Each run lies within one source.
+        """Sample sequences of consecutive rows from all sources.
+
+        Each sequence is built around one sampled row, which sits at index `burn_in`. It stays
+        within one stream of one source. Rows outside the episode are zeros, with a false `mask`.
 
         Args:
-            batch_size: How many runs, from all sources together.
-            length: As for `ReplayBuffer.sample_sequences`.
-            burn_in: As for `ReplayBuffer.sample_sequences`.
-            beta: As for `sample`.
-            timeout: As for `sample`.
-            fields: As for `sample`.
-            step_ids: As for `ReplayBuffer.sample_sequences`.
-            where: As for `sample`.
-            newest: As for `sample`.
-            across_episodes: As for `ReplayBuffer.sample_sequences`.
+            batch_size: How many sequences to sample, from all sources together.
+            length: How many rows each sequence has, from the sampled row on.
+            burn_in: How many rows to put before the sampled row of each sequence, to warm up a
+                recurrent state.
+            beta: The exponent of the importance `weights`, which correct for sampling by priority:
+                0 corrects nothing, and 1 corrects fully. The default is 0.4, and any other value
+                needs priorities (`alpha`).
+            timeout: How many seconds to wait for the rate limiter. By default there is no limit.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
+            step_ids: Add `step_ids` to the batch, with the id of each row in a sequence, or -1 in
+                the padding.
+            where: Sample only rows that meet all of these conditions, such as `{"task": 2}`. Each
+                key is the path of a field that holds one number. Each value is a number, or a range
+                `(low, high)` for `low <= x < high`, where None leaves a side open. Only the sampled
+                row is tested, not the rest of its sequence.
+            newest: Sample only among this many of the newest rows of each source.
+            across_episodes: Let sequences run on through the ends of episodes, and sample only
+                sequences that need no padding. It adds `first`, which is true on each episode's
+                first row.
 
         Returns:
-            A batch like a source's, with ids of its own. A `Mixture` adds `source`.
+            A batch of arrays shaped `(batch_size, burn_in + length, ...)`, in shuffled order. Its
+            ids work only with this object. A `Mixture` adds `source`, the index of each sequence's
+            source.
 
         Raises:
-            EmptyError: No row can be drawn.
+            EmptyError: There is no row to sample.
             WaitTimeoutError: A limiter did not admit the draw in time.
-            InputError: An option is refused.
+            InputError: An option is invalid, or does not combine with another.
         """
         length = checks.integer("length", length)
         plans = self._plans(
@@ -213,34 +242,53 @@ class MultiSource(Handle):
         across_episodes: bool = False,
         epochs: None = None,
     ) -> Batches:
-        """Iterate over batches from all sources that threads draw ahead.
+        """Iterate over batches that background threads sample from all sources while you train.
 
         Args:
-            batch_size: Rows or sequences in each.
-            prefetch: Batches to keep ready.
-            count: How many to give; by default there is no end.
-            sample_parallelism: Threads, each of which makes whole batches. By default one; for a
-                `ShardedBuffer`, `prefetch + 1`.
-            length: Draw sequences of this length, as `sample_sequences` does.
-            burn_in: As for `sample_sequences`.
-            n_step: As for `sample`.
-            gamma: As for `sample`.
-            beta: As for `sample`, or a function of no arguments that is asked before each batch.
-            replace: As for `sample`.
-            timeout: As for `sample`.
-            hindsight: As for `sample`.
-            fields: As for `sample`.
-            step_ids: As for `sample`.
-            where: As for `sample`.
-            newest: As for `sample`.
-            across_episodes: As for `sample_sequences`.
-            epochs: Refused: the sources would not run out together.
+            batch_size: How many rows, or sequences, each batch has.
+            prefetch: How many batches to keep ready. A batch that is ready does not see later
+                updates.
+            count: How many batches to yield. By default the loop never ends.
+            sample_parallelism: How many threads sample, each making whole batches. The default is 1
+                for a `Mixture`, and `prefetch + 1` for a `ShardedBuffer`.
+            length: Sample sequences of this length instead of single rows. The batch then has a
+                second axis for time, and a `mask` that is false in the padding.
+            burn_in: How many rows to put before the sampled row of each sequence, to warm up a
+                recurrent state.
+            n_step: Sum the discounted rewards of up to this many steps, for an n-step return.
+                `next_obs` and both flags then come from the last of these steps. A value above 1
+                needs `gamma`.
+            gamma: The discount factor. It adds `discount` to the batch, by which you multiply the
+                value of `next_obs`: `gamma**k` after `k` steps, or 0 after termination.
+            beta: The exponent of the importance `weights`, which correct for sampling by priority:
+                0 corrects nothing, and 1 corrects fully. The default is 0.4, and any other value
+                needs priorities (`alpha`). To anneal `beta`, pass a function of no arguments, which
+                is called for each batch.
+            replace: With False, no row appears twice in a batch. False is refused with priorities.
+            timeout: How many seconds each batch may wait for a rate limiter. By default there is no
+                limit.
+            hindsight: A `Hindsight`, which gives some rows a goal that their episode reached. It
+                works on single steps only, not on n-step returns or sequences.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
+            step_ids: Add `step_ids` to the batch, with the id of each step in a sequence or an
+                n-step return, or -1 where there is no step.
+            where: Sample only rows that meet all of these conditions, such as `{"task": 2}`. Each
+                key is the path of a field that holds one number. Each value is a number, or a range
+                `(low, high)` for `low <= x < high`, where None leaves a side open.
+            newest: Sample only among this many of the newest rows of each source.
+            across_episodes: Let sequences run on through the ends of episodes, and sample only
+                sequences that need no padding. It adds `first`, which is true on each episode's
+                first row.
+            epochs: Not supported, because the sources would not run out together. Run epochs on
+                each source by itself.
 
         Returns:
-            The iterator, which raises the errors of `sample`.
+            A `Batches` iterator. It raises `EmptyError` if there is nothing to sample, and
+            `WaitTimeoutError` if `timeout` runs out.
 
         Raises:
-            InputError: An option is refused.
+            InputError: An option is invalid, or does not combine with another.
         """
         if epochs is not None:
             raise InputError(
@@ -311,17 +359,20 @@ class MultiSource(Handle):
         return routes, np.where(ids < 0, -1, ids & (1 << self._ID_BITS) - 1)
 
     def get(self, ids: ArrayLike, *, fields: Sequence[str] | None = None) -> Batch:
-        """Look rows up in their sources.
+        """Look rows up by their ids, each in the source that holds it.
 
         Args:
-            ids: From this object's own batches, of any shape.
-            fields: The paths to copy, by default all.
+            ids: Ids from this object's own batches, in an array of any shape. The ids that a source
+                gives out itself do not work here.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
 
         Returns:
-            A batch as from `ReplayBuffer.get`. A `Mixture` adds `source`.
+            A batch whose arrays begin with the shape of `ids`. Its `mask` is false where a row is
+            not held, and that row is all zeros. A `Mixture` adds `source`.
 
         Raises:
-            InputError: An id is not one of its own, or a path is unknown.
+            InputError: An id does not come from this object, or a path is unknown.
         """
         ids = batch_of_ids(ids)
         if fields is not None:
@@ -350,18 +401,21 @@ class MultiSource(Handle):
                 return zeros
 
     def update(self, ids: ArrayLike, values: Mapping[str, Any]) -> NDArray[np.bool_]:
-        """Replace rewritable units in the rows' sources.
+        """Replace the values of rewritable fields, each in the source that holds the row.
 
         Args:
-            ids: From this object's own batches, of any shape.
-            values: As for `ReplayBuffer.update`.
+            ids: Ids from this object's own batches, in an array of any shape. The ids that a source
+                gives out itself do not work here.
+            values: The new values for one or more whole paths of `rewritable`, nested like a batch.
+                Each array begins with the shape of `ids`.
 
         Returns:
-            For each id, whether it landed.
+            For each id, whether the row was updated. It is false if the row is gone, or if another
+            updater was writing one of the same paths of that row.
 
         Raises:
-            InputError: An id is not one of its own, or its source refuses the values. Nothing was
-                changed.
+            InputError: An id does not come from this object, or the values do not fit the
+                rewritable fields of its source. Nothing was changed.
         """
         ids = convert.as_ids(ids)
         routes, local = self._route(ids.flatten())
@@ -377,17 +431,20 @@ class MultiSource(Handle):
         return landed.reshape(ids.shape)
 
     def update_priorities(self, ids: ArrayLike, priorities: Numbers) -> int:
-        """Set priorities in the rows' sources. Rows of a source that has none are left out.
+        """Set the priorities of rows, each in the source that holds it.
+
+        Rows that are gone are skipped, and so are the rows of a source without priorities.
 
         Args:
-            ids: From this object's own batches.
-            priorities: One for each id, or one for all.
+            ids: The `ids` of one of this object's own batches.
+            priorities: One priority for each id, or one for all.
 
         Returns:
-            How many were applied.
+            How many updates were applied.
 
         Raises:
-            InputError: An id is not one of its own, or a priority is refused. Nothing was changed.
+            InputError: An id does not come from this object, no source has priorities, or a
+                priority is negative, not finite or too large. Nothing was changed.
         """
         ids, priorities = convert.updates(ids, priorities, 1 if self._weighted else None)
         routes, local = self._route(ids)

@@ -41,7 +41,11 @@ class _Keeping(TypedDict, total=False):
 
 
 class SB3Options(_Memory, _Keeping, total=False):
-    """The keywords of `ReplayBuffer` that Stable-Baselines3 can work with."""
+    """The keyword arguments of `ReplayBuffer` that Stable-Baselines3 can work with.
+
+    Its keys are `compress`, `directory`, `eviction`, `frame_axis`, `frame_leaves`, `frame_stack`,
+    `heap_bytes`, `max_times_sampled`, `max_writers`, `rewritable` and `seed`.
+    """
 
     frame_stack: int | None
     frame_axis: int
@@ -49,7 +53,11 @@ class SB3Options(_Memory, _Keeping, total=False):
 
 
 class TableOptions(_Memory, _Keeping, _Drawing, _Naming, total=False):
-    """The keywords of `Table`."""
+    """The keyword arguments of `Table`.
+
+    Its keys are `alpha`, `compress`, `directory`, `eviction`, `heap_bytes`, `keep`, `limiter`,
+    `max_times_sampled`, `max_writers`, `name`, `rewritable` and `seed`.
+    """
 
 
 class _Steps(SB3Options, _Drawing, total=False):
@@ -61,36 +69,62 @@ class OptionsBesideExtras(_Steps, _Naming, total=False):
 
 
 class ShardOptions(_Steps, total=False):
-    """The keywords of `ReplayBuffer`, apart from `name` and `keep`."""
+    """The keyword arguments of `ShardedBuffer`.
+
+    Its keys are `alpha`, `compress`, `directory`, `eviction`, `extras`, `frame_axis`,
+    `frame_leaves`, `frame_stack`, `heap_bytes`, `limiter`, `max_times_sampled`, `max_writers`,
+    `reward_shape`, `rewritable` and `seed`.
+    """
 
     extras: Fields | None
 
 
 class BufferOptions(ShardOptions, _Naming, total=False):
-    """The keywords of `ReplayBuffer`."""
+    """The keyword arguments of `ReplayBuffer`.
+
+    Its keys are `alpha`, `compress`, `directory`, `eviction`, `extras`, `frame_axis`,
+    `frame_leaves`, `frame_stack`, `heap_bytes`, `keep`, `limiter`, `max_times_sampled`,
+    `max_writers`, `name`, `reward_shape`, `rewritable` and `seed`.
+    """
 
 
 class DatasetOptions(BufferOptions, total=False):
-    """The keywords of `ReplayBuffer`, and `capacity`."""
+    """The keyword arguments with which the loaders of `shmreplay.offline` create a buffer.
+
+    Its keys are `alpha`, `capacity`, `compress`, `directory`, `eviction`, `extras`, `frame_axis`,
+    `frame_leaves`, `frame_stack`, `heap_bytes`, `keep`, `limiter`, `max_times_sampled`,
+    `max_writers`, `name`, `reward_shape`, `rewritable` and `seed`.
+    """
 
     capacity: int | None
 
 
 class ShardLoadOptions(_Memory, _Drawing, total=False):
-    """The keywords of `load`, apart from `name`, `keep` and `directory`."""
+    """The keyword arguments of `ShardedBuffer.load`.
+
+    Its keys are `alpha`, `capacity`, `heap_bytes`, `limiter`, `max_times_sampled`, `max_writers`,
+    `progress`, `rewritable` and `seed`.
+    """
 
     capacity: int
     progress: bool
 
 
 class LoadOptions(ShardLoadOptions, _Naming, total=False):
-    """The keywords of `Table.load` and `ReplayBuffer.load`."""
+    """The keyword arguments of `Table.load` and `ReplayBuffer.load`.
+
+    Its keys are `alpha`, `capacity`, `directory`, `heap_bytes`, `keep`, `limiter`,
+    `max_times_sampled`, `max_writers`, `name`, `progress`, `rewritable` and `seed`.
+    """
 
     directory: Path | None
 
 
 class WriterOptions(TypedDict, total=False):
-    """The keywords of `ReplayBuffer.writer`."""
+    """The keyword arguments of `ReplayBuffer.writer`.
+
+    Its keys are `link`, `record` and `timeout`.
+    """
 
     timeout: float | None
     record: Recorder | Path | None
@@ -98,7 +132,10 @@ class WriterOptions(TypedDict, total=False):
 
 
 class VectorWriterOptions(WriterOptions, total=False):
-    """The keywords of `ReplayBuffer.vector_writer`."""
+    """The keyword arguments of `ReplayBuffer.vector_writer`.
+
+    Its keys are `autoreset_mode`, `link`, `record` and `timeout`.
+    """
 
     autoreset_mode: AutoresetMode | str | None
 
@@ -125,13 +162,23 @@ class OptionsBesideCount(TypedDict, total=False):
 
 
 class BatchOptions(OptionsBesideCount, total=False):
-    """The keywords of `ReplayBuffer.batches`."""
+    """The keyword arguments of `ReplayBuffer.batches`.
+
+    Its keys are `across_episodes`, `beta`, `burn_in`, `count`, `epochs`, `fields`, `gamma`,
+    `hindsight`, `length`, `n_step`, `newest`, `prefetch`, `replace`, `sample_parallelism`,
+    `step_ids`, `timeout` and `where`.
+    """
 
     count: int | None
 
 
 class MinariOptions(TypedDict, total=False):
-    """The keywords of Minari's `create_dataset_from_buffers` that a buffer does not supply."""
+    """The keywords that `export_minari` passes on to Minari's `create_dataset_from_buffers`.
+
+    Its keys are `algorithm_name`, `author`, `author_email`, `code_permalink`, `data_format`,
+    `description`, `env`, `eval_env`, `expert_policy`, `num_episodes_average_score`,
+    `ref_max_score`, `ref_min_score` and `requirements`.
+    """
 
     env: str | Env[Any, Any] | EnvSpec | None
     eval_env: str | Env[Any, Any] | EnvSpec | None

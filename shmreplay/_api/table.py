@@ -23,31 +23,57 @@ from shmreplay._table.writing.writer import TableWriter
 
 
 class Table(TableBase):
-    """A ring of rows in shared memory that any number of processes write, read and rewrite.
+    """A ring of rows with fields of your choice, in memory that any number of processes share.
 
-    The constructor creates and owns the segment. Hand the table, or its name, to any process.
-    Threads may share a handle. `len` gives the rows held.
+    Use a table for data that is not an env's steps, such as board positions or a language model's
+    rollouts. It holds the last `capacity` rows, and `len(table)` is the number held.
+
+    To share the table, pass it to another process, or give its `name` to `attach`. Threads may
+    share one handle. The handle that the constructor returns owns the shared memory, called the
+    segment, and removes the segment's name when it is closed.
 
     Args:
-        capacity: Rows that all writers share.
-        fields: For each name a space, a NumPy dtype, a `Ragged`, `str`, `bytes` or a further dict.
-        alpha: Turns priorities on: a row is drawn in proportion to `priority**alpha`.
-        limiter: Holds the rows sampled for each row added.
-        max_writers: How many may be open at once. It is lowered to `capacity` if above it.
-        rewritable: Paths that `update` replaces, each as one unit. An add may leave them out.
-        name: For `attach`; by default a random one.
-        directory: Put the segment in a file there, and not in `/dev/shm`.
-        keep: Let the segment outlive its creator, until `unlink`.
-        seed: For this handle's draws.
-        eviction: With "reservoir", every row offered is equally likely to be held.
-        max_times_sampled: Remove a row once all processes together have drawn it that often.
-        heap_bytes: Room for values of varying size and compressed ones. Needed if there are any.
-        compress: Paths to hold compressed in the heap. They come back bit for bit.
+        capacity: How many rows there is room for, from all writers together.
+        fields: A dict from each field's name to a space, a NumPy dtype (which may carry a shape), a
+            `Ragged`, `str`, `bytes` or a further dict.
+        alpha: Turns on prioritized replay, where a row is sampled in proportion to
+            `priority**alpha`. By default sampling is uniform.
+        limiter: A `RateLimiter`, to hold the ratio of rows sampled to rows added.
+        max_writers: How many writers may be open at once, in all processes together. A number above
+            `capacity` is lowered to `capacity`.
+        rewritable: The fields that `update` may replace later, as paths. An add may leave them out,
+            and they are then zeros.
+        name: The name by which other programs can `attach`. By default a random one.
+        directory: Put the segment in a file in this directory instead of `/dev/shm`, which may be
+            too small.
+        keep: Let the segment outlive the process that created it, until somebody calls `unlink`.
+        seed: Seeds the sampling of this handle. Other handles have their own random streams.
+        eviction: Which rows stay once the ring is full. With "oldest", a new row overwrites the
+            oldest. With "reservoir", every row added since the last `clear` is equally likely to be
+            held.
+        max_times_sampled: Remove a row once it has been sampled this often, by all processes
+            together.
+        heap_bytes: The room, in bytes, for text, ragged arrays and compressed fields. It is
+            required if there are such fields, and refused otherwise.
+        compress: The fields to store compressed, as paths. They come back bit for bit. This needs
+            `heap_bytes` and the `compress` extra.
 
     Raises:
-        InputError: A field, an option or a pair of options is refused.
-        NoSpaceError: The segment does not fit. All of its space is reserved now.
-        NameInUseError: The name is taken.
+        InputError: A field is not supported, or an option is invalid or does not combine with
+            another.
+        NoSpaceError: There is not enough room for the segment, all of which is reserved at
+            creation.
+        NameInUseError: A segment of that name exists already.
+
+    Examples:
+        >>> import numpy as np
+        >>> import shmreplay as sr
+        >>> fields = {"board": np.dtype((np.int8, (3, 3))), "value": np.float32}
+        >>> with sr.Table(1000, fields) as table, table.writer() as writer:
+        ...     row_id = writer.add({"board": np.eye(3), "value": 0.5})
+        ...     batch = table.sample(2)
+        >>> batch["board"].shape, batch["value"]
+        ((2, 3, 3), array([0.5, 0.5], dtype=float32))
     """
 
     _LAYOUT = Layout
@@ -86,15 +112,18 @@ class Table(TableBase):
 
     @classmethod
     def bytes_needed(cls, capacity: int, fields: Fields, **options: Unpack[TableOptions]) -> int:
-        """Work out a table's size without creating it.
+        """Work out how much memory a table would take, without creating it.
 
         Args:
-            capacity: As for the constructor.
-            fields: As for the constructor.
-            **options: Those of the constructor.
+            capacity: How many rows there would be room for.
+            fields: A dict from each field's name to a space, a NumPy dtype (which may carry a
+                shape), a `Ragged`, `str`, `bytes` or a further dict.
+            **options: The options of `Table`: `alpha`, `limiter`, `max_writers`, `rewritable`,
+                `name`, `directory`, `keep`, `seed`, `eviction`, `max_times_sampled`, `heap_bytes`
+                and `compress`.
 
         Returns:
-            The `nbytes` that it would have.
+            The size in bytes, which would be the table's `nbytes`.
 
         Raises:
             InputError: The constructor would refuse these arguments.
@@ -104,19 +133,23 @@ class Table(TableBase):
     def writer(
         self, *, timeout: float | None = None, record: Recorder | Path | None = None
     ) -> TableWriter:
-        """Take a slot for adding rows. Open it in the process and thread that will use it.
+        """Open a writer, through which one thread adds rows.
+
+        Open the writer in the process and thread that will use it. It takes one of the table's
+        `max_writers` slots until it is closed.
 
         Args:
-            timeout: Seconds that an add may wait, each time, for the limiter or a lossless cursor.
-            record: A `Recorder`, or a directory for one, that gets every row as it is added. It is
-                flushed when the writer closes.
+            timeout: How many seconds an add may wait for the rate limiter or a lossless cursor. The
+                limit applies to each wait separately. By default there is no limit.
+            record: A `Recorder`, or a directory, to also write every row to Parquet as it is added.
+                Closing the writer flushes the recording.
 
         Returns:
-            The writer.
+            A `TableWriter`.
 
         Raises:
-            NoSlotError: `max_writers` are open.
-            InputError: The handle is read-only, or the recorder does not fit.
+            NoSlotError: `max_writers` writers are open already.
+            InputError: The handle is read-only, or the recorder was made for other fields.
         """
         if record is None:
             return self._children.open(lambda: TableWriter(self._store, timeout))
@@ -134,27 +167,34 @@ class Table(TableBase):
         where: Mapping[str, Any] | None = None,
         newest: int | None = None,
     ) -> Batch:
-        """Draw rows, uniformly or by priority.
+        """Sample a batch of rows, uniformly or, if the table has `alpha`, by priority.
 
         Args:
-            batch_size: How many.
-            beta: With `alpha`, the exponent of the importance `weights`.
-            replace: With False, the rows are distinct.
-            out: An earlier batch of the same arguments, to overwrite.
-            timeout: Seconds to wait for the limiter; by default it waits for ever.
-            fields: The paths to copy, by default all.
-            where: For paths of single numbers, a value or `(low, high)` with `low <= x < high`.
-                Only rows that pass all are drawn.
-            newest: Draw only among this many of the newest rows.
+            batch_size: How many rows to sample.
+            beta: The exponent of the importance `weights`, which correct for sampling by priority:
+                0 corrects nothing, and 1 corrects fully. The default is 0.4, and any other value
+                needs priorities (`alpha`).
+            replace: With False, no row appears twice in a batch. False is refused with priorities.
+            out: An earlier batch, sampled with the same arguments, to overwrite instead of making
+                new arrays.
+            timeout: How many seconds to wait for the rate limiter. By default there is no limit.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
+            where: Sample only rows that meet all of these conditions, such as `{"task": 2}`. Each
+                key is the path of a field that holds one number. Each value is a number, or a range
+                `(low, high)` for `low <= x < high`, where None leaves a side open.
+            newest: Sample only among this many of the newest rows.
 
         Returns:
-            A dict of arrays that is yours to keep. It has the fields, `ids`, and with `alpha`,
-            `weights`.
+            A dict of arrays with the table's fields and `ids`. It also has `weights` if the table
+            has priorities. The arrays are copies, which later adds do not change.
 
         Raises:
-            EmptyError: Too few rows can be drawn.
-            WaitTimeoutError: The limiter did not admit the draw in time.
-            InputError: An option is refused.
+            EmptyError: There is no row to sample, or too few for `replace=False` or
+                `max_times_sampled`. With a rate limiter, the call waits for rows instead, as long
+                as writers can add any.
+            WaitTimeoutError: The rate limiter held the call back for longer than `timeout`.
+            InputError: An option is invalid, or does not combine with another.
         """
         sampler = self._sampler
         plan = sampler.plan(batch_size, replace=replace, fields=fields, where=where, newest=newest)
@@ -179,31 +219,48 @@ class Table(TableBase):
         across_episodes: bool = False,
         epochs: int | None = None,
     ) -> Batches:
-        """Iterate over batches that threads draw ahead.
+        """Iterate over batches that background threads sample while you train.
 
         Args:
-            batch_size: Rows or sequences in each.
-            sample_parallelism: Threads that share each batch. It pays for large rows only.
-            prefetch: Batches to keep ready.
-            count: How many to give; by default there is no end.
-            length: Draw sequences of this length, as `sample_sequences` does.
-            burn_in: As for `sample_sequences`.
-            beta: As for `sample`, or a function of no arguments that is asked before each batch.
-            replace: As for `sample`.
-            timeout: As for `sample`, for each batch.
-            fields: As for `sample`.
-            step_ids: As for `sample_sequences`.
-            where: As for `sample`.
-            newest: As for `sample`.
-            across_episodes: As for `sample_sequences`.
-            epochs: Make this many shuffled passes, each with every row that is held as it begins. A
-                pass's last batch may be short.
+            batch_size: How many rows, or sequences, each batch has.
+            sample_parallelism: How many threads fill each batch together. More than one pays off
+                only for large rows, such as images.
+            prefetch: How many batches to keep ready. A batch that is ready does not see later
+                updates.
+            count: How many batches to yield. By default the loop never ends, unless you give
+                `epochs`.
+            length: Sample sequences of this length instead of single rows. The batch then has a
+                second axis for time, and a `mask` that is false in the padding.
+            burn_in: How many rows to put before the sampled row of each sequence, to warm up a
+                recurrent state.
+            beta: The exponent of the importance `weights`, which correct for sampling by priority:
+                0 corrects nothing, and 1 corrects fully. The default is 0.4, and any other value
+                needs priorities (`alpha`). To anneal `beta`, pass a function of no arguments, which
+                is called for each batch.
+            replace: With False, no row appears twice in a batch. False is refused with priorities.
+            timeout: How many seconds each batch may wait for the rate limiter. By default there is
+                no limit.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
+            step_ids: Add `step_ids` to the batch, with the id of each row in a sequence, or -1 in
+                the padding. It needs `length`.
+            where: Sample only rows that meet all of these conditions, such as `{"task": 2}`. Each
+                key is the path of a field that holds one number. Each value is a number, or a range
+                `(low, high)` for `low <= x < high`, where None leaves a side open.
+            newest: Sample only among this many of the newest rows.
+            across_episodes: Let sequences run on through the ends of episodes, and sample only
+                sequences that need no padding. It adds `first`, which is true on each episode's
+                first row.
+            epochs: Make this many shuffled passes over the rows instead of sampling. Each pass has
+                every row that is held as it begins, and its last batch may be short. Epochs ignore
+                priorities and the rate limiter.
 
         Returns:
-            The iterator, which raises the errors of `sample`.
+            A `Batches` iterator. It raises `EmptyError` if there is nothing to sample, and
+            `WaitTimeoutError` if `timeout` runs out.
 
         Raises:
-            InputError: An option is refused.
+            InputError: An option is invalid, or does not combine with another.
         """
         plan = self._sampler.plan(
             batch_size,

@@ -13,22 +13,22 @@ from shmreplay._base.ragged import Ragged, RaggedArray
 # A checker infers `object` for the values of a dict with several kinds in it, so those stay Any.
 
 Fields: TypeAlias = Mapping[str, Any]
-"""A `Field` for each name."""
+"""A dict from each field's name to its `Field`."""
 
 Field: TypeAlias = Space[Any] | DTypeLike | Ragged | Fields
-"""What declares a field: a space, a dtype, a `Ragged`, `str`, `bytes`, or a dict of fields."""
+"""The declaration of one field: a space, a dtype, a `Ragged`, `str`, `bytes` or a dict."""
 
 Numbers: TypeAlias = ArrayLike | SupportsFloat | Sequence[SupportsFloat]
 """A number, or a list, array or tensor of numbers."""
 
 Value: TypeAlias = Numbers | RaggedArray | Mapping[Any, Any] | Sequence[Any]
-"""What a field is given: numbers, text or bytes, nested as the field is."""
+"""A value for a field: numbers, text or bytes, nested the way the field is."""
 
 Eviction: TypeAlias = Literal["oldest", "reservoir"]
-"""Which rows a full ring keeps."""
+"""How a full ring makes room: by dropping the oldest row, or by reservoir sampling."""
 
 Link: TypeAlias = Literal["obs", "flags"]
-"""What shows that a step continues its stream's episode."""
+"""How a writer tells that a step continues an episode: by its `obs`, or by the flags alone."""
 
 
 class Env(Protocol):

@@ -14,8 +14,9 @@ from shmreplay.errors import ClosedError, ShmReplayError
 
 
 class Batches(Handle):
-    """An iterator over batches, from `batches()`. Its threads run until you leave the loop or close
-    it.
+    """An iterator over batches that background threads prepare. `batches()` returns one.
+
+    The threads run until you leave the loop or call `close`.
     """
 
     def __init__(self, recipe: Recipe, prefetch: int, count: int | None) -> None:
@@ -123,7 +124,10 @@ class Batches(Handle):
         self._stop()
 
     def close(self) -> None:
-        """End the loop, from any thread. The rate limiter is paid back for unused batches."""
+        """End the loop. Any thread may call this.
+
+        Batches that were prepared but not used no longer count as sampled for the rate limiter.
+        """
         self._closed = True
         self._stop()
 

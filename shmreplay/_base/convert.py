@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from shmreplay.errors import InputError
 
 Ids = NDArray[np.int64]
-"""Rows' ids, of any shape."""
+"""An array of row ids, of any shape."""
 Columns = list[NDArray[Any]]
 OMITTED = object()  # stands for a value that an add has left out, and becomes zeros
 

@@ -21,13 +21,30 @@ _NO_ARRAY = "a RaggedArray is no array; use its .values, or .padded()"
 
 @dataclass(frozen=True, init=False)
 class Ragged:
-    """Declares a field of any number of elements, along a first axis.
+    """Declares a field whose length differs from row to row, such as a list of tokens.
+
+    Only the first axis varies. The values lie in the heap, so the table or buffer needs
+    `heap_bytes`. A batch returns the field as a `RaggedArray`.
 
     Args:
-        dtype: That of an element. It may carry a shape, as `np.dtype((np.float32, (3,)))` does.
+        dtype: The dtype of one element. It may carry a shape, as `np.dtype((np.float32, (3,)))`
+            does.
 
     Raises:
-        InputError: It is no boolean or numeric dtype. A `Box` or another `Ragged` is none.
+        InputError: `dtype` is not a boolean or numeric dtype. A `Box` or another `Ragged` is not
+            accepted.
+
+    Examples:
+        >>> import numpy as np
+        >>> import shmreplay as sr
+        >>> with sr.Table(10, {"tokens": sr.Ragged(np.int32)}, heap_bytes=1 << 20) as table:
+        ...     ids = table.writer().add_batch({"tokens": [[17, 4, 9], [5]]})
+        ...     tokens = table.get(ids)["tokens"]
+        >>> tokens.lengths
+        array([3, 1])
+        >>> padded, mask = tokens.padded(fill=-1)
+        >>> padded.tolist()
+        [[17, 4, 9], [5, -1, -1]]
     """
 
     dtype: np.dtype[Any]
@@ -37,15 +54,20 @@ class Ragged:
 
 
 class RaggedArray:
-    """Rows of different lengths: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+    """Rows of different lengths, which is how a batch holds a `Ragged` field.
 
-    Where a batch has several leading axes, `len`, iteration and an integer index number the rows in
-    C order. `lengths` and `padded` keep those axes, and any other index picks along them, as it
-    does in the batch's other fields.
+    Row `i` is `values[offsets[i]:offsets[i + 1]]`, or simply `array[i]`. Call `padded` to get an
+    ordinary array.
+
+    A batch of sequences has several leading axes. `len`, iteration and an integer index then count
+    the rows in C order, as if those axes were flattened. `lengths` and `padded` keep the axes. Any
+    other index, such as a slice or a mask, picks along the axes as it does in the batch's other
+    fields.
 
     Args:
-        values: All elements, end to end.
-        offsets: Integers that rise from 0 to `len(values)`: one more than there are rows.
+        values: The elements of all rows, end to end.
+        offsets: Where each row starts, followed by `len(values)`. These integers start at 0 and
+            never fall.
 
     Raises:
         InputError: The offsets do not fit the values.
@@ -129,13 +151,13 @@ class RaggedArray:
         return self._of(np.concatenate(parts), offsets, lead)
 
     def padded(self, fill: ArrayLike = 0) -> tuple[Any, Any]:
-        """Make the rows as long as the longest.
+        """Make an ordinary array, by padding each row to the length of the longest.
 
         Args:
             fill: The number to pad with.
 
         Returns:
-            The array, and a mask that is false in the padding.
+            The padded array, and a mask that is false in the padding.
 
         Raises:
             InputError: The dtype cannot hold `fill`.

@@ -9,7 +9,11 @@ from shmreplay._base import ragged
 from shmreplay.errors import InputError
 
 Batch = dict[str, Any]
-"""Arrays by field, nested as the fields are, beside `ids` and what else a call adds."""
+"""A dict of arrays, with one entry for each row along the first axis.
+
+The arrays are nested the way the fields are. Beside the fields, a batch has the rows' `ids`, and
+any keys that the call adds, such as `weights` or `mask`.
+"""
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:

@@ -38,25 +38,44 @@ _OWN = object()  # a stream is named by its owner and a key; this owns those of 
 
 
 class Recorder(Handle):
-    """Writes steps, whole episodes or a table's rows to Parquet files.
+    """Records steps, whole episodes or a table's rows to Parquet files, for offline use.
 
-    Pass it as `record=` to a writer or a `RolloutPool`, or give it spaces and add to it yourself. A
-    copy in another process starts empty, and writes files of its own.
+    Pass a recorder as `record=` to a writer or a `RolloutPool`. To record without a buffer, give
+    the recorder spaces and add steps to it yourself. A copy that is sent to another process starts
+    empty, and writes files of its own. This class needs the `parquet` extra.
 
     Args:
-        directory: It is created if need be. Any number of recorders can share one.
-        observation_space: Needed only if you add to it yourself.
-        action_space: Likewise.
-        extras: As for a buffer, along with the spaces.
-        episodes: Write one Parquet row for each episode, instead of each step.
-        max_rows_per_file: Steps, or episodes. A file is also written whenever 256 MiB are pending.
-        compress_columns: A list of columns for zstd, or a dict from columns to codecs.
-        reward_shape: As for a buffer, along with the spaces.
+        directory: Where the files go. It is created if need be, and any number of recorders can
+            share it.
+        observation_space: The observation space of a single env. It is needed only if you add steps
+            to the recorder yourself.
+        action_space: The action space of a single env. Give it together with `observation_space`.
+        extras: Further fields of each step, such as `{"log_prob": np.float32}`. Give them only
+            together with the spaces.
+        episodes: Write one Parquet row for each episode, instead of one for each step.
+        max_rows_per_file: How many steps, or episodes, a file holds at most. A file is also written
+            whenever 256 MiB are waiting.
+        compress_columns: A list of columns to compress with zstd, or a dict from columns to codecs:
+            "zstd", "snappy", "gzip", "brotli" or "lz4".
+        reward_shape: The shape of a reward, if rewards are vectors. Give it only together with the
+            spaces.
 
     Raises:
         InputError: An option is refused, or Parquet cannot hold a field.
         StorageError: The directory cannot be created.
         MissingExtraError: The `parquet` extra is not installed.
+
+    Examples:
+        >>> import gymnasium as gym
+        >>> import shmreplay as sr
+        >>> env = gym.make("CartPole-v1")
+        >>> with sr.Recorder("run", env.observation_space, env.action_space) as recorder:
+        ...     for episode in sr.collect(env, lambda obs: 0, steps=25, seed=0):
+        ...         recorder.add_episode(episode)
+        >>> with sr.offline.load_parquet("run") as buffer:
+        ...     print(len(buffer))
+        25
+        >>> env.close()
     """
 
     _pending: Pending | None = None
@@ -127,17 +146,21 @@ class Recorder(Handle):
 
         Args:
             obs: The observation that the action was chosen on.
-            action: The action.
-            reward: Its reward.
-            next_obs: The observation that followed; at an episode's end, the final one.
+            action: The action that was taken.
+            reward: The reward for the action.
+            next_obs: The observation that followed. At an episode's end this is the final
+                observation, not the first of the next episode.
             terminated: Whether the episode reached a terminal state.
-            truncated: Whether it was cut short, as by a time limit.
+            truncated: Whether the episode was cut short, as by a time limit.
             extras: A value for each declared extra.
-            stream: Any hashable key, to keep agents or envs apart.
+            stream: Any hashable key that names the agent or env, so that one recorder can keep the
+                steps of several apart.
 
         Raises:
-            InputError: A value does not fit, or the recorder has no spaces. Nothing was added.
-            StorageError: A file could not be written. The steps are pending: do not add them again.
+            InputError: A value does not fit its field, or the recorder was made without spaces.
+                Nothing was added.
+            StorageError: A file could not be written. The recorder keeps the steps and tries again
+                later, so do not add them again.
         """
         step = obs, action, reward, next_obs, terminated, truncated, extras
         self._append(self._schema.columns(step, -1), [(_OWN, stream_key(stream))])
@@ -155,22 +178,24 @@ class Recorder(Handle):
         stream: Hashable = None,
         streams: Iterable[Hashable] | None = None,
     ) -> None:
-        """Record steps, in order.
+        """Record several steps, in order. Each array has one entry for each step.
 
         Args:
-            obs: With a leading axis, like the next six.
+            obs: The observations that the actions were chosen on.
             action: The actions.
             reward: The rewards.
             next_obs: The observations that followed.
             terminated: Whether each step reached a terminal state.
             truncated: Whether each step cut its episode short.
             extras: The values of the declared extras.
-            stream: The key of the stream that all rows belong to.
-            streams: Or a key for each row.
+            stream: Any hashable key that names the agent or env that all the rows come from.
+            streams: One such key for each row, instead of `stream`.
 
         Raises:
-            InputError: A value does not fit, or the recorder has no spaces. Nothing was added.
-            StorageError: A file could not be written. The steps are pending: do not add them again.
+            InputError: A value does not fit its field, or the recorder was made without spaces.
+                Nothing was added.
+            StorageError: A file could not be written. The recorder keeps the steps and tries again
+                later, so do not add them again.
         """
         step = obs, action, reward, next_obs, terminated, truncated, extras
         rows = count_rows(reward, "reward")
@@ -181,11 +206,13 @@ class Recorder(Handle):
         """Record an episode, or a chunk of one. Successive chunks join up.
 
         Args:
-            episode: In either form.
+            episode: The episode, in list form or NumPy form.
 
         Raises:
-            InputError: A value does not fit, or the recorder has no spaces. Nothing was added.
-            StorageError: A file could not be written. The steps are pending: do not add them again.
+            InputError: A value does not fit its field, or the recorder was made without spaces.
+                Nothing was added.
+            StorageError: A file could not be written. The recorder keeps the steps and tries again
+                later, so do not add them again.
         """
         if step := episode_step(episode, self._schema):
             columns, stream = self._schema.columns(step, len(episode)), (None, episode.id)
@@ -195,10 +222,10 @@ class Recorder(Handle):
             self._append(columns, [stream], episode.start)
 
     def end_episode(self, stream: Hashable = None) -> None:
-        """Cut an open episode, as for a reset by hand.
+        """End an unfinished episode. Call this when you reset an env by hand.
 
         Args:
-            stream: The stream's key. By default all are cut.
+            stream: The key of the stream to end. By default all streams are ended.
         """
         if stream is None:
             self._cut_all(_OWN)
@@ -206,18 +233,21 @@ class Recorder(Handle):
             self._cut([(_OWN, stream_key(stream))])
 
     def flush(self) -> None:
-        """Write what is pending now; with `episodes`, apart from unfinished ones.
+        """Write the waiting rows to a file now.
+
+        With `episodes=True`, unfinished episodes keep waiting.
 
         Raises:
-            StorageError: A file could not be written. Its rows are still pending.
+            StorageError: A file could not be written. The recorder keeps its rows for the next try.
         """
         self._write(everything=True)
 
     def stop(self) -> None:
-        """Write all that remains, and take no more. It may be called twice.
+        """Write all remaining rows, and accept no more. Calling it again does no harm.
 
         Raises:
-            StorageError: A file could not be written. Its rows are still pending: call it again.
+            StorageError: A file could not be written. The recorder keeps its rows, so you can call
+                `stop` again.
         """
         with self._lock:
             self._stopped = True
@@ -228,7 +258,7 @@ class Recorder(Handle):
             self.flush()
 
     def close(self) -> None:
-        """The same as `stop`."""
+        """Write all remaining rows, and accept no more. This is another name for `stop`."""
         self.stop()
 
     @property

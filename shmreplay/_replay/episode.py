@@ -22,25 +22,38 @@ from shmreplay.errors import InputError
 
 
 class Episode:
-    """T+1 observations and T actions, rewards and extras: an episode, or a chunk of one.
+    """One episode, or a chunk of one, held in ordinary memory.
 
-    It starts in list form, with one entry a step. In NumPy form each series is an array with time
-    first, nested as its space is. `len` counts the steps, `e[t]` is one as a dict, `e[a:b]` is a
-    chunk, and `+` joins chunks that adjoin.
+    An episode of T steps has T+1 observations, and T actions, rewards and extras. It starts in list
+    form, which grows with `add_step`. `to_numpy` turns it into NumPy form, where each series is an
+    array with time as its first axis, nested the way its space is.
+
+    `len(episode)` counts the steps, and `episode[t]` is one step as a dict. `episode[a:b]` is a
+    chunk, and `+` joins two chunks that follow each other.
 
     Args:
-        first_obs: What the env's reset gave.
-        id: What its chunks have in common; by default a random one.
+        first_obs: The observation that the env's `reset` returned.
+        id: Identifies the episode, and is shared by all of its chunks. By default a random one.
 
     Attributes:
-        observations: One more than there are steps.
-        actions: One for each step.
-        rewards: One for each step.
-        extras: A series for each name.
-        terminated: Whether it reached a terminal state.
-        truncated: Whether it was cut short.
-        start: The number of steps that came before this chunk.
-        lookback: The last few of those, if it was made by `cut`.
+        observations: The observations, one more than there are steps.
+        actions: The action of each step.
+        rewards: The reward of each step.
+        extras: A dict with a series of values for each extra.
+        terminated: Whether the episode reached a terminal state.
+        truncated: Whether the episode was cut short, as by a time limit.
+        start: How many steps of the episode came before this chunk.
+        lookback: The last few steps before this chunk, if `cut` was asked to keep them.
+
+    Examples:
+        >>> import shmreplay as sr
+        >>> episode = sr.Episode([0.0])
+        >>> episode.add_step(action=1, reward=0.5, next_obs=[1.0])
+        >>> episode.add_step(action=0, reward=2.0, next_obs=[2.0], terminated=True)
+        >>> len(episode), episode.total_reward, episode.done
+        (2, 2.5, True)
+        >>> episode.to_numpy().observations.shape
+        (3, 1)
     """
 
     _square = False  # from_arrays got a tuple that could be a series as well as a Tuple's parts
@@ -68,17 +81,19 @@ class Episode:
         id: int | str | None = None,
         start: int = 0,
     ) -> Episode:
-        """Make an episode in NumPy form. The arrays are not copied.
+        """Make an episode in NumPy form from arrays that you have. The arrays are not copied.
 
         Args:
-            observations: T+1 of them, with time first. A tuple holds the parts of a `Tuple` space.
-            actions: T of them.
-            rewards: T of them.
-            extras: T values for each name.
-            terminated: Whether it reached a terminal state; or a flag for each step.
-            truncated: Whether it was cut short; or a flag for each step.
-            id: As for the constructor.
-            start: For a later chunk of that id, the number of steps that came before it.
+            observations: The T+1 observations, with time as the first axis. For a `Tuple` space,
+                pass a tuple of such arrays.
+            actions: The T actions.
+            rewards: The T rewards.
+            extras: A dict with T values for each extra.
+            terminated: Whether the episode reached a terminal state. A flag for each step works
+                too.
+            truncated: Whether the episode was cut short. A flag for each step works too.
+            id: Identifies the episode, and is shared by all of its chunks. By default a random one.
+            start: How many steps of the episode came before this chunk.
 
         Returns:
             The episode.
@@ -101,19 +116,20 @@ class Episode:
 
     @property
     def is_numpy(self) -> bool:
-        """Whether it is in NumPy form."""
+        """Whether the episode is in NumPy form, rather than list form."""
         return not isinstance(self.rewards, list)
 
     @property
     def done(self) -> bool:
-        """Whether it has terminated or been truncated."""
+        """Whether the episode has terminated or been truncated."""
         return self.terminated or self.truncated
 
     @property
     def total_reward(self) -> Any:
-        """The undiscounted return, without the lookback: a float, or for vectors an array.
+        """The undiscounted sum of the rewards, without those of the `lookback`.
 
-        Where Python needs one number, as in `float` or `if`, that array stands for its sum.
+        It is a float, or an array if rewards are vectors. Where Python needs one number, such as in
+        `float(...)` or a condition, that array stands for its sum.
         """
         total = np.sum(self.rewards, axis=0, dtype=np.float64)
         return total.item() if total.size == 1 else total.view(Total)
@@ -132,15 +148,15 @@ class Episode:
 
         Args:
             action: The action that was chosen on the last observation.
-            reward: Its reward.
+            reward: The reward for the action.
             next_obs: The observation that followed.
-            terminated: Whether that is a terminal state.
+            terminated: Whether `next_obs` is a terminal state.
             truncated: Whether the episode is cut short here.
-            extras: Further values, with the same names at every step.
+            extras: A dict of further values, with the same names at every step.
 
         Raises:
-            InputError: The episode has ended or is in NumPy form, a flag is no flag, or the extras'
-                names differ. Nothing was appended.
+            InputError: The episode has ended or is in NumPy form, a flag is not true or false, or
+                the extras have other names than before. Nothing was appended.
         """
         if self.is_numpy or self.done:
             raise InputError(
@@ -163,13 +179,13 @@ class Episode:
             self.extras.setdefault(name, []).append(value)
 
     def to_numpy(self) -> Episode:
-        """Convert to NumPy form, in place.
+        """Convert the episode to NumPy form, in place.
 
         Returns:
             This episode.
 
         Raises:
-            InputError: Its steps' shapes differ in more than the first axis.
+            InputError: The values of one series differ in shape, other than in their first axis.
         """
         if not self.is_numpy:
             vars(self).update(vars(self._stacked()))
@@ -234,10 +250,10 @@ class Episode:
         return index if index.ndim and self.is_numpy else index.item()
 
     def cut(self, lookback: int = 0) -> Episode:
-        """Begin the next chunk.
+        """Begin the next chunk, so that you can hand this one on while the episode continues.
 
         Args:
-            lookback: How many of the latest steps it is to remember.
+            lookback: How many of the latest steps the new chunk keeps as its `lookback`.
 
         Returns:
             An empty episode in list form, with the same id.
@@ -280,10 +296,10 @@ class Episode:
         return joined._stacked() if self.is_numpy else joined
 
     def transitions(self) -> Batch:
-        """Give the steps as a batch.
+        """Return the steps as one batch of transitions.
 
         Returns:
-            A dict that is ready for `add_transitions(**batch)`.
+            A dict that you can pass to `writer.add_transitions(**batch)`.
         """
         arrays = self if self.is_numpy else self._stacked()
         last = np.arange(len(self)) == len(self) - 1
@@ -299,17 +315,18 @@ class Episode:
 
     @staticmethod
     def pad(episodes: Iterable[Episode]) -> Batch:
-        """Stack episodes of different lengths.
+        """Stack episodes of different lengths into one padded batch.
 
         Args:
-            episodes: In either form.
+            episodes: The episodes, in list form or NumPy form.
 
         Returns:
-            A batch shaped `(episodes, longest, ...)`, padded with zeros on the right, with a
-            `mask`. A series whose steps differ in length becomes a `RaggedArray`.
+            A batch of arrays shaped `(episodes, longest, ...)`, padded with zeros at the end. Its
+            `mask` is false in the padding. A series whose values differ in length from step to step
+            becomes a `RaggedArray`.
 
         Raises:
-            InputError: None of them has a step.
+            InputError: None of the episodes has a step.
         """
         episodes = list(episodes) if isinstance(episodes, Iterable) else [episodes]
         if not all(isinstance(episode, Episode) for episode in episodes):

@@ -26,21 +26,39 @@ _ENDS = Leaf(("terminated_fn's result",), np.dtype(bool))
 
 @dataclass(frozen=True)
 class Hindsight:
-    """Gives some of a batch's rows a goal that their episode reached. Pass it as `hindsight=`.
+    """Hindsight experience replay (HER). Pass it to `sample` or `batches` as `hindsight=`.
+
+    With sparse rewards, an agent rarely reaches its goal and so learns little. Hindsight replaces
+    the goal of some sampled steps by a goal that their episode did reach, and computes their
+    rewards again. The stored steps do not change.
 
     Args:
-        reward_fn: Is called as `(achieved_goal, desired_goal, extras)` with all relabelled rows,
-            and returns their rewards.
-        strategy: With "future", the goal is that achieved at any step from the row's own on. With
-            "final", at the episode's last step so far.
+        reward_fn: Computes the new rewards. It is called as `reward_fn(achieved_goal, desired_goal,
+            extras)`, with all relabelled rows at once.
+        strategy: Where the new goal comes from. "future" picks a random step of the episode, from
+            the sampled step on. "final" takes the episode's last step so far.
         probability: The chance that a row is relabelled.
-        terminated_fn: Is called like `reward_fn`, for envs that end at the goal. By default the
-            stored flags stay.
-        achieved_key: The key of the achieved goal in the Dict observation.
-        desired_key: That of the desired goal.
+        terminated_fn: Computes the new `terminated` flags, for envs that end at the goal. It gets
+            the same arguments as `reward_fn`. By default the stored flags stay.
+        achieved_key: The key of the achieved goal in the `Dict` observation.
+        desired_key: The key of the desired goal in the `Dict` observation.
 
     Raises:
-        InputError: An argument is refused.
+        InputError: A function is not callable, the strategy is unknown, or `probability` is not
+            between 0 and 1.
+
+    Examples:
+        >>> from gymnasium.spaces import Dict, Discrete
+        >>> import shmreplay as sr
+        >>> space = Dict(achieved_goal=Discrete(9), desired_goal=Discrete(9))
+        >>> obs = {"achieved_goal": 0, "desired_goal": 8}
+        >>> next_obs = {"achieved_goal": 1, "desired_goal": 8}
+        >>> her = sr.Hindsight(lambda got, goal, extras: (got == goal) - 1.0, probability=1)
+        >>> with sr.ReplayBuffer(100, space, Discrete(2)) as buffer:
+        ...     row_id = buffer.writer().add_transition(obs, 1, -1.0, next_obs, False, True)
+        ...     batch = buffer.sample(1, hindsight=her)
+        >>> batch["obs"]["desired_goal"], batch["reward"]
+        (array([1]), array([0.], dtype=float32))
     """
 
     reward_fn: GoalFunction

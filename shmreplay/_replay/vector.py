@@ -39,9 +39,29 @@ class Histories(weakref.WeakKeyDictionary[Any, _History]):
 
 
 class VectorWriter(BaseWriter):
-    """Adds a vector env's steps, with a stream for each sub-environment.
+    """Adds the steps of a vector env. You get one from `buffer.vector_writer(envs)`.
 
-    `ReplayBuffer.vector_writer` makes one, for one thread.
+    A vector env resets its sub-environments by itself, so some of its results are not real steps.
+    The writer leaves those out, finds each episode's final observation, and keeps a stream for each
+    sub-environment. A writer belongs to one thread.
+
+    Examples:
+        >>> import gymnasium as gym
+        >>> import shmreplay as sr
+        >>> envs = gym.make_vec("CartPole-v1", 4)
+        >>> obs, infos = envs.reset(seed=0)
+        >>> with sr.ReplayBuffer.from_env(envs, 1000) as buffer:
+        ...     with buffer.vector_writer(envs) as writer:
+        ...         for _ in range(3):
+        ...             actions = envs.action_space.sample()
+        ...             next_obs, rewards, terminated, truncated, infos = envs.step(actions)
+        ...             ids = writer.add_step(
+        ...                 obs, actions, rewards, next_obs, terminated, truncated, infos
+        ...             )
+        ...             obs = next_obs
+        ...     print(len(buffer))
+        12
+        >>> envs.close()
     """
 
     def __init__(
@@ -98,29 +118,30 @@ class VectorWriter(BaseWriter):
         extras: Mapping[str, Any] | None = None,
         priority: Numbers | None = None,
     ) -> Ids:
-        """Add one step of each sub-environment. The last five positional arguments are as `step`
-        gave them.
+        """Add one step of each sub-environment. Pass the results of `envs.step` on unchanged.
 
         Args:
             obs: The observations that the actions were chosen on.
-            actions: What `envs.step` was given.
-            rewards: The rewards.
-            next_obs: The observations that it returned.
-            terminated: The flags, unchanged.
-            truncated: The flags, unchanged.
-            infos: A dict or a list of dicts. After a reset in the same step, it has the final
-                observations.
-            extras: The values of the declared extras, with a leading axis.
-            priority: With `alpha`: one for each row, or one for all. By default the largest so far.
+            actions: The actions that `envs.step` was given.
+            rewards: The rewards that `envs.step` returned.
+            next_obs: The observations that `envs.step` returned.
+            terminated: The termination flags that `envs.step` returned.
+            truncated: The truncation flags that `envs.step` returned.
+            infos: The infos that `envs.step` returned, as a dict or a list of dicts. In "SameStep"
+                mode, the writer takes the final observations from them.
+            extras: The values of the declared extras, with one entry for each sub-environment.
+            priority: One priority for each row, or one for all. This needs `alpha`. By default each
+                row gets the largest priority so far.
 
         Returns:
-            Each row's id, or -1 where it only reset.
+            An id for each sub-environment. It is -1 where no row was stored, as when the
+            sub-environment only reset.
 
         Raises:
             InputError: A value does not fit its field, or the step contradicts the autoreset mode.
                 Nothing was added.
-            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how far
-                it got.
+            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how many
+                rows were dealt with before that.
         """
         skips_infos = self._certain or (type(infos) is dict and not infos)
         if self._plain and (skips_infos or not self._adapter.final_key(infos)):
@@ -199,7 +220,7 @@ class VectorWriter(BaseWriter):
     if not TYPE_CHECKING:  # a checker reports the call instead
 
         def add_transition(self, *step: object, **options: object) -> NoReturn:
-            """Refuse a single step.
+            """Not supported. Use `add_step`, which takes a step of every sub-environment.
 
             Args:
                 *step: Not used.
@@ -211,10 +232,10 @@ class VectorWriter(BaseWriter):
             raise InputError("a vector writer takes add_step; use buffer.writer() for single steps")
 
     def end_episode(self, mask: ArrayLike | None = None) -> None:
-        """Cut the open episodes, after `envs.reset()` by hand.
+        """End the unfinished episodes. Call this after you call `envs.reset()` by hand.
 
         Args:
-            mask: True for the sub-environments that were reset; by default all.
+            mask: True for each sub-environment that was reset. By default all were.
 
         Raises:
             InputError: The mask has the wrong length.

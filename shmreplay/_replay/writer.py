@@ -20,7 +20,11 @@ _MOST_OPEN_EPISODES = 65_536
 
 
 class Writer(KeyedWriter, _core.StepWriter):
-    """Adds steps, in any number of streams. `ReplayBuffer.writer` makes one, for one thread."""
+    """Adds steps to a `ReplayBuffer`. You get one from `buffer.writer()`.
+
+    A writer belongs to one thread. It can add the steps of several agents or envs, if you give each
+    its own `stream` key.
+    """
 
     def __init__(self, store: Store, timeout: float | None, link: str) -> None:
         super().__init__(store, timeout, link)
@@ -41,27 +45,28 @@ class Writer(KeyedWriter, _core.StepWriter):
         stream: Hashable = None,
         streams: Iterable[Hashable] | None = None,
     ) -> NDArray[np.int64]:
-        """Add steps, in order.
+        """Add several steps, in order. Each array has a leading axis with one entry for each step.
 
         Args:
-            obs: With a leading axis, like the next six.
+            obs: The observations that the actions were chosen on.
             action: The actions.
             reward: The rewards.
             next_obs: The observations that followed.
             terminated: Whether each step reached a terminal state.
             truncated: Whether each step cut its episode short.
             extras: The values of the declared extras.
-            priority: With `alpha`: one for each row, or one for all. By default the largest so far.
-            stream: The key of the stream that all rows belong to.
-            streams: Or a key for each row.
+            priority: One priority for each row, or one for all. This needs `alpha`. By default each
+                row gets the largest priority so far.
+            stream: Any hashable key that names the agent or env that all the rows come from.
+            streams: One such key for each row, instead of `stream`.
 
         Returns:
-            Their ids, with -1 where a reservoir did not keep one.
+            The rows' ids, with -1 for a row that `eviction="reservoir"` did not keep.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.
-            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how far
-                it got.
+            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how many
+                rows were dealt with before that.
         """
         step = obs, action, reward, next_obs, terminated, truncated, extras
         return self._add_to_streams(step, priority, count_rows(reward, "reward"), stream, streams)
@@ -69,21 +74,25 @@ class Writer(KeyedWriter, _core.StepWriter):
     def add_episode(
         self, episode: Episode, *, priority: Numbers | None = None, stream: Hashable = None
     ) -> NDArray[np.int64]:
-        """Add an episode, or a chunk of one. Successive chunks on one stream join up, even with
-        others in between.
+        """Add the steps of an `Episode`, which may be a chunk of a longer episode.
+
+        Successive chunks of one episode join up if you add them to the same stream, even with other
+        episodes in between.
 
         Args:
-            episode: In either form. Its lookback is not added.
-            priority: With `alpha`: one for each row, or one for all. By default the largest so far.
-            stream: The key of the stream that it belongs to.
+            episode: The episode, in list form or NumPy form. Its `lookback` is not added.
+            priority: One priority for each row, or one for all. This needs `alpha`. By default each
+                row gets the largest priority so far.
+            stream: Any hashable key that names the agent or env, so that one writer can keep the
+                rows of several apart.
 
         Returns:
-            Its steps' ids.
+            The ids of the steps.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.
-            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how far
-                it got.
+            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how many
+                rows were dealt with before that.
         """
         key = stream_key(stream)
         lane = self._lane(key)
@@ -120,10 +129,13 @@ class Writer(KeyedWriter, _core.StepWriter):
         return ids
 
     def end_episode(self, stream: Hashable = None) -> None:
-        """Cut an open episode, as for a reset by hand. No return or sequence crosses the cut.
+        """End an unfinished episode. Call this when you reset an env by hand.
+
+        No n-step return or sequence joins the steps before the call to the steps after it.
 
         Args:
-            stream: The stream's key, which is then forgotten. By default all are cut.
+            stream: The key of the stream to end, which the writer then forgets. By default all
+                streams are ended.
         """
         super().end_episode(stream)
         key = stream_key(stream)

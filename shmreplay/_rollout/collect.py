@@ -26,25 +26,37 @@ def collect(
     seed: int | None = None,
     resume: Episode | None = None,
 ) -> list[Episode]:
-    """Run a policy in one env, in this process.
+    """Run a policy in one env, in this process, and return its episodes.
+
+    Give either `steps` or `episodes`.
 
     Args:
         env: A Gymnasium env.
-        policy: Maps an observation to an action. If it has a `reset` method, that is called before
-            each episode.
+        policy: A function from an observation to an action. If it has a `reset` method, that method
+            is called before each episode.
         steps: Take exactly this many steps. The last episode may be unfinished.
-        episodes: Or play exactly this many episodes.
-        to_numpy: Return them in NumPy form.
-        extras: The policy returns `(action, extras)`.
-        seed: For the first reset.
-        resume: The last episode of the call before, to go on from there without a reset.
+        episodes: Play exactly this many episodes.
+        to_numpy: Return the episodes in NumPy form instead of list form.
+        extras: Set this if the policy returns `(action, extras)`, where `extras` is a dict to store
+            with the step.
+        seed: The seed for the env's first reset. It cannot be combined with `resume`.
+        resume: The last episode that the previous call returned, to continue it without a reset.
             Nothing else may have stepped or reset the env meanwhile.
 
     Returns:
-        The episodes, in order.
+        A list of `Episode` objects, in the order in which they were played.
 
     Raises:
-        InputError: It is not a single env, or the options contradict each other.
+        InputError: `env` is not a single env, or the options contradict each other.
+
+    Examples:
+        >>> import gymnasium as gym
+        >>> import shmreplay as sr
+        >>> env = gym.make("CartPole-v1")
+        >>> episodes = sr.collect(env, lambda obs: 0, steps=25, seed=0)
+        >>> [(len(episode), episode.done) for episode in episodes]
+        [(11, True), (9, True), (5, False)]
+        >>> env.close()
     """
     if (steps is None) == (episodes is None):
         raise InputError("collect takes either steps or episodes")

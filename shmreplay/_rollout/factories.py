@@ -27,14 +27,14 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 @dataclasses.dataclass(frozen=True)
 class WorkerInfo:
-    """What a pool tells its factories.
+    """What a `RolloutPool` tells `make_policy` and `make_env` about their worker.
 
     Args:
-        index: The worker's number, from 0. A replacement has the same.
-        seed: Distinct for each worker and each replacement.
-        num_envs: The rows in each of the policy's batches, or 1 for a single env.
-        observation_space: The space of a single env, seeded.
-        action_space: The space of a single env, seeded.
+        index: The worker's number, from 0. A worker that replaces a killed one has the same number.
+        seed: A seed that differs for each worker, and for each replacement.
+        num_envs: How many rows each batch of the policy has, or 1 for a single env.
+        observation_space: The observation space of a single env, already seeded.
+        action_space: The action space of a single env, already seeded.
     """
 
     index: int

@@ -39,32 +39,54 @@ _Result = TypeVar("_Result")
 
 
 class RolloutPool(Handle):
-    """Worker processes that step envs and write to a buffer until `stop`.
+    """Worker processes that step envs and add the steps to a buffer, until you call `stop`.
 
-    They start at once, and are spawned, so a script needs `if __name__ == "__main__":`.
+    The workers start at once. They are spawned, so a script must create the pool under
+    `if __name__ == "__main__":`. A worker that is killed is replaced.
 
     Args:
-        buffer: Where the steps go. A wait on this handle raises a worker's exception.
-        make_env: Is called once in each worker, and returns an env, a vector env, a ParallelEnv
-            or an AECEnv. It is given only its required parameters: `index` and `seed` by name, or
-            else the `WorkerInfo`.
-        make_policy: Gets the `WorkerInfo`, and returns a function from an observation to an action:
-            for several envs, from a batch to a batch. If the buffer has extras, that returns
-            `(action, extras)`. Its `reset()`, or `reset(mask)`, is called before each episode if it
-            has one.
-        workers: How many processes.
-        envs_per_worker: Call `make_env` this many times in each, and step those envs side by side.
-        seed: Is mixed with the buffer's `added`, so that a resumed run gathers new experience.
-        max_restarts: How many killed workers are replaced, in the whole pool.
-        blas_threads: For each worker. None leaves the environment alone.
-        record: A `Recorder`, or a directory for one. Each worker writes files of its own.
-        autoreset_mode: That of the factory's env, in place of what it declares.
-        paused: Let the workers wait for `resume` or `run`.
-        info_keys: Are read from an episode's last info into its report. Those that are also extras
-            are stored at every step.
+        buffer: The buffer that gets the steps. If a worker fails, any call that waits on this
+            handle raises the worker's exception.
+        make_env: A function that each worker calls to make its env: a Gymnasium env or vector env,
+            or a PettingZoo `ParallelEnv` or `AECEnv`. The function is given only its required
+            parameters. Parameters named `index` and `seed` get the worker's index and seed. A
+            single parameter of any other name gets the `WorkerInfo`.
+        make_policy: A function that each worker calls with its `WorkerInfo`, and that returns the
+            policy. The policy maps an observation to an action. With several envs it takes and
+            returns batches, and with PettingZoo it takes and returns dicts by agent. If the buffer
+            has extras, the policy returns `(action, extras)`. If the policy has a `reset` method,
+            that is called before each episode, as `reset(mask)` with several envs.
+        workers: How many worker processes to start.
+        envs_per_worker: How many envs each worker makes with `make_env`, and steps side by side.
+        seed: Seeds the workers. It is mixed with the buffer's `added`, so that a resumed run
+            gathers new experience.
+        max_restarts: How many killed workers are replaced, in the whole pool, before it gives up.
+        blas_threads: How many threads the BLAS library of each worker may use. None leaves the
+            environment variables as they are.
+        record: A `Recorder`, or a directory, to also write every step to Parquet. Each worker
+            writes files of its own.
+        autoreset_mode: How the env resets after an episode: "NextStep", "SameStep" or "Disabled".
+            It overrides the mode that the env declares.
+        paused: Make the workers wait for `resume` or `run` before they step.
+        info_keys: Keys to copy from an episode's last info into its `EpisodeReport`. A key that is
+            also an extra of the buffer is stored at every step.
 
     Raises:
-        InputError: An option is refused, or a factory cannot be sent to a worker.
+        InputError: An option is invalid, or `make_env` or `make_policy` cannot be sent to a worker.
+
+    Examples:
+        >>> import gymnasium as gym
+        >>> import shmreplay as sr
+        >>> def make_env():
+        ...     return gym.make("CartPole-v1")
+        >>> def make_policy(info):
+        ...     return lambda obs: info.action_space.sample()
+        >>> if __name__ == "__main__":
+        ...     with make_env() as env, sr.ReplayBuffer.from_env(env, 1000) as buffer:
+        ...         with sr.RolloutPool(buffer, make_env, make_policy, workers=2) as pool:
+        ...             buffer.wait_for(100)
+        ...             print(buffer.sample(32)["obs"].shape)
+        (32, 4)
     """
 
     def __init__(
@@ -130,13 +152,13 @@ class RolloutPool(Handle):
         return sum(self._supervisor.restarts)
 
     def episodes(self) -> list[EpisodeReport]:
-        """Take the reports that have come since the last call.
+        """Return the reports of the episodes that have ended since the last call.
 
         Returns:
-            One for each episode that has ended, up to the last million.
+            An `EpisodeReport` for each episode. Only the last million are kept between calls.
 
         Raises:
-            Exception: What `check` raises.
+            Exception: A worker has failed. This is the worker's own exception, or a `WorkerError`.
         """
         if os.getpid() == self._pid:
             self._supervisor.receive()
@@ -144,52 +166,62 @@ class RolloutPool(Handle):
         return self._reports.take()
 
     def check(self) -> None:
-        """Raise if a worker has failed. Without a limiter nothing waits, so call this in your loop.
+        """Raise if a worker has failed.
+
+        A worker's exception also reaches you through any call that waits on the buffer. Without a
+        rate limiter, sampling never waits, so call `check` or `episodes` in your training loop.
 
         Raises:
-            Exception: The worker's own, with its traceback as the cause.
+            Exception: The worker's own exception, with the worker's traceback as its cause.
             WorkerError: Workers were killed more than `max_restarts` times.
         """
         self._supervisor.check()
 
     def pause(self, timeout: float | None = None) -> None:
-        """Wait until no worker adds a row. One that waits inside an add counts as paused.
+        """Pause the workers, and return once none of them can add a row.
+
+        A worker whose add is waiting for the rate limiter or a lossless cursor counts as paused.
 
         Args:
-            timeout: In seconds; by default it waits for ever.
+            timeout: How many seconds to wait. By default there is no limit.
 
         Raises:
             WaitTimeoutError: The time ran out. Each worker still pauses when its step is over.
             ClosedError: The pool has been stopped.
-            Exception: What `check` raises.
+            Exception: A worker has failed. This is the worker's own exception, or a `WorkerError`.
         """
         deadline = Deadline(checks.seconds(timeout))
         self._alone(lambda: self._pause(deadline))
 
     def resume(self) -> None:
-        """Let the workers step freely.
+        """Let paused workers step again, until the next `pause`, `run` or `stop`.
 
         Raises:
             ClosedError: The pool has been stopped.
-            Exception: What `check` raises.
+            Exception: A worker has failed. This is the worker's own exception, or a `WorkerError`.
         """
         self._alone(lambda: self._supervisor.command(FREE))
 
     def run(self, steps: int, timeout: float | None = None) -> NDArray[np.int64]:
-        """Pause, step each env `steps` times, and pause again. Episodes go on from run to run.
+        """Step each env exactly `steps` times, for a round of on-policy training.
+
+        The pool pauses before the round and stays paused after it. Episodes continue from one round
+        into the next.
 
         Args:
-            steps: For each env.
-            timeout: In seconds, for the whole call; by default it waits for ever.
+            steps: How many steps each env takes.
+            timeout: How many seconds the whole call may take. By default there is no limit.
 
         Returns:
-            The rows' ids, shaped `(envs, steps)`. They are -1 where a step only reset, and for the
-            rest of a killed worker's run.
+            The ids of the new rows, shaped `(envs, steps)`, to pass to `buffer.get`. An id is -1
+            where a step only reset the env, and for the rest of a killed worker's round.
 
         Raises:
-            InputError: The rows exceed the capacity, the limiter has a ratio, or agents take turns.
-            WaitTimeoutError: The time ran out.
-            Exception: What `check` raises.
+            InputError: The rows would exceed the capacity, the buffer has `samples_per_insert` or
+                is a reservoir, or the env is an `AECEnv` or steps only some sub-environments at a
+                time.
+            WaitTimeoutError: The `timeout` ran out.
+            Exception: A worker has failed. This is the worker's own exception, or a `WorkerError`.
         """
         steps, deadline = checks.integer("steps", steps), Deadline(checks.seconds(timeout))
         layout = self._store.layout
@@ -291,7 +323,7 @@ class RolloutPool(Handle):
         """End the workers, once they have flushed their recordings.
 
         Raises:
-            Exception: What `check` raises, unless you have seen it already.
+            Exception: A worker has failed, and no earlier call has raised its exception.
         """
         if os.getpid() == self._pid:
             self._attachment.stop()
@@ -299,7 +331,10 @@ class RolloutPool(Handle):
             self.check()
 
     def close(self) -> None:
-        """The same as `stop`."""
+        """End the workers, once they have flushed their recordings.
+
+        This is another name for `stop`.
+        """
         self.stop()
 
     def __exit__(self, *exception: object) -> None:

@@ -23,20 +23,23 @@ class _Figures(NamedTuple):
 
 
 class EpisodeReport(_Figures):
-    """An episode that has ended. It unpacks into `worker`, `total_reward` and `length`.
+    """The result of one finished episode, from `RolloutPool.episodes`.
+
+    A report unpacks into `worker, total_reward, length`.
 
     Attributes:
-        worker: The index of the worker that played it.
-        total_reward: Its undiscounted return: a float, or an array of the buffer's `reward_shape`.
-        length: Its steps.
-        agent: Whose episode it was in a ParallelEnv or an AECEnv, and otherwise None.
+        worker: The index of the worker that played the episode.
+        total_reward: The undiscounted return. It is a float, or an array of the buffer's
+            `reward_shape`.
+        length: The number of steps.
+        agent: The agent whose episode it was, in a PettingZoo env. Otherwise None.
     """
 
     agent: Hashable = None
 
     @functools.cached_property
     def info(self) -> dict[str, Any]:
-        """Those of the pool's `info_keys` that the episode's last info had."""
+        """The entries of the episode's last info whose keys are in the pool's `info_keys`."""
         return {}
 
 

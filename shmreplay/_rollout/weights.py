@@ -39,22 +39,34 @@ _FIRST_PIN = FIRST_LOCK + 1024
 
 
 class SharedWeights(Handle):
-    """A dict of arrays in shared memory that learners publish and workers pull.
+    """A policy's weights in shared memory, which learners publish and workers pull.
 
-    Hand it, or its name, to any process.
+    The weights are a dict of arrays. A worker always gets one whole version, and a publisher never
+    waits for a worker. To share the weights, pass this object to another process, or give its
+    `name` to `attach`.
 
     Args:
-        arrays: The first version, which fixes names, shapes and dtypes. A state dict will do.
-        version: Its number, for a resumed run.
-        max_publishers: How many may publish at one moment. The segment holds two more copies than
-            that.
-        name: For `attach`; by default a random one.
-        directory: Put the segment in a file there, and not in `/dev/shm`.
+        arrays: The first version, which fixes the names, shapes and dtypes. A PyTorch state dict
+            works too.
+        version: The number of the first version. Set it when you resume a run.
+        max_publishers: How many publishers may be writing at the same moment. The segment holds
+            `max_publishers + 2` copies of the weights.
+        name: The name by which other programs can `attach`. By default a random one.
+        directory: Put the segment in a file in this directory instead of `/dev/shm`, which may be
+            too small.
 
     Raises:
-        InputError: It is no dict of numeric arrays.
-        NoSpaceError: The segment does not fit.
-        NameInUseError: The name is taken.
+        InputError: `arrays` is not a dict of numeric arrays.
+        NoSpaceError: There is not enough room for the segment.
+        NameInUseError: A segment of that name exists already.
+
+    Examples:
+        >>> import numpy as np
+        >>> import shmreplay as sr
+        >>> with sr.SharedWeights({"w": np.zeros(3, np.float32)}) as weights:
+        ...     version = weights.publish({"w": [1, 2, 3]})  # in the learner
+        ...     print(version, weights.pull()["w"])  # in a worker
+        2 [1. 2. 3.]
     """
 
     def __init__(
@@ -91,18 +103,18 @@ class SharedWeights(Handle):
 
     @classmethod
     def attach(cls, name: str, *, directory: Path | None = None) -> SharedWeights:
-        """Open what another handle has created.
+        """Open existing weights by their name, from another program.
 
         Args:
-            name: The `name` of that handle.
-            directory: The `directory` that it was created with, if any.
+            name: The `name` property of the handle that created the segment.
+            directory: The `directory` that the segment was created with, if any.
 
         Returns:
             A handle that can publish and pull.
 
         Raises:
             NotFoundError: There is no such segment.
-            FormatError: It is of another kind, damaged, or of a newer format.
+            FormatError: The segment belongs to another class, is damaged, or has a newer format.
         """
         self = cls.__new__(cls)
         self._segment = segment = Segment.attach(WEIGHTS, name, directory, writable=True)
@@ -132,31 +144,33 @@ class SharedWeights(Handle):
 
     @property
     def name(self) -> str:
-        """The segment's name, for `attach`."""
+        """The segment's name, which another program passes to `attach`."""
         return self._segment.name
 
     @property
     def version(self) -> int:
-        """The newest version. Each publish adds one."""
+        """The number of the newest version. Each `publish` adds one."""
         return self._segment.mapping.load(self._segment.body) // self._copies
 
     @property
     def pulled_version(self) -> int:
-        """The version that this handle's last `pull` returned, or 0."""
+        """The number of the version that this handle last pulled, or 0 before its first `pull`."""
         return max(self._pulled[0], 0) // self._copies
 
     def publish(self, arrays: Mapping[str, Any]) -> int:
-        """Make a new version. A publisher that is killed half-way leaves the last one readable.
+        """Make a new version of the weights available to every process.
+
+        If the publisher is killed half-way, the previous version stays readable.
 
         Args:
-            arrays: With the names and shapes of the first.
+            arrays: The new weights, with the same names and shapes as the first version.
 
         Returns:
-            Its number.
+            The number of the new version.
 
         Raises:
-            InputError: They do not fit. Nothing was changed.
-            NoSlotError: More than `max_publishers` are publishing.
+            InputError: The arrays do not match the first version. Nothing was changed.
+            NoSlotError: `max_publishers` others are publishing at this moment.
         """
         values: dict[int, Any] = {}
         flatten({key: n for n, key in enumerate(self._places)}, arrays, values, "weights")
@@ -195,17 +209,21 @@ class SharedWeights(Handle):
         )
 
     def pull(self, timeout: float | None = None) -> Arrays:
-        """Read the newest whole version. It is cheap enough for every step.
+        """Return the newest whole version of the weights.
+
+        While nothing new has been published, the call returns the same dict again without copying.
+        So it is cheap enough to call at every step.
 
         Args:
-            timeout: Seconds for which to start again when publishers overtake the copy.
+            timeout: If publishers overwrite a version while it is being copied, the copy starts
+                again. This is how many seconds to keep trying. By default there is no limit.
 
         Returns:
-            Read-only arrays of your own, with bfloat16 as float32. While nothing new has been
-            published, the same dict again.
+            A dict of read-only arrays, which later versions do not change. Weights that were
+            published as bfloat16 come as float32.
 
         Raises:
-            WaitTimeoutError: The time ran out.
+            WaitTimeoutError: The `timeout` ran out.
         """
         if timeout is not None:
             timeout = checks.seconds(timeout)
@@ -251,7 +269,7 @@ class SharedWeights(Handle):
         return word, arrays
 
     def close(self) -> None:
-        """Let go of the weights. The creator's close also removes their name."""
+        """Close this handle. Closing the creator's handle also removes the segment's name."""
         self._segment.close()
 
     def _stamp_of(self, copy: int) -> int:

@@ -25,10 +25,10 @@ class WritingWrapper:
         """The last thing that a wrapper does while it can still add."""
 
     def close(self, **kwargs: Any) -> None:
-        """Give the slot back, and close the env.
+        """Close the wrapper's writer, and then the env.
 
         Args:
-            **kwargs: Passed on.
+            **kwargs: Passed on to the wrapped env.
         """
         try:
             if self._writer:

@@ -15,16 +15,16 @@ from shmreplay.errors import ShmReplayError
 
 
 class SegmentInfo(NamedTuple):
-    """A segment, as `shmreplay ls` shows it.
+    """One segment of shared memory, as `find` and `shmreplay ls` list it.
 
     Attributes:
-        name: For `attach`.
-        path: Its file.
+        name: The name to pass to `attach`.
+        path: The path of the segment's file.
         kind: "Table", "ReplayBuffer" or "SharedWeights".
-        nbytes: Its size.
-        creator: The id of the process that made it.
-        state: "live", "live, kept", "kept", "in use, owner gone" or "orphan"; or a newer format's
-            number.
+        nbytes: The segment's size, in bytes.
+        creator: The id of the process that created the segment.
+        state: One of "live", "live, kept", "kept", "in use, owner gone" and "orphan". For a segment
+            of a newer format, it gives the number of that format instead.
     """
 
     name: str
@@ -39,7 +39,8 @@ def find(directory: Path | None = None) -> list[SegmentInfo]:
     """List the segments that this user may read.
 
     Args:
-        directory: Where to look, for segments that were created with `directory=`.
+        directory: Where to look, for segments that were created with `directory=`. By default the
+            usual place, which is `/dev/shm` on Linux.
 
     Returns:
         The segments, sorted by name.
@@ -51,13 +52,16 @@ def find(directory: Path | None = None) -> list[SegmentInfo]:
 
 
 def remove_orphans(directory: Path | None = None) -> list[SegmentInfo]:
-    """Remove the segments that are not kept, and that no process owns or uses.
+    """Free the memory of orphans, the segments that a killed program has left behind.
+
+    A segment is an orphan if no process owns or uses it, and it was not made with `keep=True`.
 
     Args:
-        directory: As for `find`.
+        directory: Where to look, for segments that were created with `directory=`. By default the
+            usual place, which is `/dev/shm` on Linux.
 
     Returns:
-        Those that were removed.
+        The segments that were removed.
 
     Raises:
         StorageError: The directory cannot be listed, or a segment cannot be removed.

@@ -10,19 +10,33 @@ from shmreplay.errors import InputError
 
 @dataclass(frozen=True)
 class RateLimiter:
-    """Holds the rows sampled for each row added, across all processes. Pass it as `limiter=`.
+    """Holds the replay ratio across all processes. Pass it to a buffer or table as `limiter=`.
 
-    Whichever side is ahead waits. A call is admitted whole, so no batch size deadlocks.
+    Without a limiter, how often a row is sampled depends on how fast the writers and learners
+    happen to run. With one, the side that is ahead waits for the other. A call that may go ahead
+    does so whole, so no batch size can cause a deadlock.
 
     Args:
-        samples_per_insert: Rows that learners owe for each row added. With None, only `min_size` is
-            held.
+        samples_per_insert: How many rows are to be sampled for each row added. With None there is
+            no ratio, and only `min_size` applies.
         min_size: Sampling waits until this many rows have been added.
-        tolerance: How far a side may be ahead, in sampled rows. By default `32 *
-            max(samples_per_insert, 1)`.
+        tolerance: How far either side may get ahead, counted in sampled rows. By default
+            `32 * max(samples_per_insert, 1)`.
 
     Raises:
-        InputError: A number is out of range, or `tolerance` has no `samples_per_insert`.
+        InputError: A number is out of range, or `tolerance` is given without `samples_per_insert`.
+
+    Examples:
+        >>> import numpy as np
+        >>> import shmreplay as sr
+        >>> limiter = sr.RateLimiter(samples_per_insert=4, min_size=100)
+        >>> with sr.Table(1000, {"value": np.int64}, limiter=limiter) as table:
+        ...     ids = table.writer().add_batch({"value": np.arange(99)})
+        ...     try:
+        ...         table.sample(32, timeout=0.01)
+        ...     except TimeoutError:
+        ...         print("still waiting for row 100")
+        still waiting for row 100
     """
 
     samples_per_insert: float | None = None

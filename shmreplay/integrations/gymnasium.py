@@ -1,8 +1,4 @@
-"""Gymnasium wrappers that write every step to a buffer.
-
-Extras that the buffer declares are taken from each step's `info`. The slot is taken at the first
-reset, in the process that steps the env. `reset`, `step` and `close` are Gymnasium's.
-"""
+"""Gymnasium wrappers that write every step to a buffer."""
 
 from __future__ import annotations
 
@@ -28,16 +24,34 @@ __all__ = ["VectorWriteToBuffer", "WriteToBuffer"]
 
 
 class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Writes every step of one env to a buffer. So does an env that is made from its `spec`.
+    """A wrapper that adds every step of one env to a buffer.
+
+    Extras that the buffer declares are taken from each step's info. The wrapper opens its writer at
+    the first reset, in the process that steps the env. An env that is made from this wrapper's
+    `spec` writes to the buffer too.
 
     Args:
-        env: The env. It may reset itself.
-        buffer: One with the env's spaces.
-        **options: Those of `ReplayBuffer.vector_writer`.
+        env: A Gymnasium env. It may be one that resets itself after each episode.
+        buffer: A buffer with the env's spaces.
+        **options: The options of `ReplayBuffer.vector_writer`: `timeout`, `record`, `link` and
+            `autoreset_mode`.
 
     Raises:
-        InputError: It is another kind of env, its spaces are not the buffer's, or an option is
+        InputError: `env` is of the wrong kind, its spaces differ from the buffer's, or an option is
             unknown.
+
+    Examples:
+        >>> import gymnasium as gym
+        >>> import shmreplay as sr
+        >>> from shmreplay.integrations.gymnasium import WriteToBuffer
+        >>> env = gym.make("CartPole-v1")
+        >>> with sr.ReplayBuffer.from_env(env, 1000) as buffer:
+        ...     with WriteToBuffer(env, buffer) as env:
+        ...         obs, info = env.reset(seed=0)
+        ...         for action in (0, 1, 0):
+        ...             result = env.step(action)
+        ...     print(buffer.newest(3)["action"])
+        [0 1 0]
     """
 
     _writer: Writer | None = None
@@ -71,17 +85,17 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         self._extras = InfoReader(buffer, buffer._schema.extras)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        """Reset the env, and cut any open episode.
+        """Reset the env, and end any unfinished episode in the buffer.
 
         Args:
-            seed: Passed on.
-            options: Passed on.
+            seed: Passed on to the wrapped env.
+            options: Passed on to the wrapped env.
 
         Returns:
             What the env returns.
 
         Raises:
-            NoSlotError: At the first reset, the buffer's `max_writers` are open.
+            NoSlotError: The first reset opens a writer, and `max_writers` writers are open already.
         """
         self._writer = self._writer or self._buffer.writer(**self._options)
         if not self._ended:  # a cut would also keep windows from running on into the next episode
@@ -94,7 +108,7 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         """Step the env, and store what happened.
 
         Args:
-            action: Passed on.
+            action: Passed on to the wrapped env.
 
         Returns:
             What the env returns.
@@ -113,22 +127,26 @@ class WriteToBuffer(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructor
         return result
 
     def close(self) -> None:
-        """Give the slot back, and close the env."""
+        """Close the wrapper's writer, and then the env."""
         if self._writer:
             self._writer.close()
         self.env.close()
 
 
 class VectorWriteToBuffer(WritingWrapper, gym.vector.VectorWrapper):
-    """Writes every step of a vector env to a buffer.
+    """A wrapper that adds every step of a vector env to a buffer.
+
+    Extras that the buffer declares are taken from each step's info. The wrapper opens its writer at
+    the first reset, in the process that steps the env.
 
     Args:
-        env: A Gymnasium VectorEnv, in any autoreset mode.
-        buffer: One with the spaces of a sub-environment.
-        **options: Those of `ReplayBuffer.vector_writer`.
+        env: A Gymnasium `VectorEnv`, in any autoreset mode.
+        buffer: A buffer with the spaces of one sub-environment.
+        **options: The options of `ReplayBuffer.vector_writer`: `timeout`, `record`, `link` and
+            `autoreset_mode`.
 
     Raises:
-        InputError: It is another kind of env, its spaces are not the buffer's, or an option is
+        InputError: `env` is of the wrong kind, its spaces differ from the buffer's, or an option is
             unknown.
     """
 
@@ -150,17 +168,18 @@ class VectorWriteToBuffer(WritingWrapper, gym.vector.VectorWrapper):
         self._extras = InfoReader(buffer, buffer._schema.extras)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        """Reset the sub-environments, and cut their open episodes.
+        """Reset the sub-environments, and end their unfinished episodes in the buffer.
 
         Args:
-            seed: One, or one for each sub-environment.
-            options: Passed on. With a "reset_mask", only those episodes are cut.
+            seed: One seed, or a seed for each sub-environment.
+            options: Passed on to the wrapped env. If it has a "reset_mask", only the episodes of
+                the masked sub-environments are ended.
 
         Returns:
             The observations and the infos.
 
         Raises:
-            NoSlotError: At the first reset, the buffer's `max_writers` are open.
+            NoSlotError: The first reset opens a writer, and `max_writers` writers are open already.
         """
         if not self._writer:
             writer = self._buffer.vector_writer(self.env, **self._options)
@@ -170,13 +189,13 @@ class VectorWriteToBuffer(WritingWrapper, gym.vector.VectorWrapper):
         return self._stepper.reset(seed=seed, options=options)
 
     def step(self, actions: Any) -> Any:
-        """Step the env, and store each of its rows.
+        """Step the env, and store the step of each sub-environment.
 
         Args:
-            actions: One for each sub-environment.
+            actions: An action for each sub-environment.
 
         Returns:
-            The env's own result.
+            What the wrapped env returns.
 
         Raises:
             InputError: A value does not fit the buffer, or the infos lack an extra.

@@ -31,18 +31,18 @@ __all__ = ["AECWriteToBuffer", "ParallelWriteToBuffer"]
 
 
 class ParallelWriteToBuffer(WritingWrapper, _ParallelWrapper):  # type: ignore[misc]
-    """Writes every step of a ParallelEnv to a buffer, with a stream for each agent.
+    """A wrapper that adds every step of a `ParallelEnv` to a buffer.
 
-    Declared extras come from each agent's info. The slot is taken at the first reset, in the
-    process that steps the env.
+    Each agent has its own stream. Extras that the buffer declares are taken from each agent's info.
+    The wrapper opens its writer at the first reset, in the process that steps the env.
 
     Args:
         env: A ParallelEnv whose agents all have the same spaces.
-        buffer: One with those spaces.
-        **options: Those of `ReplayBuffer.writer`.
+        buffer: A buffer with the spaces of one agent.
+        **options: The options of `ReplayBuffer.writer`: `timeout`, `record` and `link`.
 
     Raises:
-        InputError: It is another kind of env, its spaces are not the buffer's, or an option is
+        InputError: `env` is of the wrong kind, its spaces differ from the buffer's, or an option is
             unknown.
     """
 
@@ -60,17 +60,17 @@ class ParallelWriteToBuffer(WritingWrapper, _ParallelWrapper):  # type: ignore[m
         self._extras = InfoReader(buffer, buffer._schema.extras)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        """Reset the env, and cut every agent's open episode.
+        """Reset the env, and end every agent's unfinished episode in the buffer.
 
         Args:
-            seed: Passed on.
-            options: Passed on.
+            seed: Passed on to the wrapped env.
+            options: Passed on to the wrapped env.
 
         Returns:
             The observations and the infos, by agent.
 
         Raises:
-            NoSlotError: At the first reset, the buffer's `max_writers` are open.
+            NoSlotError: The first reset opens a writer, and `max_writers` writers are open already.
         """
         if not self._writer:
             self._writer = writer = self._buffer.writer(**self._options)
@@ -78,13 +78,13 @@ class ParallelWriteToBuffer(WritingWrapper, _ParallelWrapper):  # type: ignore[m
         return self._adapter.reset(self._streams, seed=seed, options=options)
 
     def step(self, actions: Any) -> Any:
-        """Step the env, and store each of its rows.
+        """Step the env, and store the step of each agent.
 
         Args:
-            actions: One for each agent.
+            actions: A dict with an action for each agent.
 
         Returns:
-            The env's own result.
+            What the wrapped env returns.
 
         Raises:
             InputError: A value does not fit the buffer, or the infos lack an extra.
@@ -95,19 +95,21 @@ class ParallelWriteToBuffer(WritingWrapper, _ParallelWrapper):  # type: ignore[m
 
 
 class AECWriteToBuffer(WritingWrapper, _AECWrapper):  # type: ignore[misc]
-    """Writes the steps of an AECEnv, whose agents take turns, with a stream for each agent.
+    """A wrapper that adds the steps of an `AECEnv`, whose agents take turns, to a buffer.
 
-    An agent's step runs from one of its moves to its next turn or its end, and has all the reward
-    that it got in between. Declared extras come from the agent's info at that turn. The slot is
-    taken at the first reset, in the process that steps the env.
+    Each agent has its own stream. An agent's step runs from one of its moves to its next turn, or
+    to the end of its episode, and has all the reward that the agent got in between.
+
+    Extras that the buffer declares are taken from the agent's info at that next turn. The wrapper
+    opens its writer at the first reset, in the process that steps the env.
 
     Args:
         env: An AECEnv whose agents all have the same spaces.
-        buffer: One with those spaces.
-        **options: Those of `ReplayBuffer.writer`.
+        buffer: A buffer with the spaces of one agent.
+        **options: The options of `ReplayBuffer.writer`: `timeout`, `record` and `link`.
 
     Raises:
-        InputError: It is another kind of env, its spaces are not the buffer's, or an option is
+        InputError: `env` is of the wrong kind, its spaces differ from the buffer's, or an option is
             unknown.
     """
 
@@ -126,14 +128,17 @@ class AECWriteToBuffer(WritingWrapper, _AECWrapper):  # type: ignore[misc]
         self._extras = InfoReader(buffer, buffer._schema.extras)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
-        """Reset the env. In an unfinished game, each agent's last move is not stored.
+        """Reset the env.
+
+        If the game is unfinished, each agent's last move is not stored, since no next turn has
+        completed that step.
 
         Args:
-            seed: Passed on.
-            options: Passed on.
+            seed: Passed on to the wrapped env.
+            options: Passed on to the wrapped env.
 
         Raises:
-            NoSlotError: At the first reset, the buffer's `max_writers` are open.
+            NoSlotError: The first reset opens a writer, and `max_writers` writers are open already.
         """
         if not self._writer:
             self._writer = writer = self._buffer.writer(**self._options)
@@ -154,26 +159,28 @@ class AECWriteToBuffer(WritingWrapper, _AECWrapper):  # type: ignore[misc]
         self._adapter.take_turn(self._streams, action)
 
     def observe(self, agent: Hashable) -> Any:
-        """Look at the env. The mover's step gets the observation that you saw last.
+        """Return what an agent sees.
+
+        When an agent moves, its step stores the observation that you last got for that agent.
 
         Args:
-            agent: Whose view.
+            agent: The name of the agent.
 
         Returns:
-            The env's own observation.
+            The wrapped env's observation.
         """
         obs = self.env.observe(agent)
         self._adapter.note_observation(agent, obs)
         return obs
 
     def last(self, observe: bool = True) -> Any:
-        """Look at the selected agent's turn.
+        """Return what the agent whose turn it is needs in order to move.
 
         Args:
             observe: With False, the observation is None.
 
         Returns:
-            The env's own observation, reward, two flags and info.
+            The wrapped env's observation, reward, `terminated`, `truncated` and info.
         """
         turn = self.env.last(observe)
         if observe:

@@ -67,18 +67,29 @@ class _RaggedTensor(RaggedArray):
 
 
 def to_tensors(batch: Batch, device: torch.device | str | int | None = None) -> Batch:
-    """Turn a batch into tensors. Text and bytes stay as they are.
+    """Turn a batch of arrays into a batch of tensors. Text and bytes stay as they are.
 
     Args:
-        batch: From any call that returns one.
-        device: Copy to it, apart from `ids` and `step_ids`, which updates need on the CPU.
+        batch: A batch from any call, such as `sample` or `get`.
+        device: The device to copy the tensors to. `ids` and `step_ids` stay on the CPU, where
+            updates need them.
 
     Returns:
-        Tensors that share the batch's memory, unless they were copied. A ragged field stays a
-        RaggedArray, of tensors.
+        A dict of tensors, which share the batch's memory unless they had to be copied. A ragged
+        field becomes a `RaggedArray` of tensors.
 
     Raises:
         InputError: There is no such device.
+
+    Examples:
+        >>> import numpy as np
+        >>> import shmreplay as sr
+        >>> from shmreplay.integrations.torch import to_tensors
+        >>> with sr.Table(10, {"value": np.float32}) as table:
+        ...     ids = table.writer().add_batch({"value": [0.5, 1.5]})
+        ...     batch = to_tensors(table.get(ids))
+        >>> batch["value"]
+        tensor([0.5000, 1.5000])
     """
     tensors: Batch = tree_map(_as_tensor, batch)
     target = _device(device)
@@ -122,17 +133,20 @@ def tensor_batches(
     device: torch.device | str | int | None = None,
     **options: Unpack[BatchOptions],
 ) -> Iterator[Batch]:
-    """Iterate over `buffer.batches` as tensors.
+    """Iterate over prefetched batches, as `buffer.batches` does, but with tensors.
 
     Args:
-        buffer: A table, a buffer, a mixture or a `ShardedBuffer`.
-        batch_size: As for `batches`.
-        device: As for `to_tensors`. To a CUDA device, each batch goes through pinned memory on a
-            stream of its own, so its copy overlaps the work that you have queued.
-        **options: Those of `batches`.
+        buffer: The `Table`, `ReplayBuffer`, `Mixture` or `ShardedBuffer` to sample from.
+        batch_size: How many rows, or sequences, each batch has.
+        device: The device to copy the tensors to. `ids` and `step_ids` stay on the CPU, where
+            updates need them. The copy to a CUDA device goes through pinned memory on a CUDA stream
+            of its own, so it overlaps the work that you have queued.
+        **options: The options of `ReplayBuffer.batches`: `count`, `sample_parallelism`, `prefetch`,
+            `length`, `burn_in`, `n_step`, `gamma`, `beta`, `replace`, `timeout`, `hindsight`,
+            `fields`, `step_ids`, `where`, `newest`, `across_episodes` and `epochs`.
 
     Returns:
-        The iterator.
+        An iterator over batches of tensors.
 
     Raises:
         InputError: An option is refused, or there is no such device.
@@ -162,16 +176,22 @@ def _through_pinned_memory(batches: Iterator[Batch], device: torch.device) -> It
 
 
 class ReplayDataset(torch.utils.data.IterableDataset[Batch]):
-    """Whole batches, for `DataLoader(dataset, batch_size=None)`. Its workers draw different rows.
+    """A PyTorch dataset that yields whole batches.
+
+    Use it as `DataLoader(dataset, batch_size=None)`. Each worker of the loader samples with its own
+    random stream. `epochs` is refused with several workers, since each would return every row.
 
     Args:
-        buffer: A table, a buffer or a mixture.
-        batch_size: As for `batches`.
-        count: Batches in all, which the workers share. By default there is no end.
-        **options: The others of `batches`.
+        buffer: The `Table`, `ReplayBuffer` or `Mixture` to sample from.
+        batch_size: How many rows, or sequences, each batch has.
+        count: How many batches to yield, from all the loader's workers together. By default the
+            loop never ends.
+        **options: The options of `ReplayBuffer.batches`: `sample_parallelism`, `prefetch`,
+            `length`, `burn_in`, `n_step`, `gamma`, `beta`, `replace`, `timeout`, `hindsight`,
+            `fields`, `step_ids`, `where`, `newest`, `across_episodes` and `epochs`.
 
     Raises:
-        InputError: An option is refused.
+        InputError: An option is invalid, or does not combine with another.
     """
 
     def __init__(
@@ -329,14 +349,17 @@ _loaded: weakref.WeakKeyDictionary[torch.nn.Module, object] = weakref.WeakKeyDic
 
 
 def pull_state_dict(weights: SharedWeights, module: torch.nn.Module) -> bool:
-    """Load the newest weights into a module. For the other way, publish `module.state_dict()`.
+    """Load the newest shared weights into a PyTorch module.
+
+    In the learner, publish them with `weights.publish(module.state_dict())`.
 
     Args:
-        weights: With the names and shapes of the module's state dict.
-        module: It is changed in place.
+        weights: A `SharedWeights` with the names and shapes of the module's state dict.
+        module: The module, which is changed in place.
 
     Returns:
-        True; or False, at once, if this function has loaded that version into it already.
+        True if the weights were loaded. False, without any copying, if this function has already
+        loaded the newest version into this module.
     """
     arrays = weights.pull()
     if _loaded.get(module) is arrays:

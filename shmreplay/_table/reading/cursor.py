@@ -35,9 +35,10 @@ class _Fields(NamedTuple):
 
 
 class Cursor(Handle):
-    """Returns each row once, in order within its stream.
+    """A reader that returns each row once, where sampling would pick at random.
 
-    `cursor()` of a table or a buffer makes one. One thread reads it, and any may close it.
+    You get one from `cursor()` on a table or a buffer. The rows of each stream come in order. Only
+    one thread may read from a cursor, but any thread may close it.
     """
 
     def __init__(self, store: Store, lossless: bool, group: Any) -> None:
@@ -69,15 +70,16 @@ class Cursor(Handle):
         """Read the oldest rows that have not been returned yet, without waiting.
 
         Args:
-            max_rows: By default all that are there.
-            fields: The paths to copy, by default all.
+            max_rows: How many rows to return at most. By default all unread rows.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
 
         Returns:
             A batch, which may be empty.
 
         Raises:
-            InputError: A path is unknown, or rows are kept from a `take` that asked for other
-                fields.
+            InputError: A path is unknown, or the cursor still holds rows from an unfinished `take`
+                that asked for other fields.
         """
         most = 2**62 if max_rows is None else checks.integer("max_rows", max_rows, 0)
         query = self._begin(fields)
@@ -89,20 +91,23 @@ class Cursor(Handle):
     def take(
         self, count: int, timeout: float | None = None, *, fields: Sequence[str] | None = None
     ) -> Batch:
-        """Wait for exactly `count` rows. They move into the cursor as they arrive.
+        """Wait for exactly `count` rows, and return them.
+
+        The rows move into the cursor as they arrive, so neither a timeout nor Ctrl-C loses any.
 
         Args:
-            count: It may be more than the ring holds.
-            timeout: In seconds; by default it waits for ever.
-            fields: The paths to copy, by default all.
+            count: How many rows to return. It may exceed the capacity.
+            timeout: How many seconds to wait. By default there is no limit.
+            fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
+                all.
 
         Returns:
             A batch of `count` rows.
 
         Raises:
-            WaitTimeoutError: The time ran out. The next call, with the same `fields`, returns the
-                rows so far.
-            ClosedError: The cursor was closed, or the owner is gone.
+            WaitTimeoutError: The `timeout` ran out. The cursor keeps the rows that it has gathered
+                for the next call, which must ask for the same `fields`.
+            ClosedError: The cursor was closed, or the creator of the buffer has closed it or died.
         """
         count = checks.integer("count", count, 0, limits.MAX_BATCH)
         deadline = Deadline(checks.seconds(timeout))
@@ -173,14 +178,16 @@ class Cursor(Handle):
         return self._ring.request_for_ids(query, 0).unpack(0)
 
     def wait(self, timeout: float | None = None) -> None:
-        """Wait until there is a row to read. In a group, another member may take it first.
+        """Wait until there is a row to read.
+
+        In a group, another member may take that row before you read it.
 
         Args:
-            timeout: In seconds; by default it waits for ever.
+            timeout: How many seconds to wait. By default there is no limit.
 
         Raises:
-            WaitTimeoutError: The time ran out.
-            ClosedError: The cursor was closed, or the owner is gone.
+            WaitTimeoutError: The `timeout` ran out.
+            ClosedError: The cursor was closed, or the creator of the buffer has closed it or died.
         """
 
         deadline = Deadline(checks.seconds(timeout))
@@ -221,9 +228,10 @@ class Cursor(Handle):
 
     @property
     def missed(self) -> int:
-        """How many rows went before they were read: by this cursor, or by any of its group.
+        """How many rows were overwritten or removed before they were read.
 
-        It is exact while nothing else is running, to within one for each writer that was killed.
+        In a group, this is the count of the whole group. It is exact while nothing else is running,
+        except that each killed writer may put it off by one.
         """
         return self._count_missed()
 

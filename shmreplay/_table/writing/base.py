@@ -47,7 +47,7 @@ class BaseWriter(_core.Writer, Handle):
         self._streams[lanes] = _core.STREAM_START
 
     def close(self) -> None:
-        """Give the slot back. Every row added so far stays."""
+        """Close the writer and free its slot. The rows that it has added stay."""
         try:
             if self._hooks and not self._closing:
                 self._leave_off()

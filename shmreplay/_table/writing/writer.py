@@ -26,10 +26,11 @@ class KeyedWriter(BaseWriter):
         self._forget_at = _KEYS_KEPT
 
     def end_episode(self, stream: Hashable = None) -> None:
-        """Cut a stream. No sequence joins its earlier rows to later ones.
+        """End a stream, so that no sequence joins its earlier rows to later ones.
 
         Args:
-            stream: The stream's key, which is then forgotten. By default all are cut.
+            stream: The key of the stream to end, which the writer then forgets. By default all
+                streams are ended.
         """
         self._check()
         key = stream_key(stream)
@@ -80,7 +81,11 @@ class KeyedWriter(BaseWriter):
 
 
 class TableWriter(KeyedWriter, _core.RowWriter):
-    """Adds rows, in any number of streams. `Table.writer` makes one, for one thread."""
+    """Adds rows to a `Table`. You get one from `table.writer()`.
+
+    A writer belongs to one thread. It can add the rows of several agents or envs, if you give each
+    its own `stream` key.
+    """
 
     def add_batch(
         self,
@@ -90,21 +95,23 @@ class TableWriter(KeyedWriter, _core.RowWriter):
         stream: Hashable = None,
         streams: Iterable[Hashable] | None = None,
     ) -> Ids:
-        """Add rows, in order.
+        """Add several rows, in order.
 
         Args:
-            rows: Values with a leading axis for each field. Rewritable ones may be left out.
-            priority: With `alpha`: one for each row, or one for all. By default the largest so far.
-            stream: The key of the stream that all rows belong to.
-            streams: Or a key for each row.
+            rows: A dict with an array for each field, whose first axis counts the rows. Rewritable
+                fields may be left out.
+            priority: One priority for each row, or one for all. This needs `alpha`. By default each
+                row gets the largest priority so far.
+            stream: Any hashable key that names the agent or env that all the rows come from.
+            streams: One such key for each row, instead of `stream`.
 
         Returns:
-            Their ids, with -1 where `eviction` did not keep one.
+            The rows' ids, with -1 for a row that `eviction="reservoir"` did not keep.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.
-            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how far
-                it got.
+            WaitTimeoutError: The writer's `timeout` ran out. The error's `rows_done` says how many
+                rows were dealt with before that.
         """
         schema = self._store.schema
         for leaf, value in zip(schema.leaves, schema.flatten([rows]), strict=True):

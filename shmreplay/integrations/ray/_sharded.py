@@ -40,20 +40,25 @@ from shmreplay.typing import (
 
 
 class ShardedBuffer(Sharded):
-    """One `ReplayBuffer` or `Table` on each node of a Ray cluster, sampled as if they were one.
+    """A replay buffer that spans a Ray cluster, with one shard on each node.
 
-    Pass the handle to any task or actor. Writers use their own node's shard, with no RPC. `len`
-    gives the rows of all live shards.
+    Each shard is a `ReplayBuffer` or a `Table`, and sampling treats all shards as one buffer. Pass
+    the handle to any task or actor. A writer adds to the shard of its own node, so a step costs no
+    remote call. `len` counts the rows of all live shards.
 
     Args:
-        capacity: Rows on each node.
-        observation_space: The space of a single env; or, for tables, their dict of fields.
-        action_space: The space of a single env; left out for tables.
-        **options: Those of `ReplayBuffer` or `Table`, apart from `name` and `keep`.
+        capacity: How many rows there is room for on each node.
+        observation_space: The observation space of a single env. To shard a `Table`, pass its dict
+            of fields instead.
+        action_space: The action space of a single env. Leave it out for a `Table`.
+        **options: The options of `ReplayBuffer` or `Table`, apart from `name` and `keep`: `extras`,
+            `alpha`, `frame_stack`, `frame_axis`, `frame_leaves`, `limiter`, `max_writers`,
+            `directory`, `seed`, `rewritable`, `reward_shape`, `eviction`, `max_times_sampled`,
+            `heap_bytes` and `compress`.
 
     Raises:
         InputError: Ray has not been started, or an option is refused.
-        NoSpaceError: A shard does not fit.
+        NoSpaceError: A node does not have enough room for its shard.
     """
 
     def __init__(
@@ -70,35 +75,42 @@ class ShardedBuffer(Sharded):
     def from_env(
         cls, env: HasSpaces, capacity: int, **options: Unpack[ShardOptions]
     ) -> ShardedBuffer:
-        """Create one for an env's spaces.
+        """Create a sharded buffer for the observation and action spaces of an env.
 
         Args:
-            env: As for `ReplayBuffer.from_env`.
-            capacity: Rows on each node.
-            **options: Those of the constructor.
+            env: A Gymnasium env or vector env, or a PettingZoo `ParallelEnv` or `AECEnv`. The
+                spaces are those of one sub-environment or one agent.
+            capacity: How many rows there is room for on each node.
+            **options: The options of `ReplayBuffer`, apart from `name` and `keep`: `extras`,
+                `alpha`, `frame_stack`, `frame_axis`, `frame_leaves`, `limiter`, `max_writers`,
+                `directory`, `seed`, `rewritable`, `reward_shape`, `eviction`, `max_times_sampled`,
+                `heap_bytes` and `compress`.
 
         Returns:
-            The owner of new shards.
+            A handle that owns the new shards.
 
         Raises:
-            InputError: It is no env. The constructor's errors apply too.
+            InputError: `env` is not an env, Ray has not been started, or an option is refused.
+            NoSpaceError: A node does not have enough room for its shard.
         """
         return cls(capacity, *cls._spaces_of(env), **options)
 
     @classmethod
     def load(cls, directory: Path, **options: Unpack[ShardLoadOptions]) -> ShardedBuffer:
-        """Put each saved shard on a node of its own.
+        """Restore a checkpoint, with each saved shard on a node of its own.
 
         Args:
-            directory: What `save` wrote. All nodes must see it.
-            **options: Those of `ReplayBuffer.load`, apart from `name`, `keep` and `directory`.
+            directory: The directory that `save` wrote. All nodes must be able to read it.
+            **options: `capacity`, `alpha`, `limiter`, `max_writers`, `rewritable`,
+                `max_times_sampled` and `heap_bytes` replace the saved settings of each shard.
+                `seed` seeds the sampling, and `progress=True` shows a progress bar.
 
         Returns:
-            The owner of new shards.
+            A handle that owns the new shards.
 
         Raises:
             NotFoundError: There is no checkpoint there.
-            FormatError: It is damaged or newer.
+            FormatError: The checkpoint is damaged, or has a newer format.
             InputError: There are fewer nodes than shards, or an option is refused.
         """
         self, (kind, paths) = cls.__new__(cls), _checkpoint.shard_files(directory)
@@ -196,13 +208,18 @@ class ShardedBuffer(Sharded):
         return names
 
     def local(self) -> Any:
-        """Open this node's shard, which needs no serialization. A new node gets its shard now.
+        """Open this node's shard, to read it directly with no serialization.
+
+        Cursors, epochs and `sample_episodes` work only on a single shard. A node that has no shard
+        yet gets one now.
 
         Returns:
-            An ordinary `ReplayBuffer` or `Table`, with ids of its own.
+            An ordinary `ReplayBuffer` or `Table`. Its ids work only with that shard, not with the
+            `ShardedBuffer`.
 
         Raises:
-            ClosedError: The creator is gone.
+            ClosedError: The handle that created the shards has been closed, or its process has
+                died.
         """
         with contextlib.suppress(ClosedError):
             if self._local is not None:
@@ -213,33 +230,40 @@ class ShardedBuffer(Sharded):
         return self._local
 
     def writer(self, **options: Unpack[WriterOptions]) -> Any:
-        """Take a slot in this node's shard.
+        """Open a writer on this node's shard.
 
         Args:
-            **options: Those of `ReplayBuffer.writer` or `Table.writer`.
+            **options: The options of `ReplayBuffer.writer`: `timeout`, `record` and `link`. A
+                table's writer has no `link`.
 
         Returns:
-            A `Writer`, or for tables a `TableWriter`. Its adds raise ClosedError once the shard's
-            actor has died.
+            A `Writer`, or a `TableWriter` if the shards are tables. Its adds raise `ClosedError`
+            once the shard's actor has died.
 
         Raises:
-            NoSlotError: The shard's `max_writers` are open.
-            ClosedError: The creator is gone.
+            NoSlotError: `max_writers` writers are open on the shard already.
+            ClosedError: The handle that created the shards has been closed, or its process has
+                died.
         """
         return self.local().writer(**options)
 
     def vector_writer(self, envs: HasEnvs, **options: Unpack[VectorWriterOptions]) -> VectorWriter:
-        """Take a slot in this node's shard, for a vector env.
+        """Open a writer for the steps of a vector env, on this node's shard.
 
         Args:
-            envs: As for `ReplayBuffer.vector_writer`.
-            **options: Its other options.
+            envs: The vector env. The writer only inspects it, and never steps it.
+            **options: The options of `ReplayBuffer.vector_writer`: `timeout`, `record`, `link` and
+                `autoreset_mode`.
 
         Returns:
-            The writer.
+            A `VectorWriter`.
 
         Raises:
-            InputError: The shards are tables. The errors of `writer` apply too.
+            InputError: The shards are tables, or `envs` is not a vector env with the buffer's
+                spaces.
+            NoSlotError: `max_writers` writers are open on the shard already.
+            ClosedError: The handle that created the shards has been closed, or its process has
+                died.
         """
         if self._kind == "Table":
             raise InputError(
@@ -249,21 +273,25 @@ class ShardedBuffer(Sharded):
         return writer
 
     def publish(self, arrays: Mapping[str, Any]) -> None:
-        """Send policy weights to every node, once each. Nodes that join later get the newest.
+        """Send a policy's weights to every node, where workers read them through `weights`.
+
+        The weights cross the network once for each node. A node that joins later gets the newest
+        version.
 
         Args:
-            arrays: As for `SharedWeights.publish`. The first call fixes names, shapes and dtypes.
+            arrays: A dict of arrays, or a PyTorch state dict. The first call fixes the names,
+                shapes and dtypes.
 
         Raises:
-            InputError: They do not fit the first.
+            InputError: The arrays do not match those of the first call.
         """
         self._ask("publish", {key: bfloat16.portable(arrays[key], key) for key in arrays})
 
     def weights(self) -> SharedWeights:
-        """Open this node's copy of what was published.
+        """Open this node's copy of the weights that `publish` sent.
 
         Returns:
-            A handle to keep, and to `pull` from.
+            A `SharedWeights`. Keep it, and call its `pull` for the newest version.
 
         Raises:
             InputError: Nothing has been published yet.
@@ -279,12 +307,13 @@ class ShardedBuffer(Sharded):
         """Wait until the shards together hold `size` rows.
 
         Args:
-            size: How many.
-            timeout: In seconds; by default it waits for ever.
+            size: How many rows to wait for.
+            timeout: How many seconds to wait. By default there is no limit.
 
         Raises:
-            WaitTimeoutError: The time ran out.
-            ClosedError: The creator is gone.
+            WaitTimeoutError: The `timeout` ran out.
+            ClosedError: The handle that created the shards has been closed, or its process has
+                died.
         """
         size = checks.integer("size", size, 0)
         timeout, waiter = checks.seconds(timeout), secrets.token_hex(8)
@@ -308,7 +337,8 @@ class ShardedBuffer(Sharded):
         """Read the counters of all live shards.
 
         Returns:
-            Their totals, and under `shards` each one's own stats by node id.
+            A dict with the totals of all live shards. Its `shards` has the `stats()` of each shard,
+            by node id.
         """
         shards = {member.node: stats for member, stats in self._ask_every_shard("stats")}
         totals = collections.Counter[str]()
@@ -317,14 +347,14 @@ class ShardedBuffer(Sharded):
         return {**totals, "shards": shards}
 
     def clear(self) -> None:
-        """Clear every live shard."""
+        """Remove all rows from every live shard."""
         self._ask_every_shard("clear")
 
     def save(self, directory: Path) -> None:
-        """Checkpoint every shard, in parallel.
+        """Write a checkpoint of every shard, in parallel.
 
         Args:
-            directory: One that all nodes share.
+            directory: A directory that all nodes share.
 
         Raises:
             StorageError: A file could not be written. The previous checkpoint is whole.
@@ -335,7 +365,7 @@ class ShardedBuffer(Sharded):
         )
 
     def close(self) -> None:
-        """Close this handle. The creator's close also removes every shard."""
+        """Close this handle. Closing the creator's handle also removes every shard."""
         self._children.close()
         registry, self._registry = self._registry, None
         if self._owner and registry and ray.is_initialized():

@@ -111,32 +111,37 @@ def _counter(name: str, convert: Callable[[Any], Any]) -> Any:
 
 
 class SharedReplayBuffer(buffers.ReplayBuffer):
-    """A `replay_buffer_class` for DQN, SAC and TD3 that other processes can feed.
+    """A `replay_buffer_class` for SB3's DQN, SAC and TD3 that other processes can add steps to.
 
-    SB3 passes the first six arguments, and the others come from `replay_buffer_kwargs`. Pickling
-    this object streams its rows, as `save_replay_buffer` expects.
+    SB3 passes the first six arguments itself. Give the others in the model's
+    `replay_buffer_kwargs`. Pickling this object saves its rows, as `save_replay_buffer` expects. So
+    hand other processes its `shared` attribute, not the object itself.
 
     Args:
-        buffer_size: Rows, for all envs and other writers together.
-        observation_space: The space of a single env.
-        action_space: The space of a single env.
-        device: For the sampled tensors.
-        n_envs: Rows in each add.
-        optimize_memory_usage: Refused: `frame_stack=1` saves as much.
-        handle_timeout_termination: Bootstrap through a time limit.
-        n_steps: For n-step returns. SB3 does not pass its own to a custom buffer.
-        gamma: The model's, which `n_steps` needs.
-        **options: Those of `ReplayBuffer` that SB3 can work with, such as `frame_stack`.
+        buffer_size: How many rows there is room for, from all envs and other writers together.
+        observation_space: The observation space of a single env.
+        action_space: The action space of a single env.
+        device: The device for the sampled tensors.
+        n_envs: How many envs the model steps, which is the number of rows in each `add`.
+        optimize_memory_usage: Not supported. Pass `frame_stack=1`, which saves as much memory.
+        handle_timeout_termination: Do not treat a time limit as a terminal state, so that the model
+            bootstraps through it.
+        n_steps: How many steps an n-step return covers. SB3 does not pass the model's `n_steps` to
+            a custom buffer, so give it here.
+        gamma: The model's discount factor, which `n_steps` above 1 needs.
+        **options: The options of `ReplayBuffer` that SB3 can work with: `frame_stack`,
+            `frame_axis`, `frame_leaves`, `max_writers`, `rewritable`, `max_times_sampled`,
+            `heap_bytes`, `compress`, `eviction`, `directory` and `seed`.
 
     Attributes:
-        shared: The rows, as an ordinary `ReplayBuffer`. Hand it to other processes.
-        observations: The model's own steps by position and env, as in SB3, but read-only. Indexing
-            copies only the rows that you ask for.
-        next_observations: Likewise.
-        actions: Likewise.
-        rewards: Likewise.
-        dones: Likewise.
-        timeouts: Likewise.
+        shared: The ordinary `ReplayBuffer` that holds the rows. Hand it to other processes.
+        observations: The observations of the model's own steps, indexed by position and env like
+            SB3's array, but read-only. Indexing copies only the rows that you ask for.
+        next_observations: The next observations of the model's own steps, read-only.
+        actions: The actions of the model's own steps, read-only.
+        rewards: The rewards of the model's own steps, read-only.
+        dones: Whether each of the model's own steps ended its episode, read-only.
+        timeouts: Whether each of the model's own steps hit a time limit, read-only.
 
     Raises:
         InputError: A space or an option is refused.
@@ -270,16 +275,17 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         done: ArrayLike,
         infos: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None,
     ) -> None:
-        """Add one step of each env. Their number may differ from before, as in a resumed run.
+        """Add one step of each env. The number of envs may change, as when a run is resumed.
 
         Args:
             obs: The observations that the actions were chosen on.
-            next_obs: Those that followed; at an episode's end, the final one.
-            action: The actions, with a Box scaled to [-1, 1].
+            next_obs: The observations that followed. At an episode's end, this is the final
+                observation.
+            action: The actions. SB3 scales those of a `Box` space to [-1, 1].
             reward: The rewards.
             done: Whether each episode has ended.
-            infos: Each env's, for "TimeLimit.truncated". Without `handle_timeout_termination`,
-                anything.
+            infos: The info of each env, from which "TimeLimit.truncated" is read. It is ignored
+                without `handle_timeout_termination`.
 
         Raises:
             InputError: A value does not fit its space. Nothing was added.
@@ -331,31 +337,34 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             raise
 
     def size(self) -> int:
-        """Count as SB3 does.
+        """Return the size the way SB3 counts it, in rows for each env.
 
         Returns:
-            The rows held for each env, whoever added them.
+            The number of rows held, whoever added them, divided by the number of envs.
         """
         return len(self.shared) // self.n_envs
 
     def reset(self) -> None:
-        """Start again with a new, empty `shared`."""
+        """Empty the buffer, by replacing `shared` with a new `ReplayBuffer`."""
         self.shared.close()
         self._create()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        """Draw among all rows, whoever added them; or through a subclass's `_get_samples`.
+        """Sample a batch from all rows, including those that other processes added.
+
+        If a subclass overrides `_get_samples`, the batch is read through that method.
 
         Args:
-            batch_size: How many.
-            env: Normalizes observations and rewards.
+            batch_size: How many steps to sample.
+            env: A `VecNormalize`, with which to normalize the observations and rewards.
 
         Returns:
-            SB3's ReplayBufferSamples or DictReplayBufferSamples.
+            SB3's `ReplayBufferSamples` or `DictReplayBufferSamples`.
 
         Raises:
-            EmptyError: There is no row.
-            InputError: A subclass's `_get_samples` could not reach all rows, or count its draws.
+            EmptyError: The buffer is empty.
+            InputError: A subclass overrides `_get_samples`, which could not reach all the rows, or
+                could not count how often each is sampled.
         """
         if self._overrides("_get_samples"):
             return self._get_samples(self._whole_positions(batch_size), env)

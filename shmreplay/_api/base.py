@@ -417,7 +417,8 @@ class TableBase(Handle):
 
         Raises:
             EmptyError: There is no row to sample.
-            WaitTimeoutError: The rate limiter held the call back for longer than `timeout`.
+            WaitTimeoutError: The `timeout` ran out while the call waited for the rate limiter, or
+                for rows to sample.
             InputError: An option is invalid, or does not combine with another.
 
         Examples:

@@ -361,7 +361,8 @@ class ReplayBuffer(TableBase):
             EmptyError: There is no row to sample, or too few for `replace=False` or
                 `max_times_sampled`. With a rate limiter, the call waits for rows instead, as long
                 as writers can add any.
-            WaitTimeoutError: The rate limiter held the call back for longer than `timeout`.
+            WaitTimeoutError: The `timeout` ran out while the call waited for the rate limiter, or
+                for rows to sample.
             InputError: An option is invalid, or does not combine with another.
 
         Examples:
@@ -412,7 +413,8 @@ class ReplayBuffer(TableBase):
 
         Raises:
             EmptyError: The buffer holds no whole episode.
-            WaitTimeoutError: The rate limiter held the call back for longer than `timeout`.
+            WaitTimeoutError: The `timeout` ran out while the call waited for the rate limiter, or
+                for rows to sample.
             InputError: The buffer has `eviction="reservoir"` or `max_times_sampled`, which remove
                 single steps from episodes.
         """

@@ -193,7 +193,8 @@ class Table(TableBase):
             EmptyError: There is no row to sample, or too few for `replace=False` or
                 `max_times_sampled`. With a rate limiter, the call waits for rows instead, as long
                 as writers can add any.
-            WaitTimeoutError: The rate limiter held the call back for longer than `timeout`.
+            WaitTimeoutError: The `timeout` ran out while the call waited for the rate limiter, or
+                for rows to sample.
             InputError: An option is invalid, or does not combine with another.
         """
         sampler = self._sampler

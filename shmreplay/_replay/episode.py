@@ -128,8 +128,8 @@ class Episode:
     def total_reward(self) -> Any:
         """The undiscounted sum of the rewards, without those of the `lookback`.
 
-        It is a float, or an array if rewards are vectors. Where Python needs one number, such as in
-        `float(...)` or a condition, that array stands for its sum.
+        It is a float, or an array if rewards are vectors. Where Python needs one number, for
+        example in `float(...)` or a condition, that array stands for its sum.
         """
         total = np.sum(self.rewards, axis=0, dtype=np.float64)
         return total.item() if total.size == 1 else total.view(Total)

@@ -41,7 +41,7 @@ build/macos/numpy: | $(BIN)/python  # for its headers, which differ between syst
 		--target build/macos numpy
 
 docs: $(VENV)/.docs  # the manual as a site, in build/site
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 sanitize: $(VENV)/.test
 	$(BIN)/python -m tests.project.sanitize $(ARGS)

@@ -446,7 +446,9 @@ class MultiSource(Handle):
             InputError: An id does not come from this object, no source has priorities, or a
                 priority is negative, not finite or too large. Nothing was changed.
         """
-        ids, priorities = convert.updates(ids, priorities, 1 if self._weighted else None)
+        if not self._weighted:
+            raise InputError("no source has priorities; create one with alpha=")
+        ids, priorities = convert.updates(ids, priorities, 1)
         routes, local = self._route(ids)
         if -1 in routes or not ((priorities >= 0) & (priorities < np.inf)).all():
             raise InputError(_BAD_PRIORITIES)

@@ -228,7 +228,7 @@ class SharedWeights(Handle):
         if timeout is not None:
             timeout = checks.seconds(timeout)
         segment, pulled = self._segment, self._pulled
-        if self._warns_if_closed and segment.is_removed():
+        if self._warns_if_closed and segment.is_removed() and not segment.is_owner():
             self._warns_if_closed = False
             warn(
                 f"the owner of the weights {segment.name} has closed them, so what is pulled here "

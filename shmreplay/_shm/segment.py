@@ -242,6 +242,10 @@ class Segment:
         """Whether its owner has closed it, or it has been unlinked. It needs no system call."""
         return self.mapping.load(_STATE_AT) == _REMOVED
 
+    def is_owner(self) -> bool:
+        """Whether closing this handle removes the name."""
+        return self._owner_pid == os.getpid()
+
     def check_owner(self) -> None:
         """Raise if the owner has closed the segment or died: what one waits for may never come."""
         if self.is_removed() or not (self.header.keep or self.is_locked(_OWNER)):
@@ -254,7 +258,7 @@ class Segment:
 
     def close(self) -> None:
         file, mapping = self._file, self._mapping
-        if file and mapping and self._owner_pid == os.getpid():
+        if file and mapping and self.is_owner():
             _retire(self.path, file, mapping)  # the finalizer would too, but it runs only once
         self._finalize()
         self._file = self._mapping = self._spare = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -203,3 +205,8 @@ class VectorWriteToBuffer(WritingWrapper, gym.vector.VectorWrapper):
         """
         self._require_reset()
         return self._stepper.step(actions)[0]
+
+    def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # Gymnasium closes a vector env here. Once Python is exiting, our modules may be gone.
+        if not _is_finalizing() and not getattr(self, "closed", True):
+            self.close()

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import shmreplay as sr
 from shmreplay._base.tree import tree_take
 from shmreplay.integrations.gymnasium import VectorWriteToBuffer, WriteToBuffer
-from tests.helpers.support import contents
+from tests.helpers.support import contents, program, succeed
 from tests.replay.test_vector import Witness, cartpole, flat
 
 
@@ -64,3 +64,17 @@ def test_an_env_made_from_the_spec_writes_to_the_same_buffer():
     # A spec outlasts its buffer.
     for each in (copy.deepcopy(spec), pickle.loads(saved), pickle.loads(pickle.dumps(spec))):
         assert "WriteToBuffer" in each.to_json()
+
+
+@pytest.mark.parametrize("ending", ["envs.close()", "pass"])
+def test_a_vector_wrapper_that_lives_until_the_exit_prints_nothing(ending):
+    code = f"""
+        import gymnasium as gym
+        from shmreplay.integrations.gymnasium import VectorWriteToBuffer
+        envs = gym.make_vec("CartPole-v1", 4)
+        buffer = sr.ReplayBuffer.from_env(envs, 100)
+        envs = VectorWriteToBuffer(envs, buffer)
+        envs.reset()
+        {ending}
+    """
+    assert not succeed(program(code)).stderr

@@ -61,9 +61,12 @@ def load_parquet(
     timeout: float | None = None,
     **options: Unpack[DatasetOptions],
 ) -> Any:
-    """Load Parquet files that a `Recorder` or RLlib wrote. This needs the `parquet` extra.
+    """Load Parquet files of steps, or of a table's rows. This needs the `parquet` extra.
 
-    Files that have since been read and written again by pandas load too.
+    Files from a `Recorder` load as they are, also after a trip through pandas. Any other file needs
+    `into`, since it does not record its spaces. For steps it needs RLlib's names for the columns:
+    `obs`, `actions`, `rewards`, `new_obs` and `terminateds`. It may also have `truncateds` for time
+    limits, `eps_id` for the episode, and `t` for the step's number in the episode.
 
     Args:
         source: A file, a directory, or a list of them.

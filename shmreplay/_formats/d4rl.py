@@ -18,7 +18,7 @@ from shmreplay._formats.steps import Steps, reward_shape_of
 from shmreplay._replay.schema import StepSchema
 from shmreplay.errors import InputError
 
-_NAMES = Names("'timeouts' or 'terminals'", "next_observations")
+_NAMES = Names("'timeouts' or 'terminals'", "next_observations", "timeouts")
 
 
 def _require(arrays: Any, *keys: str) -> None:

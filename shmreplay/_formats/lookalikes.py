@@ -33,6 +33,8 @@ class Names(NamedTuple):
 
     ends: str  # the column or columns, quoted
     next_obs: str
+    truncated: str = ""
+    episode_and_step: str = ""  # the two columns, quoted
 
 
 def meaning_of(name: str) -> str | None:
@@ -62,12 +64,20 @@ def check_unread(
         raise _out_of_order(repr(name), names)
     else:
         needed = not has_truncated and (not has_next_obs or (kind == "end" and ends is not None))
-        remedy = f"mark those ends in {names.ends}"
+        remedy = _remedy_for_ends(name, kind, names, has_truncated)
     what = "the next observation" if kind == "next" else "where episodes end"
     message = f"{name!r} seems to say {what}, and would be ignored; {remedy}, or drop it"
     if needed:
         raise InputError(message)
     warn(message)
+
+
+def _remedy_for_ends(name: str, kind: str, names: Names, has_truncated: bool) -> str:
+    if kind == "episode" and names.episode_and_step:
+        return f"name the episode's id and the step's number {names.episode_and_step}"
+    if names.truncated and not has_truncated and re.search("trunc|time", name.lower()):
+        return f"name it {names.truncated!r}"
+    return f"mark those ends in {names.ends}"
 
 
 def check_index(index: Any, ended: NDArray[np.bool_], names: Names) -> None:

@@ -19,7 +19,7 @@ from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
 
-_NAMES = Names("'truncateds' or 'terminateds'", "new_obs")
+_NAMES = Names("'truncateds' or 'terminateds'", "new_obs", "truncateds", "'eps_id' and 't'")
 _OUR_EPISODE = re.compile(r"\d{8}T\d{6}-[0-9a-f]{12}-\d+")
 _PLACES = ("eps_id", "agent_id", "agent_index", "t")
 
@@ -49,9 +49,7 @@ def read_steps(part: Part, schema: Schema) -> Iterator[Steps]:
                 for n in own
                 if n in (*templates, *_PLACES, "info", "infos", "next") or meaning_of(n)
             ]
-        for name in templates:
-            if name not in names:
-                raise InputError(f"column {name!r} is missing; the file has {names}")
+        _require_columns(list(templates), names, schema)
         size = max(1, schema.piece_rows // (256 if of_episodes else 1))
         for table in file.iter_batches(size, columns=wanted):
             for name, value in constants.items():
@@ -72,6 +70,22 @@ def _parsed(text: str | None, template: Any, schema: Schema) -> Any:
         with contextlib.suppress(ValueError):
             return number(text)
     return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _require_columns(needed: list[str], names: list[str], schema: Schema) -> None:
+    missing = [name for name in needed if name not in names]
+    if not missing:
+        return
+    message = f"column {missing[0]!r} is missing"
+    if missing[1:]:
+        message += f", and so are {missing[1:]}"
+    message += f"; the file has {names}"
+    if isinstance(schema, StepSchema):
+        message += (
+            ". Rename its columns to these, and if it has them to 'truncateds' for time limits, "
+            "'eps_id' for the episode and 't' for the step's number"
+        )
+    raise InputError(message)
 
 
 def _adapt_to(templates: dict[str, Any], names: list[str], types: Any) -> bool:

@@ -17,7 +17,8 @@ class RateLimiter:
     does so whole, so no batch size can cause a deadlock.
 
     Args:
-        samples_per_insert: How many rows are to be sampled for each row added. With None there is
+        samples_per_insert: How many rows are to be sampled for each row added. A sequence
+            counts as its `length`, and an episode as its steps. With None there is
             no ratio, and only `min_size` applies.
         min_size: Sampling waits until this many rows have been added.
         tolerance: How far either side may get ahead, counted in sampled rows. By default

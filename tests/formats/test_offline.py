@@ -254,3 +254,22 @@ def test_an_option_that_a_loader_cannot_honour_is_named(table, tmp_path):
         offline.load_parquet(tmp_path, table, alpha=1)
     with pytest.raises(errors.InputError, match="^frame_stack: .* a Table"):
         offline.load_parquet(tmp_path, frame_stack=2)
+
+
+def test_each_refusal_of_natural_column_names_says_what_to_rename(tmp_path):
+    steps = {"obs": [0, 2], "action": 0, "reward": 1.0, "next_obs": [1, 3], "terminated": False}
+    frame = need("pandas").DataFrame(steps | {"truncated": True, "episode": [0, 1]})
+
+    def load(frame):
+        frame.to_parquet(tmp_path / "steps.parquet")
+        with sr.ReplayBuffer(9, spaces.Discrete(9), spaces.Discrete(2)) as buffer:
+            sr.offline.load_parquet(tmp_path / "steps.parquet", into=buffer)
+
+    with pytest.raises(sr.errors.InputError, match="actions.*rewards.*terminateds.*Rename.*eps_id"):
+        load(frame)
+    names = {"action": "actions", "reward": "rewards", "terminated": "terminateds"}
+    frame = frame.rename(columns=names | {"next_obs": "new_obs"})
+    with pytest.raises(sr.errors.InputError, match="name it 'truncateds'"):
+        load(frame.drop(columns="episode"))
+    with pytest.warns(sr.errors.ShmReplayWarning, match="'eps_id' and 't'"):
+        load(frame.drop(columns="truncated"))

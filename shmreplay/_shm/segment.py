@@ -84,8 +84,8 @@ def open_file(path: str, *, writable: bool = False) -> Descriptor:
         except FileNotFoundError:
             raise NotFoundError(
                 errno.ENOENT,
-                f"there is no segment at {path}. Its owner may have closed it; if it was created "
-                "with directory=, pass the same one. `shmreplay ls` lists segments",
+                f"there is no segment at {path}. Its owner may have closed it or died; if it was "
+                "created with directory=, pass the same one. `shmreplay ls` lists segments",
             ) from None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +13,8 @@ from shmreplay.cli import _inspect, _segments, _top
 from shmreplay.errors import InputError
 
 __all__ = ["main"]
+
+_ARGUMENTS = {"name": "a buffer's name, as `shmreplay ls` lists it", "file": "where to write it"}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -22,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, purpose: str, *positional: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose)
         for argument in positional:
-            added.add_argument(argument, metavar=argument.upper())
+            added.add_argument(argument, metavar=argument.upper(), help=_ARGUMENTS[argument])
         added.add_argument("--directory", help="for buffers that were created with directory=")
         return added
 
@@ -46,6 +49,11 @@ def _run(args: argparse.Namespace) -> None:
     kinds = {segment.name: segment.kind for segment in segments.find(args.directory)}
     if kinds.get(args.name) == "SharedWeights":
         raise InputError(f"{args.name} holds weights, and {args.command} needs a buffer or a table")
+    if args.name not in kinds and os.path.isfile(args.name) and "/" not in args.name:
+        raise InputError(
+            f"{args.name} is a file, and {args.command} needs the name of a live buffer, as "
+            "`shmreplay ls` lists it. Open a checkpoint in Python, with ReplayBuffer.load"
+        )
     kind = Table if kinds.get(args.name) == "Table" else ReplayBuffer
     with kind.attach(args.name, directory=args.directory, readonly=True) as buffer:
         if args.command == "inspect":

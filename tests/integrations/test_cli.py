@@ -124,3 +124,10 @@ def test_inspect_and_top_show_the_heap(varying, shmreplay, tmp_path):
 def test_weights_are_not_inspected_as_a_buffer(shmreplay, tmp_path):
     with sr.SharedWeights({"w": [1.0]}, directory=tmp_path) as weights:
         assert "holds weights" in shmreplay("inspect", weights.name, code=1)
+
+
+def test_a_checkpoint_is_not_taken_for_a_segment_that_has_gone(shmreplay, tmp_path, monkeypatch):
+    (tmp_path / "run").mkdir()
+    monkeypatch.chdir(tmp_path / "run")
+    Path("replay.ckpt").touch()
+    assert "ReplayBuffer.load" in shmreplay("inspect", "replay.ckpt", code=1)

@@ -31,7 +31,8 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
 
 def tree_leaves(tree: Any) -> Iterator[Any]:
     if isinstance(tree, (Mapping, tuple)):
-        for branch in tree.values() if isinstance(tree, Mapping) else tree:
+        branches = tree.values() if isinstance(tree, Mapping) else tree
+        for branch in branches:
             yield from tree_leaves(branch)
     else:
         yield tree

@@ -165,7 +165,8 @@ def _axes(tensor: Any, leaf: Leaf, path: str) -> list[int]:
             f"column {path!r}: its permutation {given} can be read in two ways; write it from a "
             "C-contiguous array"
         )
-    return [1 + axis for axis in (fitting[0] if fitting else given)]
+    axes = fitting[0] if fitting else given
+    return [1 + axis for axis in axes]
 
 
 def _one_length(array: Any, path: str) -> int:

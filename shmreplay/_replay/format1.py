@@ -81,7 +81,8 @@ def _place(
 
 def _leaves(role: str, path: str, node: dict[str, Any]) -> Iterator[_Leaf]:
     if "items" in node or "parts" in node:
-        for key, part in node["items"] if "items" in node else enumerate(node["parts"]):
+        parts = node["items"] if "items" in node else enumerate(node["parts"])
+        for key, part in parts:
             yield from _leaves(role, f"{path}{key}.", part)
     else:
         yield _Leaf(role, path, np.dtype(node["dtype"]), node["shape"])

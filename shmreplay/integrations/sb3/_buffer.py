@@ -217,7 +217,8 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
 
     def _loses_rows_singly(self) -> bool:
         options = self._options
-        return options.get("eviction") == "reservoir" or bool(options.get("max_times_sampled"))
+        evicts_oldest = options.get("eviction", "oldest") == "oldest"
+        return not evicts_oldest or bool(options.get("max_times_sampled"))
 
     def _create(self) -> None:
         actions = self.action_space

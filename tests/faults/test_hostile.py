@@ -59,6 +59,7 @@ def use_everything(directory):
     return worked
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -230,6 +231,7 @@ def test_a_damaged_block_is_an_error(varying, tmp_path, path):
             read(1, fields=[path])
 
 
+@pytest.mark.slow
 def test_a_short_fuzzing_finds_nothing():
     printed = succeed([sys.executable, "-m", "tests.faults.fuzz", "--cases", 3000]).stdout.split()
     assert min(int(printed[n].replace(",", "")) for n in (0, 2)) > 300

@@ -67,6 +67,7 @@ READS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", [None, "learners"])
 @pytest.mark.parametrize("lapped", [False, True], ids=["fresh", "lapped"])
 @pytest.mark.parametrize("read", READS)
@@ -121,6 +122,7 @@ DRAWS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", DRAWS)
 def test_the_limiter_stays_in_balance(draw, no_stall):
     def scenario(interrupted):
@@ -184,6 +186,7 @@ OPENINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opening", OPENINGS)
 def test_what_was_not_opened_holds_nothing(opening):
     def scenario(interrupted):
@@ -203,6 +206,7 @@ def recorded(directory, key):
     return need("pyarrow.parquet").read_table(files).column(key).to_pylist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows_per_file", [None, 4])
 @pytest.mark.parametrize("varying", [True, False], ids=["text", "plain"])
 def test_a_recording_has_the_rows_of_the_table(tmp_path, varying, rows_per_file):
@@ -240,6 +244,7 @@ ADDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("episodes", [False, True], ids=["steps", "episodes"])
 @pytest.mark.parametrize("add", ADDS)
 def test_a_writer_of_steps_goes_on_and_joins_no_streams(tmp_path, add, episodes):
@@ -293,6 +298,7 @@ def test_an_update_lands_whole_and_blocks_no_other():
     at_each_line(scenario)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_the_old_one_or_the_new_one(tmp_path):
     def scenario(interrupted):
         with text_table() as table:
@@ -306,6 +312,7 @@ def test_a_checkpoint_is_the_old_one_or_the_new_one(tmp_path):
     assert os.listdir(tmp_path) == ["saved"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["create", "load", "close"])
 def test_no_segment_is_left(tmp_path, how):
     (directory := tmp_path / "segments").mkdir()

@@ -109,6 +109,7 @@ def test_no_row_reaches_two_members_and_only_the_killed_lose_any(table, children
     assert 0 <= table.added - len(codes) <= TAKE * killed.count(Arena.take)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [None, 1])
 def test_no_row_is_drawn_too_often(table, children, alpha):
     limiter = sr.RateLimiter(2, tolerance=8)
@@ -127,6 +128,7 @@ def test_no_row_is_drawn_too_often(table, children, alpha):
     assert len(table) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "limiter",
     [sr.RateLimiter(min_size=8), sr.RateLimiter(1, min_size=8, tolerance=0)],

@@ -5,6 +5,7 @@ import pytest
 from tests.helpers.support import succeed
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_short_torture_finds_nothing():
     command = [sys.executable, "-m", "tests.faults.torture", "--kills", 72, "--rows", 1_000_000]

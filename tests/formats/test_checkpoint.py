@@ -86,6 +86,7 @@ def test_another_capacity_keeps_the_newest_rows_and_their_ids(make, path, capaci
         assert len(rows.fill(loaded, 50)) == min(capacity, 150)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:frame_stack=4 saves nothing")
 @pytest.mark.parametrize("options", [{}, {"alpha": 0.6, "frame_stack": 4}], ids=str)
 def test_twenty_saves_under_flat_out_writers(make, children, path, options):

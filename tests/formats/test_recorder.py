@@ -117,6 +117,7 @@ def test_dtypes_shapes_and_nesting_survive(make, tmp_path, episodes):
     assert (loaded.observation_space, loaded.extras) == (NESTED, buffer.extras)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("episodes", [False, True])
 @pytest.mark.parametrize("live", [False, True])
 def test_interleaved_streams_keep_their_episodes_across_files(make, tmp_path, episodes, live):
@@ -187,6 +188,7 @@ def test_a_pools_stop_flushes_every_worker(tmp_path, envs):
         assert_same(on_disk, held)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", ["with recorder", "if True"])
 @pytest.mark.parametrize("ending", ["exit", "exception", "ctrl-c"])
 def test_every_way_out_flushes(children, tmp_path, block, ending):

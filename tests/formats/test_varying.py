@@ -43,6 +43,7 @@ def test_a_checkpoint_of_compressed_frames(make, tmp_path):
         rows.check_everything(rows.fill(loaded, 50, 2))
 
 
+@pytest.mark.slow
 def test_any_flipped_bit_or_cut_in_a_checkpoint_is_refused(varying, tmp_path):
     tokens.fill(varying(), 9).save(path := tmp_path / "saved")
     whole = path.read_bytes()
@@ -98,6 +99,7 @@ def test_a_loader_sizes_the_heap_for_compressed_frames():
         assert_same(contents(loaded), steps)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning:minari")
 def test_minigrid_through_minari(tmp_path, monkeypatch):
     minari, _ = need("minari"), need("minigrid")

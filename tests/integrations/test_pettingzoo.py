@@ -94,6 +94,7 @@ def test_a_pool_of_agents():
         assert sorted(reports) == sorted([*EXPECTED] * 4)
 
 
+@pytest.mark.slow
 def test_a_pool_on_mpe2_with_each_agents_extras():
     def make_policy(worker):
         return lambda obs: (
@@ -112,6 +113,7 @@ def test_a_pool_on_mpe2_with_each_agents_extras():
         assert totals == pytest.approx(batch["reward"].reshape(3, 2, 25).sum(2).T.ravel(), 1e-5)
 
 
+@pytest.mark.slow
 def test_what_is_refused_has_its_remedy():
     with pytest.raises(sr.errors.InputError, match="differ.*supersuit.pad_observations_v0"):
         sr.ReplayBuffer.from_env(adversary.parallel_env(), 9)
@@ -129,6 +131,7 @@ def test_what_is_refused_has_its_remedy():
             pool.run(1)
 
 
+@pytest.mark.slow
 def test_extras_that_are_not_by_agent_are_refused():
     def policy(obs):
         return by_clock(obs), {"value": dict.fromkeys(obs, 7)}
@@ -161,6 +164,7 @@ def vectorized(copies):
     return supersuit.concat_vec_envs_v1(envs, copies) if copies else envs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [0, 2])
 def test_supersuits_vector_envs_give_the_rows_of_the_env_itself(copies):
     env = spread.parallel_env(max_cycles=5)

@@ -10,6 +10,7 @@ OFFNET = [sys.executable, "-m", "tests.helpers.offnet", sys.executable]
 pytestmark = pytest.mark.timeout(600)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cases", ["shards", "rllib"])
 def test_cases(cases):
     need("ray")

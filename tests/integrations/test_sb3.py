@@ -446,6 +446,7 @@ def test_another_process_feeds_it_while_it_learns(children):
         assert len(shared) == 520 and (model.replay_buffer.sample(100).rewards == 77).any()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     ("algorithm", "env_id", "goal", "settings"),

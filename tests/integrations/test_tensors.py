@@ -170,6 +170,7 @@ def test_where():
     assert_tensors_mean_arrays(lambda low: drawn((low, None)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2, 4])
 def test_masks_of_sub_environments(make, count):
     def after(cut):

@@ -40,6 +40,7 @@ def test_a_gpu_gets_each_batch_without_waiting_for_the_next(make, varying):
     assert (batch["tokens"].padded()[1].sum(1) == lengths).all()
 
 
+@pytest.mark.slow
 def test_values_of_varying_size(varying):
     table = tokens.fill(varying(), 50)
     tensors = to_tensors(batch := table.sample_sequences(4, 3))
@@ -56,6 +57,7 @@ def test_values_of_varying_size(varying):
         assert_same(tokens.check(table.get(table.writer().add_batch(loaded))), loaded["code"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_dataloader_workers_draw_different_rows(make, method):
     dataset = ReplayDataset(rows.fill(make(1000), 1000), 16, count=np.int64(7))

@@ -28,6 +28,7 @@ def as_rows(columns):
     return {tuple(row) for row in np.column_stack([np.asarray(c) for c in columns]).tolist()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["added", "filled"])
 @pytest.mark.parametrize("name", CONTENDERS)
 def test_each_contender_stores_every_step_and_samples_whole_batches_of_them(name, how):
@@ -77,6 +78,7 @@ def test_the_published_results_have_every_comparison():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_short_run_makes_every_comparison_and_finds_the_known_sizes(tmp_path):
     for module in ("cpprb", "torchrl", "stable_baselines3", "ray", "ale_py", "matplotlib"):

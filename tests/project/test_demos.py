@@ -12,6 +12,7 @@ def demo(name, *arguments):
     return [sys.executable, f"demos/{name}_demo.py", *arguments]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", ["", "--learners 2 --workers 2", "--prioritized --n-step 3 --sample-parallelism 2"]
 )
@@ -37,6 +38,7 @@ def test_the_main_demo_fails_if_it_falls_short():
     assert (done.returncode, "Not solved" in done.stdout) == (1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "most"), [([], 7400), (["--compress"], 700)])
 def test_atari(options, most):
     need("ale_py"), need("cv2")
@@ -44,6 +46,7 @@ def test_atari(options, most):
     assert int(printed.split("MiB: ")[1].split()[0].replace(",", "")) <= most
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_grpo_goes_on_after_a_generator_is_killed():
     need("transformers")
@@ -51,22 +54,26 @@ def test_grpo_goes_on_after_a_generator_is_killed():
     assert "has been killed" in printed and "The reward rose" in printed
 
 
+@pytest.mark.slow
 def test_recurrent():
     need("torch")
     printed = succeed(demo("recurrent", "--workers", 2, "--stop-reward", 40)).stdout
     assert json.loads(printed.splitlines()[-1])["solved"]
 
 
+@pytest.mark.slow
 def test_ppo():
     need("torch")
     assert succeed(demo("ppo", "--stop-reward", 150)).stdout.endswith("\nSolved\n")
 
 
+@pytest.mark.slow
 def test_multi_agent():
     need("torch"), need("mpe2")
     assert "It beats" in succeed(demo("multi_agent", "--updates", 2500, "--gain", 2)).stdout
 
 
+@pytest.mark.slow
 def test_hindsight():
     need("torch")
     results = json.loads(
@@ -75,6 +82,7 @@ def test_hindsight():
     assert results["hindsight"] > 0.8 and results["plain"] < 0.2
 
 
+@pytest.mark.slow
 def test_self_play():
     # Runs differ, and this one is short. Most lose under 40 games; an untrained network loses 735.
     printed = succeed(demo("self_play", "--updates", 3000, "--losses", 200)).stdout
@@ -83,6 +91,7 @@ def test_self_play():
     assert (done.returncode, "It plays poorly" in done.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_offline():
     need("pyarrow")
     assert "The policy learnt" in succeed(demo("offline")).stdout

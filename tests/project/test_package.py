@@ -17,6 +17,7 @@ EXTRAS = {"torch", "stable_baselines3", "ray", "pyarrow", "minari", "tqdm", "ale
 EXTRAS |= {"lz4.block", "pettingzoo.utils"}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_wheel_built_from_the_sdist_runs_the_readmes_example():
     need("build")

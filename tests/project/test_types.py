@@ -11,6 +11,7 @@ from shmreplay._table.layout import Layout
 from tests.helpers.support import need, succeed
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_mypy_accepts_right_code_and_catches_wrong_code():
     for module in ("mypy", "stable_baselines3", "ray", "pettingzoo"):

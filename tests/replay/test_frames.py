@@ -132,6 +132,7 @@ def test_refusals(make, options, message):
         make(**options)
 
 
+@pytest.mark.slow
 def test_real_pong_from_two_processes(children):
     need("ale_py"), need("cv2")
     from demos.atari_demo import make_env

@@ -73,6 +73,7 @@ def test_vector_rewards_in_recordings(tmp_path, episodes):
     assert_same(contents(sr.offline.load_arrays(arrays))["reward"], batch["reward"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("envs", [1, 2, "vector"])
 def test_vector_rewards_through_the_pool(envs):
     def two_objectives(env):

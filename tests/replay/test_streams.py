@@ -113,6 +113,7 @@ def test_a_minority_of_broken_links_is_no_cause_for_a_warning(make):
     rows.check_everything(buffer)
 
 
+@pytest.mark.slow
 def test_keys_are_forgotten_once_their_rows_are_gone(make):
     buffer = make(64, NUMBER, NUMBER)
     writer = buffer.writer()

@@ -69,6 +69,7 @@ def test_a_vector_env(mode):
         assert check_spelling(contents(buffer))[::3][:16] == [0, 1, 2, 3] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("envs", [1, 2])
 def test_a_pool(envs):
     with (
@@ -86,6 +87,7 @@ def test_a_pool(envs):
         assert (batch["extras"]["why"] == batch["obs"]["word"]).all()
 
 
+@pytest.mark.slow
 def test_minigrid():
     need("minigrid")
     env = gym.make("BabyAI-GoToLocal-v0")

@@ -75,6 +75,7 @@ def test_every_autoreset_mode(mode, nested):
             assert np.abs(flat(episode[0]["obs"])).max() <= 0.05  # it starts at a reset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"autoreset_mode": "SameStep"}, {}, {"batch_size": 2}], ids=str
 )

@@ -82,6 +82,7 @@ def envpool(buffer):
         obs = next_obs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fill",
     [by_hand, wrapped, *map(vector, ("NextStep", "SameStep", "Disabled")), pool, envpool],

@@ -146,6 +146,7 @@ def test_a_step_past_an_end_that_could_be_a_reset_is_stored(buffer, mode):
     assert contents(buffer)["obs"].ravel().tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_extras_that_are_rewritable_may_be_left_out(make):
     buffer = make(100_000, NUMBER, NUMBER, extras={"later": NUMBER}, rewritable=["extras.later"])
     fill_by_pool(buffer, Counter, lambda _: Meddler())
@@ -207,6 +208,7 @@ def test_final_observations_in_every_form(buffer, form, mode, tensors):
     assert_counts(buffer, 18)
 
 
+@pytest.mark.slow
 def test_a_pool_on_a_simulator_of_tensors(buffer):
     torch = need("torch")
     make_env = functools.partial(Simulator, report=REPORTS["the older name"], cast=torch.tensor)
@@ -317,6 +319,7 @@ def test_metadata_that_other_envs_wrote_is_not_taken_for_a_declaration(buffer, m
     assert_counts(buffer, 22)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 @pytest.mark.parametrize("option", ["life_loss_info", "episodic_life"])
 def test_lost_lives_in_atari(option, mode):
@@ -343,6 +346,7 @@ def assert_cartpole(held):
     assert ((held["next_obs"][:, 1] > held["obs"][:, 1]) == held["action"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["whole", "partial", "wrapped", "seeded"])
 def test_envpool(kind):
     need("envpool")
@@ -369,6 +373,7 @@ def test_envpool(kind):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
 def test_a_pool_on_some_atari_games_at_a_time(mode):
     def make_env():
@@ -385,6 +390,7 @@ def test_a_pool_on_some_atari_games_at_a_time(mode):
         assert {r.length for r in reports} == {50} == set(map(len, buffer.sample_episodes(20)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asks", ["info", "names"])
 def test_a_factory_that_asks_gets_the_workers_index_and_seed(make, asks):
     def tagged(index, *, seed):
@@ -408,6 +414,7 @@ def test_a_factory_that_asks_gets_the_workers_index_and_seed(make, asks):
             sr.RolloutPool(buffer, lambda a, b: None, make_policy)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_gathers_new_experience(tmp_path):
     def first_new_observation(buffer):
         before = len(buffer)

@@ -79,6 +79,7 @@ def test_an_extra_that_some_steps_lack_is_refused_or_zeros(rewritable):
         assert_same(rows["extras"]["top"], rows["next_obs"] * rows["terminated"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("envs", [1, 3, *AutoresetMode])
 def test_a_pool_reports_last_infos_and_stores_those_that_are_extras(envs):
     def make_env():
@@ -109,6 +110,7 @@ def test_a_pool_reports_last_infos_and_stores_those_that_are_extras(envs):
         assert report.info["episode"]["r"] == 10 * length != total_reward
 
 
+@pytest.mark.slow
 def test_statistics_from_a_wrapper_of_the_whole_vector_env_and_a_bare_action():
     def make_env():
         return gym.wrappers.vector.RecordEpisodeStatistics(gym.vector.SyncVectorEnv([Climb] * 3))

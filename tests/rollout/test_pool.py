@@ -27,6 +27,7 @@ def buffer():
         yield it
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("envs", [1, 3, *gym.vector.AutoresetMode])
 def test_workers_seeds_threads_resets_and_reports(envs):
     extras = dict.fromkeys(["index", "seed", "threads", "age"], np.int64)
@@ -80,6 +81,7 @@ def test_a_workers_exception_ends_the_learners_wait_with_its_traceback(buffer):
     assert not any(map(is_running, pids))
 
 
+@pytest.mark.slow
 def test_an_unseen_exception_is_raised_by_stop(buffer):
     pool = sr.RolloutPool(buffer, lambda: 1 / 0, at_random)
     until(lambda: not pool.pids)
@@ -99,6 +101,7 @@ def test_a_killed_worker_is_restarted_up_to_the_limit(buffer):
             until(pool.check)
 
 
+@pytest.mark.slow
 def test_stop_ends_a_worker_that_is_stuck_in_its_policy(buffer, tmp_path):
     def stuck(obs):
         (tmp_path / "stuck").touch()
@@ -110,6 +113,7 @@ def test_stop_ends_a_worker_that_is_stuck_in_its_policy(buffer, tmp_path):
     assert not is_running(pid)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["ctrl-c", "killed", "forgotten"])
 def test_workers_from_notebook_functions_end_with_their_parent(children, ending):
     code = """
@@ -153,6 +157,7 @@ def test_bad_arguments_start_nothing(buffer):
         sr.RolloutPool(buffer, cartpole(), at_random)
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_while_starting_is_replaced(children, tmp_path):
     (script := tmp_path / "script.py").write_text(
         """
@@ -175,6 +180,7 @@ if __name__ == "__main__" or sys.argv[2] == "unguarded":
     assert "WorkerError" in last and "__main__" in last
 
 
+@pytest.mark.slow
 def test_workers_go_on_while_their_parent_is_stopped_and_no_report_is_lost(children):
     code = """
     import gymnasium as gym
@@ -194,12 +200,15 @@ def test_workers_go_on_while_their_parent_is_stopped_and_no_report_is_lost(child
     assert parent.communicate("\n") == ("0\n", "")
 
 
+@pytest.mark.slow
 def test_a_worker_that_holds_the_gil_ends_with_its_parent(children):
     code = """
     import ctypes, gymnasium as gym
     def policy(obs):
-        print(os.getpid(), flush=True)
-        ctypes.PyDLL(None).sleep(100)
+        sys.setswitchinterval(1000)  # so that no other thread runs once the pid is out
+        libc, line = ctypes.PyDLL(None), b"%d\\n" % os.getpid()
+        libc.write(1, line, len(line))
+        libc.sleep(100)
     make_env = lambda: gym.make("CartPole-v1")
     pool = sr.RolloutPool(sr.ReplayBuffer.from_env(make_env(), 100), make_env, lambda _: policy)
     sys.stdin.readline()

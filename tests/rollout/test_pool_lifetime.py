@@ -13,6 +13,7 @@ def make_policy(worker):
     return lambda obs: 0 * obs
 
 
+@pytest.mark.slow
 def test_a_forgotten_pool_says_so_and_goes_on():
     code = """
     import warnings
@@ -36,6 +37,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 def test_after_ctrl_c_at_any_line_the_pool_goes_on_and_reports_each_episode_once(make, call):
     buffer, reports = make(1000, NUMBER, NUMBER), []

@@ -47,6 +47,7 @@ def test_no_row_is_added_between_a_pause_and_a_resume(buffer):
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("envs", [1, 3, *AutoresetMode])
 def test_runs_that_fill_the_whole_ring(envs):
     def make_env():
@@ -96,6 +97,7 @@ def test_a_run_has_the_ids_of_rows_that_a_guessing_writer_kept_back(steps):
         )
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_in_a_run_leaves_its_ids_and_a_paused_replacement(buffer, tmp_path):
     def make_policy(worker):
         count = iter(range(10**9))
@@ -116,6 +118,7 @@ def test_a_worker_that_is_killed_in_a_run_leaves_its_ids_and_a_paused_replacemen
         assert (pool.run(50) >= 0).all() and buffer.added == 240
 
 
+@pytest.mark.slow
 def test_a_stopped_worker_times_a_pause_and_a_run_out(buffer):
     with sr.RolloutPool(buffer, cartpole, at_random, workers=2) as pool:
         until(
@@ -135,6 +138,7 @@ def test_a_stopped_worker_times_a_pause_and_a_run_out(buffer):
         assert buffer.added == before + 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("held_by", ["learners", "cursor"])
 def test_a_worker_that_waits_in_an_add_counts_as_paused_and_stays_so(held_by):
     limiter = sr.RateLimiter(1, tolerance=5) if held_by == "learners" else None
@@ -154,6 +158,7 @@ def test_a_worker_that_waits_in_an_add_counts_as_paused_and_stays_so(held_by):
         assert buffer.stats()["broken_links"] == 0
 
 
+@pytest.mark.slow
 def test_a_failure_or_a_stop_ends_a_run(buffer):
     with sr.RolloutPool(buffer, cartpole, lambda _: lambda obs: 1 / 0, paused=True) as pool:
         with pytest.raises(ZeroDivisionError):
@@ -172,6 +177,7 @@ def test_a_failure_or_a_stop_ends_a_run(buffer):
         thread.join()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -191,6 +197,7 @@ def test_refused_runs(options, message):
         assert not buffer.added
 
 
+@pytest.mark.slow
 def test_a_run_warns_if_its_frames_leave_no_room_for_its_rows():
     with (
         sr.ReplayBuffer.from_env(cartpole(), 100, frame_stack=1) as buffer,
@@ -200,6 +207,7 @@ def test_a_run_warns_if_its_frames_leave_no_room_for_its_rows():
         pool.run(100)
 
 
+@pytest.mark.slow
 def test_a_run_that_times_out_before_the_workers_have_started_leaves_them_paused(buffer):
     with sr.RolloutPool(buffer, cartpole, at_random) as pool:
         with pytest.raises(TimeoutError, match="to start"):
@@ -208,6 +216,7 @@ def test_a_run_that_times_out_before_the_workers_have_started_leaves_them_paused
         assert pool.run(5).size == buffer.added
 
 
+@pytest.mark.slow
 def test_a_wait_that_times_out_says_that_the_pool_is_paused():
     limiter = sr.RateLimiter(min_size=10**6)
 
@@ -226,6 +235,7 @@ def test_a_wait_that_times_out_says_that_the_pool_is_paused():
         assert not any(messages())
 
 
+@pytest.mark.slow
 def test_a_policy_for_one_env_is_told_that_it_has_several(buffer):
     pool = sr.RolloutPool(buffer, cartpole, lambda _: lambda obs: 0, envs_per_worker=2, paused=True)
     with pool, pytest.raises(sr.errors.InputError, match="a batch of 2 actions, got 0"):

@@ -34,6 +34,7 @@ def test_a_refused_publish_changes_nothing(change):
         assert_same(weights.pull(), version(1))
 
 
+@pytest.mark.slow
 def test_racing_and_dying_publishers_never_show_a_mixed_version(children):
     with sr.SharedWeights(version(0)) as weights:
 

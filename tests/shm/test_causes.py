@@ -18,6 +18,7 @@ except sr.errors.StorageError as error:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "flag"), [("FSIZE", "-f"), ("AS", "-v")])
 def test_a_limit_of_the_process(limit, flag, tmp_path):
     code = f"import resource; resource.setrlimit(resource.RLIMIT_{limit}, (2**31, 2**31))"
@@ -27,6 +28,7 @@ def test_a_limit_of_the_process(limit, flag, tmp_path):
     assert f"`ulimit {flag}`" in printed and "shm-size" not in printed and not os.listdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hidden", "named"), [("/proc", "/proc"), (os.path.realpath("/bin"), "/bin/sh")]
 )
@@ -36,6 +38,7 @@ def test_a_missing_part_of_the_system(tmp_path, hidden, named):
     assert printed.startswith("StorageError") and named in printed and printed.endswith("False\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["sys.argv[1]", "kept := sr.Recorder(sys.argv[1])"])
 def test_a_failed_export_prints_one_traceback(tmp_path, target):
     need("pyarrow")

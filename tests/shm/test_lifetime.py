@@ -35,6 +35,7 @@ def test_from_env_takes_single_and_vector_envs():
             assert "0/1,000 rows" in repr(buffer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["buffer.close()", "pass", "os.kill(os.getpid(), 9)"])
 def test_a_separate_program_attaches_and_exits_without_a_trace(make, ending):
     buffer = make()
@@ -45,6 +46,7 @@ def test_a_separate_program_attaches_and_exits_without_a_trace(make, ending):
         assert_same(contents(again), rows.stream(1, 0, 10))
 
 
+@pytest.mark.slow
 def test_a_forked_child_removes_nothing_and_cannot_use_the_parents_writer():
     done = succeed(
         program("""
@@ -66,6 +68,7 @@ def test_a_forked_child_removes_nothing_and_cannot_use_the_parents_writer():
     assert (done.stdout.split(), done.stderr) == (["True", "True", "1", "1"], "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_file", [False, True])
 @pytest.mark.parametrize("ending", ["exit", "exception", "SIGINT", "SIGTERM", "SIGKILL", "kill"])
 def test_nothing_is_left_however_the_creator_ends(children, tmp_path, ending, in_file):
@@ -106,6 +109,7 @@ def test_a_kept_buffer_outlives_every_process(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_small_dev_shm_is_an_error_with_figures_and_remedies():
     code = """
     from gymnasium.spaces import Box
@@ -137,6 +141,7 @@ def test_a_pickle_is_a_name(make, tmp_path):
         copy.writer()
 
 
+@pytest.mark.slow
 def test_no_pickle_on_the_data_path(tmp_path):
     code = """
     import pickle
@@ -227,6 +232,7 @@ def test_the_owners_close_wakes_waiters_and_leaves_the_rows_readable(make, child
     assert not (SHM / buffer.name).exists()
 
 
+@pytest.mark.slow
 def test_the_owners_death_wakes_waiters(children):
     code = "b = sr.ReplayBuffer(8, rows.OBS, rows.ACTION); print(b.name, flush=True); input()"
     owner = children.launch(program(code))

@@ -103,6 +103,7 @@ def test_a_save_flushes_the_drives_cache_on_macos(make, tmp_path, monkeypatch):
     assert synced == [path.stat().st_ino, tmp_path.stat().st_ino]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not LINUX, reason="these are the branches")
 def test_the_macos_branches(tmp_path):
     assert as_macos.run(tmp_path, ["tests/shm/test_systems.py"]) == 0

@@ -43,6 +43,7 @@ def test_prefetch_runs_ahead_by_exactly_that_many(make, prefetch):
     assert list(batches) == []
 
 
+@pytest.mark.slow
 def test_replacement_and_weights_hold_for_the_whole_batch(make):
     for batch in rows.fill(make(), 64).batches(64, sample_parallelism=4, replace=False, count=50):
         assert sorted(batch["ids"]) == list(range(64))

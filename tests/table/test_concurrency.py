@@ -59,6 +59,7 @@ def race(children, buffer, context, writers=4, learners=2, rounds=300, vector=Fa
     rows.check(contents(buffer))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 @pytest.mark.parametrize("library", ["multiprocessing", "multiprocess"])
 def test_no_torn_row_on_a_ring_of_64(make, children, library, method):
@@ -72,6 +73,7 @@ def test_priorities_n_step_frames_and_vector_writers_together(make, children, ca
     race(children, make(capacity, alpha=0.6, frame_stack=4), FORK, vector=True)
 
 
+@pytest.mark.slow
 def test_128_writers_and_8_learners(make, children):
     buffer, start, each = make(30_000, alpha=0.6), FORK.Barrier(129), 2000
 

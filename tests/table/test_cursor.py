@@ -11,6 +11,7 @@ from tests.helpers import rows
 from tests.helpers.support import FORK, assert_same, until, waiting
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:frame_stack=4 saves nothing")
 @pytest.mark.parametrize("most", [None, 37])
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ def test_each_row_comes_once_an_epoch_and_the_limiter_is_left_out(table, paralle
     assert len(list(table.batches(64, epochs=3, count=4))) == 4
 
 
+@pytest.mark.slow
 def test_every_order_is_equally_likely(make):
     codes = rows.fill_unevenly(buffer := make(), 1)[-4:]
     orders = [
@@ -81,6 +82,7 @@ def test_refusals(table):
             table(alpha=1).batches(4, **options)
 
 
+@pytest.mark.slow
 def test_two_threads_share_the_epochs(table):
     batches = boards.fill(table(), 20).batches(3, epochs=200)
     with ThreadPoolExecutor(2) as threads:

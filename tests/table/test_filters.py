@@ -17,6 +17,7 @@ def priority_of(code):
     return 1.0 + code % 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [None, 1])
 @pytest.mark.parametrize(
     ("capacity", "where", "newest"),

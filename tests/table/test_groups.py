@@ -77,6 +77,7 @@ def test_a_lossless_group_holds_writers_back_while_a_member_lives(table, childre
     assert table.stats()["groups"]["a"] == {"taken": 0, "behind": 4, "missed": 1, "lossless": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", [None, "a"])
 def test_take_waits_for_more_rows_than_the_ring_holds(table, group):
     table = table(8)

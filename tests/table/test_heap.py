@@ -231,6 +231,7 @@ def test_limited_draws(varying):
     assert sorted(tokens.check(table.sample(18))) == sorted([*range(9)] * 2) and not len(table)
 
 
+@pytest.mark.slow
 def test_no_torn_value_in_a_heap_that_laps_all_the_time(varying, children, compress):
     table = tokens.fill(varying(64, heap_bytes=4096, compress=compress), 9)
 
@@ -258,6 +259,7 @@ def test_batches_do_not_leak(varying, compress):
     assert -work() + work() < 150
 
 
+@pytest.mark.slow
 def test_writers_whose_rows_together_exceed_the_heap_all_get_through(children):
     with sr.Table(99, {"blob": bytes}, heap_bytes=128 << 20) as table:
         barrier = FORK.Barrier(8)

@@ -17,6 +17,7 @@ def held(table):
     return next(table.batches(table.capacity, epochs=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offered", [2, 20])
 def test_every_row_offered_since_a_clear_is_equally_likely_to_be_held(make, offered):
     buffer, kept = make(8, eviction="reservoir"), []

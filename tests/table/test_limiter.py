@@ -153,6 +153,7 @@ def start_waiting(children, wait):
     return child
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wait", WAITS)
 def test_ctrl_c_ends_every_wait(children, wait):
     child = start_waiting(children, wait)

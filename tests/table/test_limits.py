@@ -69,6 +69,7 @@ def test_ids_past_32_bits(make, tmp_path, origin):
         assert each.update_priorities(ids, 2) == len(ids)
 
 
+@pytest.mark.slow
 def test_offsets_past_4_gb(tmp_path):
     big = spaces.MultiBinary(2**20)
     with sr.ReplayBuffer(4200, ONE, big, directory=tmp_path) as buffer, buffer.writer() as writer:
@@ -83,6 +84,7 @@ def test_offsets_past_4_gb(tmp_path):
             )
 
 
+@pytest.mark.slow
 def test_no_reference_memory_or_descriptor_leaks():
     """In an interpreter of its own, where no other library's threads or hooks allocate."""
     succeed(program("from tests.table.test_limits import check_for_leaks; check_for_leaks()"))

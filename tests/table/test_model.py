@@ -199,5 +199,5 @@ class Machine(RuleBasedStateMachine):
 
 # Some programs break most of their links on purpose.
 pytestmark = pytest.mark.filterwarnings("ignore:.* do not continue the step before")
-TestMachine = Machine.TestCase
+TestMachine = pytest.mark.slow(Machine.TestCase)
 TestMachine.settings = settings(max_examples=200, stateful_step_count=50)

@@ -167,6 +167,7 @@ def listed_as_refused(first, second):
 NAMES = [*CREATING, *DRAWING, *QUEUEING, *OTHERS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", NAMES[:-1])
 def test_each_pair(tmp_path, first):
     for second in NAMES[NAMES.index(first) + 1 :]:

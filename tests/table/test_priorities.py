@@ -22,6 +22,7 @@ def test_frequencies_follow_priority_to_the_alpha(make, capacity, count, alpha):
     )
 
 
+@pytest.mark.slow
 def test_frequencies_hold_after_a_million_racing_updates(make, children):
     buffer, stop = rows.fill(make(4099, alpha=0.7), 4099), FORK.RawValue("b")
 

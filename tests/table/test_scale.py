@@ -53,6 +53,7 @@ def test_a_cursor_gets_ahead_of_a_writer_on_a_full_ring(make, children, most):
     assert len(read) == 300 * most and (np.diff(read) > 0).all()
 
 
+@pytest.mark.slow
 def test_taking_a_few_of_many_kept_rows_copies_only_those():
     with sr.Table(64_000, {"tokens": sr.Ragged(np.int32)}, heap_bytes=1 << 24) as table:
         table.writer().add_batch({"tokens": np.arange(64_000)[:, None]})
@@ -81,6 +82,7 @@ def test_more_ids_than_a_batch_may_have_are_refused_at_once(table, ids):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_export_streams(tmp_path):
     need("pyarrow")
     code = """
@@ -109,6 +111,7 @@ def test_export_streams(tmp_path):
     assert (table["t"].to_numpy() == table["obs"].to_numpy() % 200).all()
 
 
+@pytest.mark.slow
 def test_an_export_that_writers_overtake_holds_true_runs(make, children, tmp_path):
     need("pyarrow")
     buffer = rows.fill(make(100_000), 100_000)
@@ -128,6 +131,7 @@ def test_opening_a_writer_tries_two_locks_however_many_are_open(make, monkeypatc
     assert len(tried) <= 2 * len(writers) == 2 * buffer.stats()["writers"]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(20)
 @pytest.mark.parametrize("leaf", [NUMBER, spaces.Tuple([])])
 def test_a_huge_nest_is_refused_at_once(make, leaf):
@@ -144,6 +148,7 @@ LONG_CALLS = {  # each would take an hour
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", LONG_CALLS)
 def test_ctrl_c_ends_a_long_draw(children, call):
     code = f"""

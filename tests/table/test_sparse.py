@@ -68,6 +68,7 @@ def test_a_checkpoint_has_the_frames_of_the_few_rows_that_are_held(make, tmp_pat
         assert_same(contents(loaded), contents(buffer))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", [None, "learners"])
 @pytest.mark.parametrize("steps", range(600, 612))
 def test_rows_that_had_lost_a_frame_before_a_cursor_opened_are_not_missed(make, steps, group):

@@ -96,6 +96,7 @@ def test_rewritten_rewards_are_in_returns_episodes_and_sequences(make):
     assert set(buffer.sample_sequences(9, 7, burn_in=6)["reward"].sum(1)) == {127}
 
 
+@pytest.mark.slow
 def test_racing_and_dying_updaters_writers_and_threads(children):
     fields = {"code": np.int64, "unit": {"a": np.dtype((np.int64, 3000)), "b": np.int64}}
     with sr.Table(16, fields, rewritable=["unit"]) as made, ThreadPoolExecutor(2) as threads:

@@ -166,11 +166,11 @@ PyObject *writer_add(Writer *self, PyObject *const *args, PyObject *priority, np
     ring_enter(ring);
     bool ok = (!self->tap || tap_is_open(self)) && take_fields(self, args, rows) &&
               take_priority(self, priority, &work) &&
-              (!self->tap || tap_copies(self, args, rows, &work)) &&
+              (!self->tap || tap_copies(self, args, rows)) &&
               (!work.lanes || !ring->has_roles || find_resets(self, &work)) &&
               (!work.rows || self->checks_only || write_rows(self, &work));
     if (self->tap && work.done) ok &= tap_rows(self, &work);
-    Py_XDECREF(work.copies);
+    Py_CLEAR(self->copies);
     if (ok && ring->view.stack && !self->warned_unshared && shares_nothing(self))
         ok = (self->warned_unshared = true) && succeeded(HOOK(self, warn, "s", "unshared"));
     for (size_t f = 0; f < ring->view.field_count; f++) Py_CLEAR(self->values[f]);

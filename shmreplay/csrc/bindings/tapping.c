@@ -35,12 +35,12 @@ static bool stage(Writer *self, const call *work) {
 /* For values that the core has only as the heap holds them, and for chunks of episodes. */
 static bool hands_over(const Writer *self) { return !self->stages || self->ring->view.heap.blocks; }
 
-bool tap_copies(Writer *self, PyObject *const *args, npy_intp rows, call *work) {
+bool tap_copies(Writer *self, PyObject *const *args, npy_intp rows) {
     if (!hands_over(self)) return true;
     PyObject *given = tuple_of(args, PyTuple_GET_SIZE(self->templates));
-    if (given) work->copies = PyObject_CallMethod(self->tap, "copy", "On", given, rows);
+    if (given) self->copies = PyObject_CallMethod(self->tap, "copy", "On", given, rows);
     Py_XDECREF(given);
-    return work->copies;
+    return self->copies;
 }
 
 static bool hand_over(Writer *self, const call *work) {
@@ -51,7 +51,7 @@ static bool hand_over(Writer *self, const call *work) {
         if (work->skipped && work->skipped[i]) lane[i] = -1;
         else lane[i] = work->lanes ? work->lanes[i] : (int64_t)work->lane;
     }
-    PyObject *entry = Py_BuildValue("ON", work->copies, lanes);
+    PyObject *entry = Py_BuildValue("ON", self->copies, lanes);
     bool queued = entry && !PyList_Append(self->handed, entry);
     Py_XDECREF(entry);
     return queued && succeeded(PyObject_CallMethod(self->tap, "drain", NULL));
@@ -60,7 +60,7 @@ static bool hand_over(Writer *self, const call *work) {
 bool tap_rows(Writer *self, const call *work) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    bool ok = work->copies ? hand_over(self, work) : stage(self, work);
+    bool ok = self->copies ? hand_over(self, work) : stage(self, work);
     if (type) PyErr_Restore(type, value, traceback); /* its `rows_done` matters more */
     return ok;
 }

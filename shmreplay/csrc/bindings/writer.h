@@ -20,13 +20,16 @@ typedef struct {
     PyObject **values; /* per field, during a call */
     char **columns, *scalars;
     sr_value *heap_columns; /* the memory of the columns of fields in the heap, during a call */
-    PyObject *tap, *staged, *handed, *due; /* NULL unless it records: see `Tap` in _core.pyi */
+    PyObject *tap, *staged, *due; /* NULL unless it records: see `Tap` in _core.pyi */
     long long tap_number;
     unsigned forks;
     Py_ssize_t written; /* rows of the last call that were dealt with */
     int64_t checked_at; /* when the owner was last seen alive, in hundredths of a second */
     char busy, closing, stages, needs_owner, warned_aliased, warned_unshared;
     char checks_only; /* an add refuses what it would refuse, and writes nothing */
+    /* For a recorder that cannot take an add's values from the columns: its queue of adds, and the
+     * copies of the add in progress. */
+    PyObject *handed, *copies;
 } Writer;
 
 /* One call. A lane is an index into `streams`: one for each row, or else `lane` for all. */
@@ -36,7 +39,6 @@ typedef struct {
     int64_t *ids; /* the result */
     bool *skipped;
     float *masses, mass;
-    PyObject *copies; /* of its values, for a recorder that cannot take them from the columns */
 } call;
 
 /* The only way from the core back into Python. */
@@ -58,7 +60,7 @@ bool take_heap_fields(Writer *self, npy_intp rows);
 /* tapping.c. The first two come before any row is written. The third is for the rows that a call
  * has dealt with, even if it then failed. */
 bool tap_is_open(Writer *self);
-bool tap_copies(Writer *self, PyObject *const *args, npy_intp rows, call *work);
+bool tap_copies(Writer *self, PyObject *const *args, npy_intp rows);
 bool tap_rows(Writer *self, const call *work);
 
 static inline PyObject *tuple_of(PyObject *const *items, Py_ssize_t count) {

@@ -87,7 +87,7 @@ $(VENV)/.base: $(CORE) | $(BIN)/python
 	touch $@
 
 $(VENV)/.test: $(CORE) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[test]"
 	touch $(VENV)/.base $@
 
 $(VENV)/.docs: $(CORE) | $(BIN)/python

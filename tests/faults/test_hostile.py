@@ -163,6 +163,7 @@ def test_a_feature_of_a_later_release_asks_for_an_upgrade(make, tmp_path):
         sr.ReplayBuffer.attach("it", directory=tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"rewritable": ["action", "reward"]}, {"compress": ["obs"], "heap_bytes": 4096}],

@@ -159,6 +159,7 @@ def test_batches_go_on(earlier, options):
     at_each_line(scenario)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("close", ["batches", "table"])
 def test_closing_twice_ends_the_threads_and_frees_everything(close):
     def scenario(interrupted):

@@ -99,6 +99,7 @@ class Arena:
         return log[log > 0] - 1
 
 
+@pytest.mark.slow
 def test_no_row_reaches_two_members_and_only_the_killed_lose_any(table, children):
     arena = Arena(table := table(16), children)
     cursor = table.cursor(group="a", lossless=True)

@@ -157,6 +157,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint(path):
     )
 
 
+@pytest.mark.slow
 def test_saving_streams(make, path):
     import tracemalloc
 

@@ -233,6 +233,7 @@ def test_anothers_file_into_a_table(frame, tmp_path):
         offline.load_parquet(tmp_path, table)
 
 
+@pytest.mark.slow
 def test_a_dataframe_of_arrays_in_little_memory():
     code = """
     import pandas as pd, resource

@@ -164,6 +164,7 @@ def test_chunks_of_an_episode_share_its_id(make, tmp_path):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("envs", [1, 2])
 def test_a_pools_stop_flushes_every_worker(tmp_path, envs):
     def make_env():

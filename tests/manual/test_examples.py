@@ -25,6 +25,7 @@ def test_a_page_prints_what_it_shows(page):
     succeed([sys.executable, "-m", "tests.manual", page], timeout=590)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [

@@ -33,6 +33,7 @@ def test_cartpole_is_learnt(tmp_path, options):
     assert (metrics["updates"] > metrics["main_learner_updates"]) == ("--learners" in options)
 
 
+@pytest.mark.slow
 def test_the_main_demo_fails_if_it_falls_short():
     done = run(demo("replay_buffer", "--max-steps", 1200, "--stop-reward", 501))
     assert (done.returncode, "Not solved" in done.stdout) == (1, True)

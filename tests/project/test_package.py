@@ -30,6 +30,7 @@ def test_importing_loads_no_extra():
     assert not EXTRAS & set(loaded)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("use", "extra"),
     [

@@ -54,6 +54,7 @@ def test_stacks_come_back_exactly_and_cost_a_frame_a_step(make, frame_shape, sta
             assert len(buffer) == 73
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:frame_stack")
 @settings(max_examples=400)
 @given(

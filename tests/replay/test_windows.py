@@ -17,6 +17,7 @@ def windows(buffer, count, length, **options):
     return buffer.sample_sequences(count, length, across_episodes=True, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [None, 1])
 @pytest.mark.parametrize(("length", "burn_in"), [(30, 0), (9, 12), (490, 5)], ids=str)
 def test_whole_windows_are_drawn_fairly(make, length, burn_in, alpha):

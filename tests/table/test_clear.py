@@ -86,6 +86,7 @@ def test_it_releases_writers_that_a_cursor_or_the_limiter_holds(table, children)
     assert len(cursor.read()["ids"]) == 4
 
 
+@pytest.mark.slow
 def test_a_sampler_that_was_waiting_heeds_min_size_again(table):
     made = table(alpha=1, limiter=sr.RateLimiter(min_size=3))
     made.writer().add_batch(boards.batch(range(3)), priority=0)

@@ -68,6 +68,7 @@ def test_no_torn_row_on_a_ring_of_64(make, children, library, method):
     assert len(buffer) == len(contents(buffer)["action"]) == 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("capacity", [64, 4099])
 def test_priorities_n_step_frames_and_vector_writers_together(make, children, capacity):
     race(children, make(capacity, alpha=0.6, frame_stack=4), FORK, vector=True)

@@ -247,6 +247,7 @@ def test_no_torn_value_in_a_heap_that_laps_all_the_time(varying, children, compr
         seen.update(tokens.check(table.sample(64)), tokens.check(table.newest(9)))
 
 
+@pytest.mark.slow
 def test_batches_do_not_leak(varying, compress):
     table = tokens.fill(varying(compress=compress), 50)
     rows = tokens.batch(range(50))

@@ -106,6 +106,7 @@ def test_more_distinct_rows_than_a_full_buffer_holds_is_an_error(make):
         rows.fill(make(frame_stack=4, limiter=sr.RateLimiter()), 100).sample(64, replace=False)
 
 
+@pytest.mark.slow
 def test_waiting_uses_next_to_no_processor_time(make):
     start = time.thread_time()
     with pytest.raises(TimeoutError):

@@ -15,6 +15,7 @@ from . import (
     rollouts,
     tables,
     varying,
+    weights,
 )
 from .against import against
 from .timing import Results
@@ -28,7 +29,7 @@ GROUPS = [
     *(tables.tables, tables.fields),
     *(choosing.filters, choosing.groups),
     *(varying.compression, varying.tokens, rollouts.stepping),
-    *(files.checkpoints, on_ray.shards),
+    *(files.checkpoints, on_ray.shards, weights.state_dicts),
 ]
 
 names = [group.__name__ for group in GROUPS]

@@ -26,6 +26,8 @@ class _Cancellation(threading.local):
 
     #: Given by a thread that another may want to stop. Once it is set, its waits raise Cancelled.
     flag: Flag | None = None
+    #: Given by a pool's worker. It returns at once, unless the pool has been paused.
+    rest: Callable[[], None] | None = None
 
 
 cancellation = _Cancellation()
@@ -38,6 +40,12 @@ class Cancelled(BaseException):
 def check_cancelled() -> None:
     if (flag := cancellation.flag) and flag.is_set:
         raise Cancelled
+
+
+def rest_if_paused() -> None:
+    """For a wait inside a worker's policy or env, which would otherwise hold up a pause."""
+    if rest := cancellation.rest:
+        rest()
 
 
 class Deadline:

@@ -48,7 +48,7 @@ class CommandReader:
             self._control.store(DONE, command)
 
     def rest_in_wait(self) -> None:
-        """For an add that waits. It must not go on during a pause, though it could."""
+        """For a call that waits. It must not go on during a pause, though it could."""
         changed = self._command not in (None, self.current[0])
         if changed and threading.current_thread() is threading.main_thread():
             self._rest()

@@ -34,6 +34,7 @@ def main(
     commands = CommandReader(outbox := messages.Outbox(control, connection))
     outbox.send(messages.STARTED)
     waiting.cancellation.flag = commands.stopping
+    waiting.cancellation.rest = commands.rest_in_wait
     terminated = waiting.Flag()
 
     def on_terminate() -> None:

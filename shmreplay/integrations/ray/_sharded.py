@@ -15,9 +15,10 @@ from typing_extensions import Unpack
 from shmreplay import SharedWeights, VectorWriter
 from shmreplay._api import kinds
 from shmreplay._api.sharded import Sharded, deadline_after
-from shmreplay._base import bfloat16, checks, waiting
+from shmreplay._base import checks, waiting
 from shmreplay._base.aliases import HasEnvs, HasSpaces
 from shmreplay._base.files import Path
+from shmreplay._base.weight_values import portable_tree
 from shmreplay.errors import ClosedError, InputError
 from shmreplay.integrations.ray import _checkpoint
 from shmreplay.integrations.ray._actors import (
@@ -279,13 +280,13 @@ class ShardedBuffer(Sharded):
         version.
 
         Args:
-            arrays: A dict of arrays, or a PyTorch state dict. The first call fixes the names,
-                shapes and dtypes.
+            arrays: A dict of arrays, which may be nested, or a PyTorch state dict. The first call
+                fixes the names, shapes and dtypes.
 
         Raises:
             InputError: The arrays do not match those of the first call.
         """
-        self._ask("publish", {key: bfloat16.portable(arrays[key], key) for key in arrays})
+        self._ask("publish", portable_tree(arrays))
 
     def weights(self) -> SharedWeights:
         """Open this node's copy of the weights that `publish` sent.

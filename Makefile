@@ -10,7 +10,7 @@ HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 # The tests start hundreds of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow dev lint cross docs sanitize fuzz torture two-nodes soak bench compare \
+.PHONY: demo test test-slow dev lint cross docs sanitize fuzz torture two-nodes soak bench bench-sb3 compare \
 	weak-memory matrix arm as-macos clean
 
 demo: $(VENV)/.base
@@ -63,6 +63,9 @@ weak-memory: $(VENV)/.test  # needs g++ and relacy-dev
 
 bench: dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-sb3: dev  # the asynchronous classes beside plain Stable-Baselines3
+	$(BIN)/python -m benchmarks.sb3 $(ARGS)
 
 compare: $(VENV)/.base  # the main calls beside a commit, such as ARGS=HEAD~3
 	$(BIN)/python -m benchmarks.against $(ARGS)

@@ -5,6 +5,7 @@ Files are plain descriptors, and a failure is an OSError unless it says otherwis
 
 from __future__ import annotations
 
+import os
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -89,6 +90,10 @@ class System(ABC):
         """A file that replaces `path` whole and durably, or not at all. It keeps the old mode."""
 
     # Processes
+
+    def usable_cores(self) -> int:
+        """How many cores this process may run on."""
+        return os.cpu_count() or 1
 
     @abstractmethod
     def on_fork(

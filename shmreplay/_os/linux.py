@@ -64,3 +64,6 @@ class Linux(Posix):
 
     def _give_name(self, fd: int, name: str, parent: int) -> None:
         os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=parent)
+
+    def usable_cores(self) -> int:
+        return len(os.sched_getaffinity(0))

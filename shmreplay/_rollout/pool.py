@@ -379,7 +379,9 @@ class _Attachment:
             self._store.watchers.remove(self._check)
         with contextlib.suppress(ValueError):
             self._store.hints.remove(self._supervisor.hint)
-        self._supervisor.finished.wait()
+        # The garbage collector may call this in the supervisor's own thread.
+        if threading.current_thread() is not self._supervisor.thread:
+            self._supervisor.finished.wait()
         self._at_exit.cancel()
 
 

@@ -25,8 +25,8 @@ from shmreplay.errors import WorkerError
 
 _THREAD_SETTINGS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMEXPR_NUM", "VECLIB_MAXIMUM")
 _GUARD_HINT = (
-    ". It failed while importing the main script, which must start the pool only under "
-    '`if __name__ == "__main__":`'
+    "It failed while importing the main script, which each worker does. The script must start the "
+    'pool, or call `learn`, only under `if __name__ == "__main__":`'
 )
 _starting = threading.Lock()
 
@@ -73,7 +73,8 @@ class Supervisor:
             self.stopping.is_set = True
             self._supervise()
             raise
-        threading.Thread(target=self._supervise, name="shmreplay-pool", daemon=True).start()
+        self.thread = threading.Thread(target=self._supervise, name="shmreplay-pool", daemon=True)
+        self.thread.start()
 
     def command(self, command: int, steps: int = 0) -> dict[int, Worker]:
         """Returns those who got it. Replacements get it too, unless it is a run of `steps`."""
@@ -164,14 +165,13 @@ class Supervisor:
     def _replace(self, index: int) -> None:
         worker = self.running[index]
         code = worker.process.exitcode
+        died = f"worker {index} died with exit code {code}"
+        if not self.stopping.is_set and not worker.started and code > 0:  # so would a replacement
+            self._fail(WorkerError(f"{died}. {_GUARD_HINT}"))
         if not self.stopping.is_set and sum(self.restarts) >= self._max_restarts:
-            message = (
-                f"worker {index} died with exit code {code}, and the pool has used its "
-                f"max_restarts={self._max_restarts}"
+            self._fail(
+                WorkerError(f"{died}, and the pool has used its max_restarts={self._max_restarts}")
             )
-            if not worker.started and code > 0:
-                message += _GUARD_HINT
-            self._fail(WorkerError(message))
         if not self.stopping.is_set:
             try:
                 self.restarts[index] += 1

@@ -9,16 +9,19 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from numpy.typing import ArrayLike, NDArray
+from stable_baselines3.common import buffers, type_aliases
+from stable_baselines3.common.vec_env import VecNormalize
 from typing_extensions import Unpack
 
 from shmreplay import ReplayBuffer, VectorWriter
-from shmreplay._base import checks, limits, optional
+from shmreplay._base import checks, limits
 from shmreplay._base.convert import Leaf, as_array, as_index
 from shmreplay._base.overridable import overridable
 from shmreplay._base.tree import tree_leaves, tree_map, tree_take
@@ -29,17 +32,9 @@ from shmreplay.integrations.sb3._arrays import NOT_KEPT, UNUSED, Array, ArraysBy
 from shmreplay.integrations.sb3._pickling import Spool
 from shmreplay.typing import Batch, Ids, SB3Options, Value
 
-if TYPE_CHECKING:
-    import torch
-    from stable_baselines3.common import buffers, type_aliases
-    from stable_baselines3.common.vec_env import VecNormalize
-else:
-    buffers = optional.require("stable_baselines3.common.buffers", "sb3")
-    type_aliases = optional.require("stable_baselines3.common.type_aliases", "sb3")
-
 _FORMAT = 2  # of the pickle. Format 1 has no number, no ids, and its checkpoint as bytes.
 _REFUSED = {
-    "alpha": "SB3 neither applies importance weights nor updates priorities",
+    "alpha": "SB3 applies no priorities. AsyncSAC, AsyncTD3 and AsyncDQN do",
     "extras": "SB3 has none to add",
     "reward_shape": "SB3's rewards are single numbers",
     "limiter": "SB3 adds and samples in one thread, which would wait for itself",
@@ -48,7 +43,7 @@ _REFUSED = {
 } | dict.fromkeys(
     ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict", "env"),
     "it is an option of HerReplayBuffer, and this buffer relabels nothing for SB3. Keep that "
-    "class, or use shmreplay.Hindsight in a loop of your own",
+    "class, or give a Hindsight to AsyncSAC, AsyncTD3 or AsyncDQN",
 )
 _DONE = Leaf(("done",), np.dtype(bool))
 _LARGEST_SCALED = 1.001  # scaling may round past 1
@@ -310,6 +305,9 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         step = obs, action.reshape(shape), reward.reshape(-1), next_obs
         with self._laid_out_for(len(done)):
             ids = self._writer.add_step(*step, done & ~timeout, timeout, {})
+        self._note_positions(ids)
+
+    def _note_positions(self, ids: Ids) -> None:
         place = self.pos % self.buffer_size  # a user may have set any number
         self._steps[place - 1, :, 1] = self._distance
         self._distance = len(ids)
@@ -371,10 +369,10 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             return self._get_samples(self._whole_positions(batch_size), env)
         n_steps, gamma = self._horizon()
         if n_steps == 1:
-            batch = self.shared.sample(batch_size)
+            batch = self._draw(batch_size)
             return self._samples(batch, self._normalize_reward(batch["reward"], env), env)
         while True:
-            batch = self.shared.sample(batch_size, n_step=n_steps, gamma=gamma, step_ids=True)
+            batch = self._draw(batch_size, n_step=n_steps, gamma=gamma, step_ids=True)
             batch = _returns.with_discount(batch, taken := batch["step_ids"] >= 0, gamma)
             if env is None:
                 return self._samples(batch, batch["reward"], env)
@@ -383,6 +381,9 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             if (steps["mask"] == taken).all():  # or else some have just been overwritten
                 rewards = self._normalize_reward(steps["reward"], env)
                 return self._samples(batch, _returns.summed(rewards, taken, gamma), env)
+
+    def _draw(self, batch_size: int, **options: Any) -> Batch:
+        return self.shared.sample(batch_size, **options)
 
     def _overrides(self, name: str) -> bool:
         own = getattr(SharedReplayBuffer, name)

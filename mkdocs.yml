@@ -73,6 +73,7 @@ nav:
       - pettingzoo.md
       - pytorch.md
       - sb3.md
+      - sb3-buffer.md
       - ray.md
       - typing.md
       - migrating.md
@@ -114,12 +115,14 @@ nav:
           - details/pettingzoo.md
           - details/pytorch.md
           - details/sb3.md
+          - details/sb3-buffer.md
           - details/ray.md
       - refusals.md
       - guarantees.md
       - formats.md
       - benchmarks.md
       - results/results.md
+      - results/sb3.md
   - Developers:
       - internals.md
       - contributing.md

@@ -61,6 +61,11 @@ TARGETS = [
     ("stepping Pong", "pool", "bare loop", 1 / 1.05),
     ("64 rollouts, add", US, "bare copy", 1 / 3),
     ("64 rollouts, sample", US, "bare copy", 1 / 3),
+    *(
+        (f"weights of {network}, {dtype}", "pull_state_dict", "load_state_dict", 1 / 1.3)
+        for network in ("an MLP", "the Nature CNN", "a transformer")
+        for dtype in ("float32", "bfloat16")
+    ),
 ]
 
 

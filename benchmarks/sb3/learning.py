@@ -1,8 +1,11 @@
 """Does it learn as well? The settings are those that RL Baselines3 Zoo publishes."""
 
 import functools
-import gc
+import multiprocessing
+import os
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 
 import gymnasium as gym
 import numpy as np
@@ -57,7 +60,29 @@ def _final_return(model, make_env, episodes: int) -> list[float]:
     return evaluate_policy(model, env, episodes, return_episode_rewards=True)[0]
 
 
-def _train(model, env_id: str, steps: int, effort: float) -> dict:
+def _on_cores(cores: list[int], function: Callable, *arguments):
+    os.sched_setaffinity(0, cores)
+    torch.set_num_threads(1)
+    return function(*arguments)
+
+
+def _side_by_side(function: Callable, names: list[str], seed: int, *arguments) -> dict:
+    """Run two contenders at once, each on half of the cores. They swap halves with each seed."""
+    cores = sorted(os.sched_getaffinity(0))
+    halves = [cores[::2], cores[1::2] or cores]
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        futures = {
+            name: pool.submit(_on_cores, halves[(n + seed) % 2], function, name, seed, *arguments)
+            for n, name in enumerate(names)
+        }
+        return {name: future.result() for name, future in futures.items()}
+
+
+def _train(name: str, seed: int, task: str, effort: float) -> dict:
+    kind, env_id, steps, settings = TASKS[task]
+    if name != "SB3":
+        kind = functools.partial(make_async(kind), workers=2)
+    model = kind("MlpPolicy", env_id, seed=seed, device="cpu", **settings)
     episodes, start = [], time.perf_counter()
 
     def note(local, _):
@@ -66,27 +91,19 @@ def _train(model, env_id: str, steps: int, effort: float) -> dict:
             episodes.append([model.num_timesteps, seconds, round(float(episode["r"]))])
         return True
 
-    model.learn(steps, note)
+    model.learn(int(steps * min(effort, 1)), note)
     seconds = time.perf_counter() - start
+    model.get_env().close()
     returns = _final_return(model, functools.partial(gym.make, env_id), max(1, int(100 * effort)))
+    print(f"{task}, {name}, seed {seed}: {np.mean(returns):.0f} in {seconds:.0f} s", flush=True)
     return {"episodes": episodes, "seconds": seconds, "return": float(np.mean(returns))}
 
 
 def curves(effort: float) -> dict:
-    """Both sides train with one thread, and take turns."""
-    torch.set_num_threads(1)
-    rows = {}
-    for task, (plain, env_id, steps, settings) in TASKS.items():
-        kinds = {"SB3": plain, "2 workers": functools.partial(make_async(plain), workers=2)}
-        rows[task] = {name: [] for name in kinds}
-        for seed in _seeds(effort):
-            for name, kind in kinds.items():
-                model = kind("MlpPolicy", env_id, seed=seed, device="cpu", **settings)
-                run = _train(model, env_id, int(steps * min(effort, 1)), effort)
-                rows[task][name].append(run)
-                print(f"{task}, {name}: {run['return']:.0f} in {run['seconds']:.0f} s", flush=True)
-                del model
-                gc.collect()
+    rows, names = {}, ["SB3", "2 workers"]
+    for task in list(TASKS) if effort >= 0.5 else list(TASKS)[-1:]:
+        runs = [_side_by_side(_train, names, seed, task, effort) for seed in _seeds(effort)]
+        rows[task] = {name: [run[name] for run in runs] for name in names}
     return rows
 
 
@@ -94,33 +111,31 @@ def _bit_flipping():
     return BitFlippingEnv(BITS, max_steps=BITS)
 
 
+def _flip_bits(name: str, seed: int, effort: float) -> float:
+    """The share of episodes that reach their goal after training."""
+    relabelling = sr.Hindsight(_bit_flipping().compute_reward)
+    model = AsyncDQN(
+        "MultiInputPolicy",
+        _bit_flipping,
+        workers=2,
+        buffer_size=50_000,
+        learning_rate=2e-3,
+        batch_size=128,
+        gamma=0.95,
+        target_update_interval=500,
+        policy_kwargs={"net_arch": [256]},
+        replay_buffer_kwargs={} if name == "without" else {"hindsight": relabelling},
+        seed=seed,
+        device="cpu",
+    )
+    model.learn(int(20_000 * min(effort, 1)))
+    model.get_env().close()
+    share = float(np.mean(np.array(_final_return(model, _bit_flipping, 100)) > -BITS))
+    print(f"{BITS} bits, {name}, seed {seed}: {share:.0%}", flush=True)
+    return share
+
+
 def hindsight(effort: float) -> dict:
-    """The share of episodes that reach their goal, after training with and without hindsight."""
-    torch.set_num_threads(1)
-    options = {
-        "with hindsight": {"hindsight": sr.Hindsight(_bit_flipping().compute_reward)},
-        "without": {},
-    }
-    rows = {name: [] for name in options}
-    for seed in _seeds(effort):
-        for name, buffer_options in options.items():
-            model = AsyncDQN(
-                "MultiInputPolicy",
-                _bit_flipping,
-                workers=2,
-                buffer_size=50_000,
-                learning_rate=2e-3,
-                batch_size=128,
-                gamma=0.95,
-                target_update_interval=500,
-                policy_kwargs={"net_arch": [256]},
-                replay_buffer_kwargs=buffer_options,
-                seed=seed,
-                device="cpu",
-            ).learn(int(20_000 * min(effort, 1)))
-            returns = _final_return(model, _bit_flipping, 100)
-            rows[name].append(float(np.mean(np.array(returns) > -BITS)))
-            print(f"{BITS} bits, {name}: {rows[name][-1]:.0%}", flush=True)
-            del model
-            gc.collect()
-    return rows
+    names = ["with hindsight", "without"]
+    runs = [_side_by_side(_flip_bits, names, seed, effort) for seed in _seeds(effort)]
+    return {name: [run[name] for run in runs] for name in names}

@@ -337,7 +337,7 @@ def test_no_segment_is_left(tmp_path, how):
     at_each_line(scenario)
 
 
-@pytest.mark.parametrize("call", ["publish", "pull"])
+@pytest.mark.parametrize("call", ["publish", "pull", "pull into", "wait_for"])
 def test_weights_are_one_version_and_can_be_published_again(call):
     def version(number):
         return {"a": np.full(3, number), "b": np.full(2, number)}
@@ -346,8 +346,13 @@ def test_weights_are_one_version_and_can_be_published_again(call):
         with sr.SharedWeights(version(1), max_publishers=1) as weights:
             if call == "publish":
                 interrupted(weights.publish, version(2))
-            else:
+            elif call == "pull":
                 interrupted(weights.pull)
+            elif call == "pull into":
+                interrupted(weights.pull, into=version(0))
+            else:
+                interrupted(weights.wait_for, 1)
+            assert weights.pull(into=version(0))["b"][1] == weights.version
             pulled = weights.pull()
             assert {*pulled["a"], *pulled["b"]} == {weights.version}
             assert not weights._segment.is_locked(8, or_above=True)

@@ -66,7 +66,7 @@ class Reader:
             self._run_cell(block)
         elif block.language == "python":
             self._save(block)
-        elif block.language == "diff":
+        elif block.language == "diff" and block.file:
             self._change(block)
         elif block.language == "console":
             with self._beside(block):

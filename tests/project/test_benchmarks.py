@@ -93,3 +93,17 @@ def test_a_short_run_makes_every_comparison_and_finds_the_known_sizes(tmp_path):
     assert notes["Pong bytes per step, compressed"] <= 700
     assert notes["MsPacman bytes per step, compressed"] <= 2600
     assert 85 <= notes["Percent of the heap that is tokens"] <= 100
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_a_short_run_beside_sb3_has_each_part(tmp_path):
+    for module in ("stable_baselines3", "matplotlib"):
+        need(module)
+    command = [sys.executable, "-m", "benchmarks.sb3", "--effort", 0.005, "--output", tmp_path]
+    succeed(command, timeout=590)
+    headings = [
+        re.findall("^## .*", (folder / "sb3.md").read_text(), re.M)
+        for folder in (tmp_path, ROOT / "docs/results")
+    ]
+    assert headings[0] == headings[1] and (tmp_path / "sb3.png").exists()

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.helpers.support import need, run, succeed
+from tests.helpers.support import ROOT, need, run, succeed
 
 
 def demo(name, *arguments):
@@ -31,6 +31,17 @@ def test_cartpole_is_learnt(tmp_path, options):
     assert metrics["solved"] and metrics["reward"] >= goal and done.stderr == ""
     assert {"env_steps", "seconds", "phase_seconds"} <= metrics.keys()
     assert (metrics["updates"] > metrics["main_learner_updates"]) == ("--learners" in options)
+
+
+@pytest.mark.slow
+def test_the_sb3_demo_is_a_plain_script_but_for_two_lines(tmp_path):
+    need("stable_baselines3")
+    source = (ROOT / "demos/sb3_demo.py").read_text()
+    plain = source.replace("shmreplay.integrations.sb3", "stable_baselines3")
+    (tmp_path / "plain.py").write_text(plain.replace("AsyncSAC", "SAC").replace(", workers=2", ""))
+    for command in (demo("sb3"), [sys.executable, tmp_path / "plain.py"]):
+        done = succeed([*command, "--steps", 150])
+        assert "mean return after 150 steps" in done.stdout and done.stderr == ""
 
 
 @pytest.mark.slow

@@ -74,12 +74,19 @@ def ordinary_steps(
     """
 
 def add_to_totals(
-    totals: _Array, lanes: _Ids, ids: _Ids, rewards: Any, terminated: Any, truncated: Any, /
+    totals: _Array,
+    lanes: _Ids,
+    ids: _Ids,
+    rewards: Any,
+    terminated: Any,
+    truncated: Any,
+    last_ids: _Ids,
+    /,
 ) -> bytes | None:
     """Add a vector env's step to each lane's length and return, apart from rows with the id -1.
 
-    Returns the totals of the episodes that end, and zeroes those. None if the last three arguments
-    need converting first.
+    Returns the last id and the totals of each episode that ends, and zeroes those totals. None if
+    the rewards or flags need converting first.
     """
 
 def number_steps(
@@ -222,6 +229,7 @@ class Ring:
         max_draws: int,
         heap: tuple[int, int, int, int],
         unpacker: Unpacker,
+        rank: tuple[int, bool, int],
     ) -> Ring:
         """A field is (dtype, shape, offset, outer, inner, late, in_heap, varies), and `heap` is
         (blocks, most, extent, values): see csrc/table/layout.h."""
@@ -265,6 +273,14 @@ class Ring:
         """An sr_horizon of csrc/table/newest.h, brought up to date."""
     def added(self) -> int: ...
     def clear(self) -> None: ...
+    def remove(self, seat: int, ids: _Ids, /) -> NDArray[np.bool_]: ...
+    def mark_ends(self, ids: _Ids, /) -> None:
+        """Note that a table's episodes end with these rows. Negative ids are passed over."""
+    def episode_parts(self) -> tuple[_Ids, NDArray[np.float64]]:
+        """A row for each sr_episode_part of csrc/table/pieces.h, and one for its rewards."""
+    def piece_ids(self, id: int, /) -> _Ids: ...
+    def nearby(self, ids: _Ids, offsets: _Ids, columns: _Ids, repeat_edge: bool, /) -> _Ids:
+        """The offsets are sorted, and `columns` says where each one's result goes."""
     def newest(self, count: int, /) -> tuple[_Ids, int]:
         """The highest held ids within a lap of the head, and the head."""
     def request_for_draw(
@@ -431,7 +447,7 @@ class RowWriter(Writer):
                 rows of several apart.
 
         Returns:
-            The row's id, or -1 if `eviction="reservoir"` did not keep the row.
+            The row's id, or -1 if the `eviction` rule did not keep the row.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.
@@ -470,7 +486,7 @@ class StepWriter(Writer):
                 rows of several apart.
 
         Returns:
-            The row's id, or -1 if `eviction="reservoir"` did not keep the row.
+            The row's id, or -1 if the `eviction` rule did not keep the row.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Unpack
 
+from shmreplay._api import summary
+from shmreplay._api.curation import Curation
 from shmreplay._api.options import LoadOptions
 from shmreplay._base import checks, convert, interrupts
 from shmreplay._base.aliases import Eviction, Numbers
 from shmreplay._base.batches import Batches
 from shmreplay._base.files import Path
-from shmreplay._base.handle import Children, Handle
+from shmreplay._base.handle import Children
 from shmreplay._base.tree import Batch
 from shmreplay._base.waiting import Deadline
 from shmreplay._formats import checkpoint
@@ -40,7 +42,7 @@ from shmreplay._table.writing.updater import Updater
 _Self = TypeVar("_Self", bound="TableBase")
 
 
-class TableBase(Handle):
+class TableBase(Curation):
     """A ring of rows in shared memory. A subclass says what a row is, and how one is added."""
 
     _LAYOUT: ClassVar[type[Layout]]
@@ -164,8 +166,13 @@ class TableBase(Handle):
 
     @property
     def eviction(self) -> Eviction:
-        """How a full ring makes room: "oldest" or "reservoir"."""
+        """How a full ring makes room: "oldest", "reservoir" or "lowest"."""
         return self._store.layout.eviction
+
+    @property
+    def rank(self) -> str | None:
+        """The path of the field by which `eviction="lowest"` ranks the rows, or None."""
+        return self._store.layout.rank
 
     @property
     def max_times_sampled(self) -> int | None:
@@ -215,9 +222,11 @@ class TableBase(Handle):
         Returns:
             A dict with `size`, `capacity`, `added`, `evicted`, `sampled`, `priority_updates`,
             `priority_updates_dropped`, `broken_links`, `writers`, `dead_writers` and
-            `lossless_cursors`. `groups` has the progress of each group of cursors, and `slots` has
-            an entry for each writer and learner. A heap adds `heap_bytes`, `heap_used`,
-            `heap_evicted` and `limited_by`.
+            `lossless_cursors`. `writers_waiting` and `learners_waiting` are the shares of their
+            time that the present writers and learners have spent waiting, or None if there are
+            none. `groups` has the progress of each group of cursors, and `slots` has an entry for
+            each writer and learner. A heap adds `heap_bytes`, `heap_used`, `heap_evicted` and
+            `limited_by`.
         """
         return stats(self._store)
 
@@ -284,7 +293,7 @@ class TableBase(Handle):
             A batch with the oldest of these rows first. It may be empty.
 
         Raises:
-            InputError: A path is unknown, or `eviction` is "reservoir", whose rows have no order.
+            InputError: A path is unknown, or `eviction` is not "oldest", so rows have no order.
         """
         return self._lookup.newest(checks.integer("count", count, 0), fields)
 
@@ -475,7 +484,7 @@ class TableBase(Handle):
 
         Raises:
             NoSlotError: All 8 places for groups and other lossless cursors are taken.
-            InputError: `eviction` is "reservoir", whose rows have no order. Or `lossless` is
+            InputError: `eviction` is not "oldest", so rows have no order. Or `lossless` is
                 combined with `frame_stack` or `max_times_sampled`, or a read-only handle asks for
                 `lossless` or `group`.
 
@@ -569,6 +578,9 @@ class TableBase(Handle):
         segment = self._store.segment
         options = {"directory": segment.directory, "readonly": not segment.writable}
         return _attach, (type(self), self.name, options)
+
+    def _repr_html_(self) -> str | None:
+        return summary.as_html(self._store)
 
     def __repr__(self) -> str:
         layout = self._store.layout

@@ -69,7 +69,10 @@ class ReplayBuffer(TableBase):
         reward_shape: The shape of a reward, if rewards are vectors. Returns are summed by element.
         eviction: Which rows stay once the ring is full. With "oldest", a new row overwrites the
             oldest. With "reservoir", every row added since the last `clear` is equally likely to be
-            held.
+            held. With "lowest", a new row replaces the row of the lowest `rank`, if it ranks
+            higher.
+        rank: For `eviction="lowest"`, the path of a field that holds one number. It may be
+            rewritable.
         max_times_sampled: Remove a row once it has been sampled this often, by all processes
             together.
         heap_bytes: The room, in bytes, for text, ragged arrays and compressed fields. It is
@@ -117,6 +120,7 @@ class ReplayBuffer(TableBase):
         rewritable: Sequence[str] = (),
         reward_shape: int | Sequence[int] = (),
         eviction: Eviction = "oldest",
+        rank: str | None = None,
         max_times_sampled: int | None = None,
         heap_bytes: int | None = None,
         compress: Sequence[str] = (),
@@ -136,6 +140,7 @@ class ReplayBuffer(TableBase):
             frame_stack,
             frame_axis,
             frame_leaves,
+            rank=rank,
         )
         self._create(layout, name=name, directory=directory, keep=keep, seed=seed)
 
@@ -155,8 +160,8 @@ class ReplayBuffer(TableBase):
             capacity: How many steps there is room for. With `frame_stack`, it counts frames.
             **options: The options of `ReplayBuffer`: `extras`, `name`, `keep`, `alpha`,
                 `frame_stack`, `frame_axis`, `frame_leaves`, `limiter`, `max_writers`, `directory`,
-                `seed`, `rewritable`, `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes`
-                and `compress`.
+                `seed`, `rewritable`, `reward_shape`, `eviction`, `rank`, `max_times_sampled`,
+                `heap_bytes` and `compress`.
 
         Returns:
             A handle that owns the new segment.
@@ -198,8 +203,8 @@ class ReplayBuffer(TableBase):
                 these.
             **options: The options of `ReplayBuffer`: `name`, `keep`, `alpha`, `frame_stack`,
                 `frame_axis`, `frame_leaves`, `limiter`, `max_writers`, `directory`, `seed`,
-                `rewritable`, `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes` and
-                `compress`.
+                `rewritable`, `reward_shape`, `eviction`, `rank`, `max_times_sampled`, `heap_bytes`
+                and `compress`.
 
         Returns:
             The size in bytes, which would be the buffer's `nbytes`.
@@ -415,8 +420,8 @@ class ReplayBuffer(TableBase):
             EmptyError: The buffer holds no whole episode.
             WaitTimeoutError: The `timeout` ran out while the call waited for the rate limiter, or
                 for rows to sample.
-            InputError: The buffer has `eviction="reservoir"` or `max_times_sampled`, which remove
-                single steps from episodes.
+            InputError: The buffer has `max_times_sampled`, or an `eviction` other than "oldest".
+                These remove single steps from episodes.
         """
         count = checks.integer("count", count, 1, limits.MAX_BATCH)
         return sample_episodes(self._sampler, count, checks.seconds(timeout))

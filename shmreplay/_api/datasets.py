@@ -78,7 +78,7 @@ def load_parquet(
         **options: The options of `ReplayBuffer` for the new buffer, if there is no `into`:
             `capacity`, `extras`, `name`, `keep`, `alpha`, `frame_stack`, `frame_axis`,
             `frame_leaves`, `limiter`, `max_writers`, `directory`, `seed`, `rewritable`,
-            `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes` and `compress`.
+            `reward_shape`, `eviction`, `rank`, `max_times_sampled`, `heap_bytes` and `compress`.
 
     Returns:
         `into` if you gave it. Otherwise a new `ReplayBuffer`, or a new `Table` if a table was
@@ -129,7 +129,7 @@ def load_minari(
         **options: The options of `ReplayBuffer` for the new buffer, if there is no `into`:
             `capacity`, `extras`, `name`, `keep`, `alpha`, `frame_stack`, `frame_axis`,
             `frame_leaves`, `limiter`, `max_writers`, `directory`, `seed`, `rewritable`,
-            `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes` and `compress`.
+            `reward_shape`, `eviction`, `rank`, `max_times_sampled`, `heap_bytes` and `compress`.
 
     Returns:
         `into`, or the new buffer.
@@ -170,7 +170,7 @@ def load_arrays(
         **options: The options of `ReplayBuffer` for the new buffer, if there is no `into`:
             `capacity`, `extras`, `name`, `keep`, `alpha`, `frame_stack`, `frame_axis`,
             `frame_leaves`, `limiter`, `max_writers`, `directory`, `seed`, `rewritable`,
-            `reward_shape`, `eviction`, `max_times_sampled`, `heap_bytes` and `compress`.
+            `reward_shape`, `eviction`, `rank`, `max_times_sampled`, `heap_bytes` and `compress`.
 
     Returns:
         `into`, or the new buffer.

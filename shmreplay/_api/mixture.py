@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from shmreplay import _core
 from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
-from shmreplay._api.multi_source import Drawn, MultiSource, edges_of, merge
+from shmreplay._api.multi_curation import CurationOfSources
+from shmreplay._api.multi_source import Drawn, edges_of, merge
 from shmreplay._api.shared_fields import require_compatible
 from shmreplay._api.source import Source
 from shmreplay._api.table import Table
@@ -32,7 +33,7 @@ from shmreplay.errors import EmptyError, InputError
 _Shares = list[tuple[int, Ids]]
 
 
-class Mixture(MultiSource):
+class Mixture(CurationOfSources):
     """Samples each batch from several tables or buffers, with a fixed share from each.
 
     Use a mixture to train on demonstrations and fresh experience together, for example. A batch's
@@ -238,9 +239,11 @@ class Mixture(MultiSource):
         return self._layouts[number - 1] if 0 < number <= len(self._layouts) else None
 
     def _call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> dict[int, Any]:
-        if method != "get":
-            for number in arguments:
-                self._sources[number - 1]._store.require_writable("update rows or priorities")
+        for source in (self._sources[number - 1] for number in arguments):
+            if method == "remove":
+                source._updater.require_removal()
+            elif method.startswith("update"):
+                source._store.require_writable("update rows or priorities")
         return {n: getattr(self._local[n - 1], method)(*given) for n, given in arguments.items()}
 
     def _any_source(self) -> int:

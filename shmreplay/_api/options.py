@@ -37,6 +37,7 @@ class _Naming(TypedDict, total=False):
 class _Keeping(TypedDict, total=False):
     directory: Path | None
     eviction: Eviction
+    rank: str | None
     compress: Sequence[str]
 
 
@@ -44,7 +45,7 @@ class SB3Options(_Memory, _Keeping, total=False):
     """The keyword arguments of `ReplayBuffer` that Stable-Baselines3 can work with.
 
     Its keys are `compress`, `directory`, `eviction`, `frame_axis`, `frame_leaves`, `frame_stack`,
-    `heap_bytes`, `max_times_sampled`, `max_writers`, `rewritable` and `seed`.
+    `heap_bytes`, `max_times_sampled`, `max_writers`, `rank`, `rewritable` and `seed`.
     """
 
     frame_stack: int | None
@@ -56,7 +57,7 @@ class TableOptions(_Memory, _Keeping, _Drawing, _Naming, total=False):
     """The keyword arguments of `Table`.
 
     Its keys are `alpha`, `compress`, `directory`, `eviction`, `heap_bytes`, `keep`, `limiter`,
-    `max_times_sampled`, `max_writers`, `name`, `rewritable` and `seed`.
+    `max_times_sampled`, `max_writers`, `name`, `rank`, `rewritable` and `seed`.
     """
 
 
@@ -73,7 +74,7 @@ class ShardOptions(_Steps, total=False):
 
     Its keys are `alpha`, `compress`, `directory`, `eviction`, `extras`, `frame_axis`,
     `frame_leaves`, `frame_stack`, `heap_bytes`, `limiter`, `max_times_sampled`, `max_writers`,
-    `reward_shape`, `rewritable` and `seed`.
+    `rank`, `reward_shape`, `rewritable` and `seed`.
     """
 
     extras: Fields | None
@@ -84,7 +85,7 @@ class BufferOptions(ShardOptions, _Naming, total=False):
 
     Its keys are `alpha`, `compress`, `directory`, `eviction`, `extras`, `frame_axis`,
     `frame_leaves`, `frame_stack`, `heap_bytes`, `keep`, `limiter`, `max_times_sampled`,
-    `max_writers`, `name`, `reward_shape`, `rewritable` and `seed`.
+    `max_writers`, `name`, `rank`, `reward_shape`, `rewritable` and `seed`.
     """
 
 
@@ -93,7 +94,7 @@ class DatasetOptions(BufferOptions, total=False):
 
     Its keys are `alpha`, `capacity`, `compress`, `directory`, `eviction`, `extras`, `frame_axis`,
     `frame_leaves`, `frame_stack`, `heap_bytes`, `keep`, `limiter`, `max_times_sampled`,
-    `max_writers`, `name`, `reward_shape`, `rewritable` and `seed`.
+    `max_writers`, `name`, `rank`, `reward_shape`, `rewritable` and `seed`.
     """
 
     capacity: int | None

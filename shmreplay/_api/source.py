@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from shmreplay._api.base import TableBase
 from shmreplay._base.convert import Ids
 from shmreplay._base.tree import Batch
+from shmreplay._table.reading import pieces
 from shmreplay._table.writing.updater import NewValues
 
 
@@ -25,3 +26,12 @@ class Source:
 
     def update_priorities(self, ids: Ids, priorities: NDArray[np.float64]) -> int:
         return self._table.update_priorities(ids, priorities)
+
+    def episode_ids(self, id: int) -> Ids:
+        return pieces.episode_ids(self._store, id)
+
+    def nearby(self, ids: Ids, offsets: Ids, repeat_edge: bool) -> Ids:
+        return pieces.nearby(self._store, ids, offsets, repeat_edge)
+
+    def remove(self, ids: Ids) -> NDArray[np.bool_]:
+        return self._table._updater.remove(ids)

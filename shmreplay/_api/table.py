@@ -50,7 +50,10 @@ class Table(TableBase):
         seed: Seeds the sampling of this handle. Other handles have their own random streams.
         eviction: Which rows stay once the ring is full. With "oldest", a new row overwrites the
             oldest. With "reservoir", every row added since the last `clear` is equally likely to be
-            held.
+            held. With "lowest", a new row replaces the row of the lowest `rank`, if it ranks
+            higher.
+        rank: For `eviction="lowest"`, the path of a field that holds one number. It may be
+            rewritable.
         max_times_sampled: Remove a row once it has been sampled this often, by all processes
             together.
         heap_bytes: The room, in bytes, for text, ragged arrays and compressed fields. It is
@@ -92,6 +95,7 @@ class Table(TableBase):
         keep: bool = False,
         seed: int | None = None,
         eviction: Eviction = "oldest",
+        rank: str | None = None,
         max_times_sampled: int | None = None,
         heap_bytes: int | None = None,
         compress: Sequence[str] = (),
@@ -107,6 +111,7 @@ class Table(TableBase):
             max_times_sampled,
             heap_bytes,
             compress,
+            rank=rank,
         )
         self._create(layout, name=name, directory=directory, keep=keep, seed=seed)
 
@@ -119,8 +124,8 @@ class Table(TableBase):
             fields: A dict from each field's name to a space, a NumPy dtype (which may carry a
                 shape), a `Ragged`, `str`, `bytes` or a further dict.
             **options: The options of `Table`: `alpha`, `limiter`, `max_writers`, `rewritable`,
-                `name`, `directory`, `keep`, `seed`, `eviction`, `max_times_sampled`, `heap_bytes`
-                and `compress`.
+                `name`, `directory`, `keep`, `seed`, `eviction`, `rank`, `max_times_sampled`,
+                `heap_bytes` and `compress`.
 
         Returns:
             The size in bytes, which would be the table's `nbytes`.

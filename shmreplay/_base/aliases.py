@@ -24,8 +24,8 @@ Numbers: TypeAlias = ArrayLike | SupportsFloat | Sequence[SupportsFloat]
 Value: TypeAlias = Numbers | RaggedArray | Mapping[Any, Any] | Sequence[Any]
 """A value for a field: numbers, text or bytes, nested the way the field is."""
 
-Eviction: TypeAlias = Literal["oldest", "reservoir"]
-"""How a full ring makes room: by dropping the oldest row, or by reservoir sampling."""
+Eviction: TypeAlias = Literal["oldest", "reservoir", "lowest"]
+"""How a full ring makes room: by dropping the oldest row, a random one, or the lowest."""
 
 Link: TypeAlias = Literal["obs", "flags"]
 """How a writer tells that a step continues an episode: by its `obs`, or by the flags alone."""

@@ -41,6 +41,11 @@ class Leaf:
         return self.shape in ((), (1,))
 
     @property
+    def is_one_number(self) -> bool:
+        """Whether the core can compare its values."""
+        return self.is_scalar and not self.varies and self.dtype.kind != "c" and self.nbytes <= 8
+
+    @property
     def form(self) -> tuple[str, list[int | None]]:
         """Its type and its shape, for people. None stands for an axis of any length."""
         return self.dtype.name, [*self.shape]

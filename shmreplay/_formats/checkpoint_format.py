@@ -27,10 +27,10 @@ from shmreplay._table.reading.groups import Saved, check_name
 from shmreplay.errors import FormatError
 
 MAGIC = b"SHMRCKPT"
-VERSION = 2  # the newest
+VERSION = 3  # the newest
 ENTRY = np.dtype([("id", "<i8"), ("mass", "<f4"), ("back", "<u4"), ("kind", "u1")])
 _PREFIX = struct.Struct("<8sII")  # magic, version, length of the JSON
-_TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd5q")}
+_TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd5q"), 3: struct.Struct("<9qd5q")}
 _CRC = struct.Struct("<I")
 CHUNK_BYTES = 1 << 19  # small enough to stay in the cache between checksum and copy
 

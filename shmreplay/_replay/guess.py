@@ -53,6 +53,10 @@ class Guess:
         #: Gets the lanes and the ids of the rows that were kept back, when they are stored.
         self.on_late_ids: Callable[[Ids, Ids], None] | None = None
 
+    @property
+    def keeps_rows_back(self) -> bool:
+        return self._kept_back is not None
+
     def add(self, add: Add, columns: Columns, priority: Any, lanes: Ids) -> Ids:
         if self._refutation:
             self._refuse(self._refutation)

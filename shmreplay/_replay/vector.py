@@ -280,6 +280,10 @@ class VectorWriter(BaseWriter):
         if self._guess:
             self._guess.on_late_ids = callback
 
+    def _keeps_rows_back(self) -> bool:
+        """Whether the rows that have just ended an episode wait for the next call."""
+        return self._guess is not None and self._guess.keeps_rows_back
+
     def _flush(self) -> None:
         """Store any rows that wait for the next call."""
         if self._guess:

@@ -61,7 +61,7 @@ class Writer(KeyedWriter, _core.StepWriter):
             streams: One such key for each row, instead of `stream`.
 
         Returns:
-            The rows' ids, with -1 for a row that `eviction="reservoir"` did not keep.
+            The rows' ids, with -1 for a row that the `eviction` rule did not keep.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.

@@ -54,7 +54,8 @@ class _ReportingStreams(AgentStreams):
         super().__init__(writer, loop.infos)
         self._report = loop.report
         self._lanes = {agent: lane for lane, agent in enumerate(possible_agents)}
-        self._totals: dict[Hashable, tuple[Any, int]] = {}  # each open episode's return and length
+        #: Each open episode's last id, return and length.
+        self._totals: dict[Hashable, tuple[int, Any, int]] = {}
         self.ids: Ids | None = None  # during a run: its ids' column for this step
 
     def add(self, agent: Hashable, step: Step, extras: Any, info: Any, last: bool) -> int:
@@ -63,8 +64,8 @@ class _ReportingStreams(AgentStreams):
             if agent not in self._lanes:
                 raise InputError(f"run: {agent!r} is none of possible_agents")
             self.ids[self._lanes[agent]] = id
-        total, length = self._totals.get(agent, (0.0, 0))
-        self._totals[agent] = total + summand(step[2]), length + 1
+        _, total, length = self._totals.get(agent, (-1, 0.0, 0))
+        self._totals[agent] = id, total + summand(step[2]), length + 1
         if last:
             self._end(agent, self._infos.of_step(info, self._infos.keys))
         return id
@@ -75,5 +76,4 @@ class _ReportingStreams(AgentStreams):
             self._end(agent, None)
 
     def _end(self, agent: Hashable, info: Any) -> None:
-        total, length = self._totals.pop(agent)
-        self._report(total, length, info, agent)
+        self._report(*self._totals.pop(agent), info, agent)

@@ -21,7 +21,7 @@ from shmreplay._rollout.commands import CommandReader
 from shmreplay._rollout.factories import WorkerInfo
 from shmreplay._rollout.infos import InfoReader
 
-_LENGTH_AND_TOTAL = struct.Struct("dd")
+_FIGURES = struct.Struct("qdd")  # the last id, the length and the return
 
 
 @dataclass
@@ -51,15 +51,16 @@ class Loop:
         """Carry out the pool's commands, until a stop raises Cancelled."""
         raise NotImplementedError
 
-    def report(self, total: Any, length: float, info: Any, agent: Any = None) -> None:
+    def report(self, last_id: int, total: Any, length: float, info: Any, agent: Any = None) -> None:
         """Tell the pool of an episode that has ended."""
-        if info or agent is not None:
-            details = np.ravel(total).tolist(), length, info or {}, agent
-            self.send(messages.DETAILED, messages.pack(details))
-        elif type(total) is float:
-            self.send(messages.EPISODES, _LENGTH_AND_TOTAL.pack(length, total))
+        if type(total) is float:
+            figures = _FIGURES.pack(last_id, length, total)
         else:
-            self.send(messages.EPISODES, np.append(float(length), total).tobytes())
+            figures = np.int64(last_id).tobytes() + np.append(float(length), total).tobytes()
+        if info or agent is not None:
+            self.send(messages.DETAILED, messages.pack((figures, info or {}, agent)))
+        else:
+            self.send(messages.EPISODES, figures)
 
 
 def summand(reward: Any) -> Any:

@@ -24,8 +24,8 @@ from shmreplay._rollout.control import RECEIVED, ControlFile
 
 STARTED, FAILURE = b"s", b"f"
 READY = b"r"  # its data is pickled: how many envs or agents there are, and why it cannot do a run
-EPISODES = b"e"  # float64, for each: the length, then each element of the return
-DETAILED = b"d"  # one episode, pickled: the arguments of an EpisodeReport after the first
+EPISODES = b"e"  # for each: its last id as int64, then the length and the return as float64
+DETAILED = b"d"  # one episode, pickled: the same bytes, its info and its agent
 MOST_REPORTS = 1_000_000
 _BACKLOG_BYTES = 1 << 16
 _FRAME = struct.Struct("<cQ")  # kind, size

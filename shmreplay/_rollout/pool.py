@@ -218,8 +218,8 @@ class RolloutPool(Handle):
 
         Raises:
             InputError: The rows would exceed the capacity, the buffer has `samples_per_insert` or
-                is a reservoir, or the env is an `AECEnv` or steps only some sub-environments at a
-                time.
+                an `eviction` other than "oldest", or the env is an `AECEnv` or steps only some
+                sub-environments at a time.
             WaitTimeoutError: The `timeout` ran out.
             Exception: A worker has failed. This is the worker's own exception, or a `WorkerError`.
         """

@@ -33,9 +33,12 @@ class EpisodeReport(_Figures):
             `reward_shape`.
         length: The number of steps.
         agent: The agent whose episode it was, in a PettingZoo env. Otherwise None.
+        last_id: The id of the episode's last step, or -1 if the buffer did not keep it. Pass it to
+            the buffer's `episode_ids`.
     """
 
     agent: Hashable = None
+    last_id: int = -1
 
     @functools.cached_property
     def info(self) -> dict[str, Any]:
@@ -53,9 +56,9 @@ class Reports:
     def decode(self, worker: int, kind: bytes, data: bytes) -> list[EpisodeReport]:
         details = {}
         if kind == messages.DETAILED:
-            total, length, details["info"], details["agent"] = messages.unpack(data)
-            data = np.append(length, total).tobytes()
-        numbers = np.frombuffer(data).reshape(-1, 1 + math.prod(self._shape))
+            data, details["info"], details["agent"] = messages.unpack(data)
+        records = np.frombuffer(data).reshape(-1, 2 + math.prod(self._shape))
+        last_ids, numbers = records[:, 0].view(np.int64), records[:, 1:]
         totals = numbers[:, 1:].reshape(-1, *self._shape)
         figures = zip(
             itertools.repeat(worker),
@@ -65,6 +68,8 @@ class Reports:
         )
         # This skips the named tuple's own constructor, which is Python and far slower.
         reports = list(map(tuple.__new__, itertools.repeat(EpisodeReport), figures))
+        for report, last_id in zip(reports, last_ids.tolist(), strict=True):
+            report.last_id = last_id
         if details:
             vars(reports[0]).update(details)
         return reports

@@ -65,7 +65,7 @@ class SingleLoop(Loop):
                     total = total + summand(step[2])
                     if adapter.ended:
                         info = infos.of_step(result[4], infos.keys) if infos.keys else None
-                        self.report(total, length, info)
+                        self.report(id, total, length, info)
                         adapter.reset()
                         length = 0
                         total = 0.0

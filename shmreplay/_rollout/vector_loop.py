@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any
 
@@ -38,6 +39,8 @@ class VectorLoop(Loop):
         self._totals = np.zeros((adapter.num_envs, 1 + math.prod(schema.reward_shape)))
         #: The rows whose next step is an episode's first.
         self._starting = np.ones(adapter.num_envs, bool)
+        #: Episodes whose last rows the writer has kept back, and so have no ids yet.
+        self._unreported: list[tuple[Any, ...]] = []
         with job.buffer.vector_writer(
             adapter.env, record=job.recorder, autoreset_mode=job.autoreset_mode
         ) as writer:
@@ -75,35 +78,47 @@ class VectorLoop(Loop):
             if ids_by_step is not None:
                 self._latest_ids = column = ids_by_step[t]
                 column[...] = added
+            row_ids = added
             if not keeps_every_row:  # then -1 is also the id of a step that was not kept
                 added = np.where(writer._was_reset(adapter.lanes), -1, 0)
 
             _, rewards, terminated, truncated, infos = result
             lanes = adapter.lanes
-            finished = _core.add_to_totals(totals, lanes, added, rewards, terminated, truncated)
+            finished = _core.add_to_totals(
+                totals, lanes, added, rewards, terminated, truncated, row_ids
+            )
             if finished is None:
                 rewards = np.ascontiguousarray(as_array(rewards, "reward"), float)
                 ended = has_ended(terminated, truncated, len(added))
-                finished = _core.add_to_totals(totals, lanes, added, rewards, ended, ended)
-            if finished and not info_keys:
+                finished = _core.add_to_totals(totals, lanes, added, rewards, ended, ended, row_ids)
+            reports_singly = finished and (info_keys or writer._keeps_rows_back())
+            if finished and not reports_singly:
                 self.send(messages.EPISODES, finished)
-            if recurrent or (finished and (needs_resets or info_keys)):
+            if recurrent or reports_singly or (finished and needs_resets):
                 ended = has_ended(terminated, truncated, len(added))
                 self._starting = _starting(adapter, added, ended)
-                if finished and info_keys:
-                    self._report_with_infos(finished, infos, ended)
+                if finished and reports_singly:
+                    self._report_singly(finished, infos, ended, writer._keeps_rows_back())
                 if finished and needs_resets:
                     stepper.reset(options={"reset_mask": ended})
 
     def _fill_in_ids(self, lanes: Ids, ids: Ids) -> None:
         if self._latest_ids is not None:
             self._latest_ids[lanes] = ids
+        for last_id, episode in zip(ids.tolist(), self._unreported, strict=False):
+            self.report(last_id, *episode)
+        self._unreported.clear()
 
-    def _report_with_infos(self, finished: bytes, infos: Any, ended: NDArray[np.bool_]) -> None:
+    def _report_singly(
+        self, finished: bytes, infos: Any, ended: NDArray[np.bool_], lack_ids: bool
+    ) -> None:
         rows = np.flatnonzero(ended).tolist()
-        for row, totals in zip(rows, np.frombuffer(finished).reshape(len(rows), -1), strict=True):
+        for row, figures in zip(rows, np.frombuffer(finished).reshape(len(rows), -1), strict=True):
             info = self.infos.of_row(infos, row, len(ended), self.infos.keys)
-            self.report(totals[1:], totals[0], info)
+            if lack_ids:
+                self._unreported.append((figures[2:], figures[1], copy.deepcopy(info)))
+            else:
+                self.report(figures[:1].view(np.int64).item(), figures[2:], figures[1], info)
 
 
 def _starting(adapter: VectorAdapter, ids: Ids, ended: NDArray[np.bool_]) -> Any:

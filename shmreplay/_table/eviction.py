@@ -36,7 +36,13 @@ _RESERVOIR = EvictionRule(
     no_heap="the heap evicts its oldest rows",
     no_resizing="its rows are a fair sample for the saved capacity only",
 )
-RULES = {rule.name: rule for rule in (OLDEST, _RESERVOIR)}
+LOWEST = EvictionRule(
+    "lowest",
+    no_draw_limit="rows would go whatever their rank",
+    no_heap="the heap evicts its oldest rows",
+    no_resizing="its ids fit the saved capacity only. Load it, and add its rows to a new one",
+)
+RULES = {rule.name: rule for rule in (OLDEST, _RESERVOIR, LOWEST)}
 
 
 def rule_named(name: Any) -> EvictionRule:

@@ -12,7 +12,7 @@ from shmreplay._base import checks, limits
 from shmreplay._base.aliases import Eviction
 from shmreplay._base.files import NewerFormatError
 from shmreplay._shm.segment import TABLE, VERSION
-from shmreplay._table.eviction import OLDEST, RULES, rule_named
+from shmreplay._table.eviction import LOWEST, OLDEST, RULES, rule_named
 from shmreplay._table.limiter import RateLimiter
 from shmreplay._table.placement import Placement, check_segment, place
 from shmreplay._table.schema import Schema
@@ -60,6 +60,7 @@ class Layout:
     max_times_sampled: int | None = None
     heap_bytes: int | None = None
     compress: Sequence[str] = ()
+    rank: str | None = dataclasses.field(default=None, kw_only=True)
     version: int = dataclasses.field(default=VERSION, kw_only=True)  # of the segment's format
     placement: Placement = dataclasses.field(default_factory=dict, kw_only=True)
 
@@ -80,6 +81,7 @@ class Layout:
         self.schema = self.schema.with_units(self.rewritable)
         self._check_keeping()
         self._check_heap()
+        self._check_rank()
         self._check()
         self.placement = self.placement or place(self)
         self.stride: int = self.placement["stride"]
@@ -99,6 +101,24 @@ class Layout:
                 f"max_times_sampled={most} is refused with a higher samples_per_insert: learners "
                 "could never draw as many rows as they owe"
             )
+
+    def _check_rank(self) -> None:
+        #: The number of the leaf that `rank` names.
+        self.rank_leaf: int | None = None
+        if self.rule is not LOWEST:
+            if self.rank is not None:
+                raise InputError("rank needs eviction='lowest'")
+            return
+        if not isinstance(self.rank, str):
+            raise InputError(
+                f"rank: eviction='lowest' needs the path of the field that ranks the rows, such as "
+                f"rank='score'; got {self.rank!r}"
+            )
+        numbers = self.schema.leaves_at(self.rank, "rank")
+        leaf = self.schema.leaves[numbers[0]] if numbers else None
+        if not leaf or leaf.path != self.rank or not leaf.is_one_number:
+            raise InputError(f"rank: {self.rank!r} is no field of one boolean, integer or float")
+        self.rank_leaf = numbers[0]
 
     def _check_heap(self) -> None:
         leaves = self.schema.leaves
@@ -211,6 +231,8 @@ class Layout:
     def settings(self) -> dict[str, Any]:
         """The constructor's options, as JSON."""
         names = [field.name for field in dataclasses.fields(self)[1:] if not field.kw_only]
+        if self.rank is not None:
+            names.append("rank")
         limiter = self.limiter and dataclasses.asdict(self.limiter)
         return {name: getattr(self, name) for name in names} | {
             "limiter": limiter,

@@ -8,8 +8,9 @@ hear of it: they go on saying how far the learners are behind.
 
 Draws that find nothing must not let the writers run away, so their permits have a common cap. It is
 counted from the last row that the limiter allows, or from the last row that is excused if that is
-later. A permit that has done its job excuses the rows added so far. Otherwise rows that learners
-can never pay for, such as those that a filter passes over, would use the cap up for good.
+later. A permit that has done its job excuses the rows added so far, and so does a removal.
+Otherwise rows that learners can never pay for, such as those that a filter passes over, would use
+the cap up for good.
 """
 
 from __future__ import annotations

@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 Placement = dict[str, Any]
 #: As the core takes them.
-REGIONS = ("slots", "updaters", "tree", "records", "owners", "heap", "groups", "undelivered")
+REGIONS = (
+    *("slots", "updaters", "tree", "records", "owners"),
+    *("heap", "groups", "undelivered", "removers"),
+)
+CLOCK_BYTES = 16  # for each slot
+_REMOVER_BYTES = 40  # for each updater's seat
 GROUP_BYTES = 128  # for each seat, and once more for the seats that groups have
 _GROUPS_BYTES = GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
 _REGION_ALIGNMENT, _CACHE_LINE, _WORD = 128, 64, 8
@@ -62,6 +67,8 @@ def _regions(layout: Layout, slots: int) -> dict[str, int]:
     regions = dict(zip(("slots", "updaters", "tree"), offsets, strict=True))
     bits = _core.LOSSLESS_SEATS * _round_up(layout.capacity, 64)
     sizes = {"groups": _GROUPS_BYTES, "undelivered": bits // 8}
+    sizes["removers"] = _REMOVER_BYTES * _core.UPDATER_SEATS
+    sizes["clocks"] = CLOCK_BYTES * (slots + _core.READER_SLOTS)
     if layout.heap_blocks:
         sizes["owners"] = _WORD * layout.heap_blocks
         sizes["heap"] = _core.HEAP_BLOCK * layout.heap_blocks
@@ -138,6 +145,9 @@ def check_segment(layout: Layout, placement: Placement) -> None:
         highest = regions["owners" if layout.in_heap else "records"] - _GROUPS_BYTES
         if regions["groups"] not in range(lowest, highest + 1, GROUP_BYTES):
             raise FormatError("its groups do not fit")
+        last = regions["records"] - CLOCK_BYTES * (placement["slots"] + _core.READER_SLOTS)
+        if "clocks" in regions and regions["clocks"] not in range(lowest, last + 1, _WORD):
+            raise FormatError("its clocks do not fit")
     units = [tuple(unit["fields"]) for unit in placement["units"]]
     if units != [(unit.start, unit.stop) for unit in layout.schema.units.values()]:
         raise FormatError("its units are not those of its rewritable paths")

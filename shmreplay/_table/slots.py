@@ -17,6 +17,7 @@ from shmreplay import _core
 from shmreplay._base import interrupts
 from shmreplay._shm.descriptors import Seat
 from shmreplay._shm.segment import FIRST_LOCK
+from shmreplay._table.clocks import Clock
 from shmreplay._table.store import Store
 from shmreplay.errors import NoSlotError
 
@@ -37,9 +38,10 @@ class Slot:
 
     _held = False
 
-    def __init__(self, ring: _core.Ring, seat: Seat) -> None:
-        self._ring, self.seat, self.index = ring, seat, seat.number - SLOT_LOCK
-        ring.keep_mapped(True)
+    def __init__(self, store: Store, seat: Seat) -> None:
+        self._ring, self.seat, self.index = store.ring, seat, seat.number - SLOT_LOCK
+        self._clock: Clock | None = Clock(store, self.index)
+        self._ring.keep_mapped(True)
         self._held = True
         self.show(None)
 
@@ -47,6 +49,8 @@ class Slot:
         pid = os.getpid()
         if self._held and self.seat.fd >= 0:
             self._ring.label(self.index, pid, reason or 0)
+            if clock := self._clock:
+                clock.set(reason is not None)
 
     def release(self) -> None:
         is_ours = False  # of threads that release at once, one does the work
@@ -58,6 +62,7 @@ class Slot:
                 if self.seat.fd >= 0:  # or else this is a forked child
                     self._ring.label(self.index, 0, 0)
                 self.seat.release()
+                self._clock = None  # it would keep the memory mapped
 
         interrupts.complete(give_back)
         if is_ours:
@@ -97,7 +102,7 @@ def _writer_slot(store: Store, seat: Seat) -> Slot:
             taken = seat.take(numbers)
     if taken:
         ring.recover(seat.number - SLOT_LOCK)
-        return Slot(ring, seat)
+        return Slot(store, seat)
     limits = {store.layout.heap_blocks // 2: "heap_bytes", store.layout.max_writers: "max_writers"}
     setting = limits.get(count, "capacity")
     raise NoSlotError(
@@ -114,7 +119,7 @@ def reader_slot(store: Store) -> Slot | None:
         if seat.take(range(first, first + _core.READER_SLOTS)):
             if store.ring.slot(seat.number - SLOT_LOCK)[0]:  # it may have died in an update
                 store.ring.resum()
-            return Slot(store.ring, seat)
+            return Slot(store, seat)
     return None
 
 

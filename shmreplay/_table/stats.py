@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from shmreplay._table.clocks import Times, times_of
 from shmreplay._table.reading import groups
 from shmreplay._table.reading.seats import lossless_seats
 from shmreplay._table.slots import slots_in_use
@@ -25,6 +26,21 @@ def _heap_stats(store: Store, counters: dict[str, int]) -> dict[str, Any]:
     }
 
 
+def _add_waiting(store: Store, slots: list[dict[str, Any]]) -> dict[str, float | None]:
+    """Give each slot its `seconds_waiting`, and return the shares of both roles."""
+    times = {"writer": Times(0, 0), "learner": Times(0, 0)}
+    for slot in slots:
+        own = times_of(store, slot["slot"]) if slot["alive"] else None
+        slot["seconds_waiting"] = None if own is None else own.waiting
+        if own is not None:
+            held, waiting = times[slot["role"]]
+            times[slot["role"]] = Times(held + own.held, waiting + own.waiting)
+    return {
+        f"{role}s_waiting": waiting / held if held else None
+        for role, (held, waiting) in times.items()
+    }
+
+
 def stats(store: Store) -> dict[str, Any]:
     counters, slots, lossless = store.ring.counters(), slots_in_use(store), lossless_seats(store)
     writers = [slot["alive"] for slot in slots if slot["role"] == "writer"]
@@ -40,6 +56,7 @@ def stats(store: Store) -> dict[str, Any]:
         "broken_links": store.ring.links()[1],
         "writers": sum(writers),
         "dead_writers": len(writers) - sum(writers),
+        **_add_waiting(store, slots),
         "lossless_cursors": len(lossless),
         "groups": {
             group.name: group.progress()._asdict() | {"lossless": group.seat in lossless}

@@ -23,6 +23,15 @@ from shmreplay.errors import InputError
 _FEW_LINKS = 16  # fewer broken ones than this are no pattern
 
 
+def _rank_field(layout: Layout) -> tuple[int, bool, int]:
+    """As in sr_rank_field of csrc/table/layout.h: the leaf, whether it is signed, and infinity."""
+    if layout.rank_leaf is None:
+        return 0, False, 0
+    dtype = layout.schema.leaves[layout.rank_leaf].dtype
+    infinity = np.array(np.inf, dtype).view(f"u{dtype.itemsize}") if dtype.kind == "f" else 0
+    return layout.rank_leaf, dtype.kind == "i", int(infinity)
+
+
 class Store:
     def __init__(self, segment: Segment, layout: Layout, seed: int | None) -> None:
         self.segment, self.layout, self.schema = segment, layout, layout.schema
@@ -81,6 +90,7 @@ class Store:
                 layout.heap_values,
             ),
             unpacker=Unpacker(layout),
+            rank=_rank_field(layout),
         )
 
     @classmethod

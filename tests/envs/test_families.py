@@ -63,5 +63,5 @@ def test_the_pool_uses_only_the_stated_private_names_of_writers():
     source = "".join(path.read_text() for path in (PACKAGE / "_rollout").glob("*.py"))
     assert set(re.findall(r"writer\.(_\w+)", source)) == {
         *("_adapter", "_after_reset", "_was_reset", "_may_be_reset", "_on_late_ids", "_flush"),
-        "_leave_no_gaps",
+        *("_leave_no_gaps", "_keeps_rows_back"),
     }

@@ -15,7 +15,7 @@ import numpy as np
 
 import shmreplay as sr
 from shmreplay._formats.checkpoint_format import ENTRY
-from tests.faults import staged_choosing, staged_counts, staged_heap, staged_table
+from tests.faults import staged_choosing, staged_counts, staged_heap, staged_removal, staged_table
 from tests.faults.victim import REACHED, Victim, stopped_at
 from tests.helpers import rows
 from tests.helpers.support import assert_same, contents
@@ -256,6 +256,7 @@ STAGES = {
     "groups": staged_choosing.GROUPS,
     **staged_heap.STAGES,
     **staged_counts.STAGES,
+    **staged_removal.STAGES,
     "counts": [stage_hidden_mass, stage_uncredited_rows],
 }
 

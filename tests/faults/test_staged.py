@@ -58,6 +58,11 @@ BREAKAGES = {
         [*STAGE, "update"],
         "a stale update landed",
     ),
+    "a writer's count of a removal": (
+        ("csrc/table/claim.c", "if (sr_is_uncounted(old))", "if (false)"),
+        [*STAGE, "removal"],
+        "len is wrong",
+    ),
     "weights stamp": (
         ("_rollout/weights.py", "mapping.load(self._stamp_of(copy)) == word", "True"),
         [*STAGE, "weights"],

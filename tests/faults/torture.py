@@ -21,12 +21,18 @@ import gymnasium as gym
 import numpy as np
 
 import shmreplay as sr
-from tests.faults import torture_limiter
+from tests.faults import torture_limiter, torture_ranks
 from tests.helpers import rows
 from tests.helpers.support import FORK, Children, contents, is_running, state_of, until
 
 FAULTS = ["hangs", "torn rows", "false joins", "other errors", "acknowledged rows lost"]
-FAULTS += ["leaked slots", "leaked descriptors", "leaked segments", "false balances"]
+FAULTS += [
+    "leaked slots",
+    "leaked descriptors",
+    "leaked segments",
+    "false balances",
+    "false counts",
+]
 NOTE = {
     "note": {"head": np.int64, "tail": np.dtype((np.int64, 4))}
 }  # rewritable; adds leave it out
@@ -148,11 +154,16 @@ class Arena:
                     (batch,) = buffer.batches(256, sample_parallelism=2, count=1)
                     yield len(rows.check(batch)) + len(rows.check(cursor.read(1000)))
                     rows.check_episode(buffer.sample_episodes(1, timeout=0)[0])
+                    for ids in buffer.nearby(batch["ids"][:8], range(-3, 4)):
+                        codes = buffer.get(ids, fields=["action"])
+                        places = (codes["action"] - np.arange(7))[codes["mask"]]
+                        if len(set(places.tolist())) > 1:
+                            raise rows.FalseJoin("nearby rows do not follow each other")
                 if random.random() < 0.02 and buffer.capacity < 100:
                     buffer.save(f"{self.directory}/checkpoint")
 
     def rewrite(self, life, random):
-        """Marks rows with their own codes. Where no row is audited, it also clears the ring."""
+        """Marks rows with their own codes. Where no row is audited, it also removes and clears."""
         while True:
             held = self.buffer.newest(64)
             for batch in (held, self.buffer.get(held["ids"][:9])):
@@ -165,6 +176,10 @@ class Arena:
                 marks = held["action"] << 8 | life + version
                 note = {"head": marks, "tail": np.repeat(marks[:, None], 4, 1)}
                 self.buffer.update(held["ids"], {"extras": {"note": note}})
+            if not self.audit and random.random() < 0.2:
+                self.buffer.remove(doomed := held["ids"][::3])
+                if self.buffer.get(doomed)["mask"].any():
+                    raise rows.TornRow("a removed row is held")
             if not self.audit and random.random() < 0.01:
                 self.buffer.clear()
                 if self.buffer.get(held["ids"])["mask"].any():
@@ -335,7 +350,7 @@ def batter(arena, faults, random, found):
     found["leaked slots"] += len(arena.buffer.stats()["slots"])
     held = contents(arena.buffer, ids=True)
     found["leaked slots"] += (~arena.buffer.update(held["ids"], {"extras": held["extras"]})).sum()
-    found["other errors"] += not arena.buffer.frame_stack and len(arena.buffer) != len(held["ids"])
+    found["false counts"] += not arena.buffer.frame_stack and len(arena.buffer) != len(held["ids"])
     found["rows checked"] += int(arena.checked.sum())
     found.update(dict(zip(FAULTS[1:4], arena.failures.sum(0).tolist(), strict=True)))
 
@@ -347,6 +362,7 @@ def torture(kills, checked_rows, seed):
     )  # a short run tries each ring
     for _ in range(math.ceil(kills / 200)):
         torture_limiter.batter(min(kills // 6, 20), random, found)
+        torture_ranks.batter(min(kills // 2, 50), random, found)
     for options, audit in itertools.cycle(RINGS):
         if any(found[fault] for fault in FAULTS) or (
             found["kills"] >= kills and found["rows checked"] >= checked_rows
@@ -379,7 +395,15 @@ def main():
     parser.add_argument("--peers", action="store_true", help="also try cpprb and TorchRL")
     args = parser.parse_args()
     found = torture(args.kills, args.rows, args.seed)
-    for column in ["kills", "stops", "killed waiters", "stopped waiters", "rows checked", *FAULTS]:
+    for column in [
+        "kills",
+        "stops",
+        "killed waiters",
+        "stopped waiters",
+        "faults among ranks",
+        "rows checked",
+        *FAULTS,
+    ]:
         print(f"{column:24}{found[column]:14,}")
     if args.peers:
         from tests.faults.kill_trial import compare

@@ -19,6 +19,7 @@ CREATING = {
     "limiter": {"limiter": sr.RateLimiter(1, tolerance=10**9)},
     "rewritable": {"rewritable": ["extras.task"]},
     "reservoir": {"eviction": "reservoir"},
+    "lowest": {"eviction": "lowest", "rank": "extras.task"},
     "max_times_sampled": {"max_times_sampled": 1000},
     "compress": {"compress": ["obs"], "heap_bytes": 1 << 20},
     "Ragged": {"extras": {"task": np.int8, "marks": sr.Ragged(np.int64)}, "heap_bytes": 1 << 20},
@@ -36,7 +37,7 @@ DRAWING = {
     "sample_parallelism": {"sample_parallelism": 2},
 }
 QUEUEING = {"cursor": {}, "lossless": {"lossless": True}, "group": {"group": "a"}}
-OTHERS = ["fields", "Mixture", "checkpoint", "clear"]
+OTHERS = ["fields", "Mixture", "checkpoint", "remove", "clear"]
 GOAL = spaces.Discrete(2**62)
 OBS = spaces.Dict(frames=rows.OBS, achieved_goal=GOAL, desired_goal=GOAL)
 
@@ -49,8 +50,8 @@ def marks_of(codes):
     return [[code] * (code % 3) for code in codes.ravel().tolist()]
 
 
-def fill(buffer, rounds):
-    """As rows.fill_unevenly does, with goals and tasks."""
+def fill(buffer, rounds, ids=None):
+    """As rows.fill_unevenly does, with goals and tasks. The rows' ids are added to `ids`."""
     added = []
     with buffer.writer() as writer:
         for t, (number, size) in itertools.product(range(rounds), ((1, 5), (2, 1))):
@@ -63,9 +64,11 @@ def fill(buffer, rounds):
                     "desired_goal": 0 * reached,
                 }
             extras = {"task": step["action"] % 2, "marks": marks_of(step["action"])}
-            writer.add_transitions(
+            new = writer.add_transitions(
                 **step, extras={k: extras[k] for k in buffer.extras}, stream=number
             )
+            if ids is not None:
+                ids += new.tolist()
             added += step["action"].tolist()
     return added
 
@@ -83,6 +86,10 @@ def prepare(names, closing, tmp_path):
     if "clear" in names:
         fill(buffer, 2 * ROUNDS), buffer.clear()
     held = fill(buffer, ROUNDS)
+    if "remove" in names:
+        unwanted = []
+        fill(buffer, 3, unwanted)
+        assert buffer.remove(unwanted).all()
     if "checkpoint" in names:
         buffer.save(tmp_path / "saved")
         buffer = closing.enter_context(sr.ReplayBuffer.load(tmp_path / "saved", seed=0))
@@ -172,6 +179,8 @@ NAMES = [*CREATING, *DRAWING, *QUEUEING, *OTHERS]
 def test_each_pair(tmp_path, first):
     for second in NAMES[NAMES.index(first) + 1 :]:
         print("with", second)
+        if {first, second} == {"reservoir", "lowest"}:  # two values of one option
+            continue
         if listed_as_refused(first, second):
             with pytest.raises(
                 sr.errors.InputError, match=r"refused.*[:,] |are for transitions|single steps only"

@@ -79,6 +79,13 @@ A3_NOTED = relax("vacancy.c", "sr_load(&slot->noted, acquire)")
 SETTING_BITS = relax("groups.c", "atomic_fetch_or(word_of(ring, seat, rows->first),")
 D1 = relax("removal.c", "sr_swap(&row->stamp, &stamp, gone)")
 D2 = relax("tree.c", "sr_swap(at, &old, leaf >> 32 << 32)")
+X1 = relax("removers.c", "release); /* X1 */")
+X2 = relax("removers.c", "sr_swap(&row->stamp, &stamp, tagged)")
+X3 = relax("removers.c", "acquire); /* X3 */")
+X3_CHECK = ("removers.c", "if (sr_load(&row->stamp, acquire) != tagged) return;", "")
+X4 = relax("removers.c", "sr_swap(&row->stamp, &tagged,")
+NO_HELP = ("claim.c", "if (sr_is_uncounted(old))", "if (false)")
+ANY_VICTIM = ("eviction.c", "victim.id != SR_ANY_RECORD && sr_id(old) != victim.id", "false")
 LOAD = relax("words.h", "atomic_load(word)")
 LOAD_FENCE = relax("words.h", "atomic_thread_fence(memory_order_acquire)")
 STORE = relax("words.h", "atomic_store(word, value)")
@@ -139,6 +146,13 @@ MUTATIONS = {
     "W1, against a scan": fails("vacancy", "a scan passed over an id", W1),
     "D1": passes("removal", D1),
     "D2": passes("removal", D2),
+    "X1": fails("removers", "the count of rows is wrong", X1),
+    "X2": fails("removers", "the count of rows is wrong", X2),
+    "X3": fails("removers", "the count of rows is wrong", X3),
+    "X3, no second look": fails("removers", "the count of rows is wrong", X3_CHECK),
+    "X4": fails("removers", "the count of rows is wrong", X4),
+    "a writer's help": fails("removers", "the count of rows is wrong", NO_HELP),
+    "the victim's id": fails("lowest", "the highest row was given up", ANY_VICTIM),
     "undelivered bits": passes("undelivered", SETTING_BITS),
     "word load": fails("weights", "weights are from an earlier publish", LOAD),
     "word store": fails("pause", "a paused worker went on", STORE),

@@ -7,7 +7,7 @@ from shmreplay._base.convert import Ids
 from shmreplay._table.choosing.plan import Plan
 
 _MOST_HORIZONS = 32
-_NO_HORIZON = (0, 0, 0, 0)
+_NO_HORIZON = (0, 0, 0, 0, 0)
 
 
 class Selector:

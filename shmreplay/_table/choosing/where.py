@@ -46,14 +46,7 @@ def _condition(layout: Layout, path: Any, value: Any) -> Condition:
         raise InputError(f"where: expected paths for keys, got {path!r}")
     numbered = layout.schema.leaves_at(path, "where")
     leaf = layout.schema.leaves[numbered[0]] if len(numbered) == 1 else None
-    if (
-        not leaf
-        or leaf.path != path
-        or leaf.varies
-        or not leaf.is_scalar
-        or leaf.dtype.kind == "c"
-        or leaf.nbytes > 8
-    ):
+    if not leaf or leaf.path != path or not leaf.is_one_number:
         raise InputError(
             f"where: {path!r} is no field of one boolean, integer or float; name one by its whole "
             f"path"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shmreplay import _core
 from shmreplay._base import checks, limits
 from shmreplay._base.convert import Columns, Ids, as_ids
 from shmreplay._base.ragged import RaggedArray, objects
@@ -66,6 +67,11 @@ def batch_of_ids(ids: Any) -> Ids:
     converted = as_ids(ids)
     _check_size(converted.size)
     return converted
+
+
+def refuse_ids_of_a_mixture(ids: Ids, call: str) -> None:
+    if ids.size and ids.max() > _core.MAX_ID:
+        raise InputError(f"ids: these are a Mixture's own, so call its {call}")
 
 
 def _check_size(count: int) -> None:

@@ -20,7 +20,7 @@ class Missed:
         store, sweep = self._store, self._sweep
         evicts = not self._lossless and (store.has_wrapped() or store.layout.has_census)
         was_cleared = counters["floor"] != self._floor
-        if (evicts or was_cleared) and self._counted_at != _moment(counters):
+        if (evicts or was_cleared or counters["removed"]) and self._counted_at != _moment(counters):
             due = counters["added"] - self._gone_before
             missed = due - sweep.read - self._unread(counters)
             self._count, self._counted_at = max(self._count, missed), _moment(counters)

@@ -1,4 +1,4 @@
-"""Rewriting units of rows that are held. csrc/table/units.h tells the protocol."""
+"""Rewriting and removing rows. csrc/table/units.h and removers.h tell the protocols."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from shmreplay import _core
 from shmreplay._base.convert import Ids, as_ids
 from shmreplay._base.tree import flatten
 from shmreplay._shm.descriptors import Seat
+from shmreplay._table.reading.lookup import refuse_ids_of_a_mixture
 from shmreplay._table.schema import Schema
 from shmreplay._table.slots import updater_locks
 from shmreplay._table.store import Store
@@ -25,7 +26,7 @@ NewValues = tuple[NDArray[Any] | None, ...]
 
 
 class Updater:
-    """Each update that runs needs a seat of its own. Idle seats are kept for the next."""
+    """Each running update or removal has a seat of its own. Idle seats are kept for the next."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._closed = store, False
@@ -54,9 +55,34 @@ class Updater:
                 )[0]
             return landed
         finally:
-            self._idle.append((seat, holder))
-            if self._closed:
-                self.close()
+            self._put_back(seat, holder)
+
+    def remove(self, ids: Any) -> NDArray[np.bool_]:
+        ids = as_ids(ids)
+        refuse_ids_of_a_mixture(ids, "remove")
+        self.require_removal()
+        seat, holder = self._seat()
+        try:
+            removed = self._store.ring.remove(self._locks.index(seat.number), ids.flatten())
+            if self._store.layout.limiter and removed.any():
+                self._store.ring.excuse_added()  # learners may be left with no row to pay with
+            return removed.reshape(ids.shape)
+        finally:
+            self._put_back(seat, holder)
+
+    def require_removal(self) -> None:
+        self._store.require_writable("remove rows")
+        if "removers" not in self._store.layout.placement["regions"]:
+            raise InputError(
+                f"remove is refused on a segment of format {self._store.layout.version}, which has "
+                "no place to count such rows. Save it and load it, which makes one of the current "
+                "format"
+            )
+
+    def _put_back(self, seat: Seat, holder: int) -> None:
+        self._idle.append((seat, holder))
+        if self._closed:
+            self.close()
 
     def _seat(self) -> tuple[Seat, int]:
         with contextlib.suppress(IndexError):
@@ -65,7 +91,11 @@ class Updater:
             return idle
         seat = self._store.segment.seat()
         if not seat.take(self._locks):
-            raise NoSlotError(f"at most {len(self._locks)} handles or threads can update at once")
+            raise NoSlotError(
+                f"at most {len(self._locks)} handles or threads can update or remove at once"
+            )
+        if not self._store.schema.units:
+            return seat, 0
         return seat, self._store.ring.new_holder(self._locks.index(seat.number))
 
     def _free_dead(self, seats: bytes) -> bool:

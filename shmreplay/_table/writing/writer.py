@@ -35,9 +35,12 @@ class KeyedWriter(BaseWriter):
         self._check()
         key = stream_key(stream)
         if key is None:
-            self._forget(list(self._lanes))
+            self._end(list(self._lanes))
         elif key in self._lanes:
-            self._forget([key])
+            self._end([key])
+
+    def _end(self, keys: list[Hashable]) -> None:
+        self._forget(keys)
 
     def _add_to_streams(
         self, values: tuple[Any, ...], priority: Any, rows: int, stream: Any, streams: Any
@@ -87,6 +90,11 @@ class TableWriter(KeyedWriter, _core.RowWriter):
     its own `stream` key.
     """
 
+    def _end(self, keys: list[Hashable]) -> None:
+        """A table's rows have no flag that says so, so the end is marked in the ring."""
+        self._store.ring.mark_ends(self._streams[[self._lanes[key] for key in keys]])
+        super()._end(keys)
+
     def add_batch(
         self,
         rows: Mapping[str, Any],
@@ -106,7 +114,7 @@ class TableWriter(KeyedWriter, _core.RowWriter):
             streams: One such key for each row, instead of `stream`.
 
         Returns:
-            The rows' ids, with -1 for a row that `eviction="reservoir"` did not keep.
+            The rows' ids, with -1 for a row that the `eviction` rule did not keep.
 
         Raises:
             InputError: A value does not fit its field. Nothing was added.

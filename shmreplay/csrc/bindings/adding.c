@@ -125,6 +125,7 @@ static bool write_rows(Writer *self, call *work) {
             return PyErr_Format(FormatError,
                                 "other writers keep taking this row's place in the heap: "
                                 "it is too small for them all, or it is damaged");
+        if (status == SR_NO_MEMORY) return PyErr_NoMemory();
         if (status == SR_CORRUPT)
             return PyErr_Format(FormatError, "the segment is damaged: no row can be claimed");
         if (status == SR_BLOCKED ? !succeeded(HOOK(self, wait_for_cursors, "(O)", self))
@@ -169,6 +170,7 @@ PyObject *writer_add(Writer *self, PyObject *const *args, PyObject *priority, np
               (!self->tap || tap_copies(self, args, rows)) &&
               (!work.lanes || !ring->has_roles || find_resets(self, &work)) &&
               (!work.rows || self->checks_only || write_rows(self, &work));
+    sr_end_call(&self->steps.base.claimer);
     if (self->tap && work.done) ok &= tap_rows(self, &work);
     Py_CLEAR(self->copies);
     if (ok && ring->view.stack && !self->warned_unshared && shares_nothing(self))

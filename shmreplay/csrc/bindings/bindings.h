@@ -123,7 +123,7 @@ bool take_mass(const sr_ring *ring, double priority, float *mass);
 
 /* The ring's methods, in one table for each file. */
 extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_methods[],
-    episode_methods[], checkpoint_methods[], drawing_methods[];
+    episode_methods[], piece_methods[], checkpoint_methods[], drawing_methods[];
 #define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
 
 /* cloning.c */

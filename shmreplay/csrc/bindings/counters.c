@@ -22,12 +22,13 @@ static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
     sr_totals totals = sr_counts(view);  /* before the head, which is then above all of them */
 #define COUNTER(name) #name, (long long)atomic_load(&control->name)
 #define TAGGED(name) #name, (long long)(atomic_load(&control->name) & SR_ID_BITS)
-    return Py_BuildValue("{sisLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsL}", "clearing", clearing, "added",
-                         totals.added, "evicted", totals.evicted, "held", totals.held, "head",
-                         sr_head(view), "origin", view->origin, "floor", sr_floor(view),
-                         TAGGED(inserted), TAGGED(charged), COUNTER(sampled), COUNTER(updated),
-                         COUNTER(dropped), COUNTER(slots_used), COUNTER(lossless), TAGGED(offered),
-                         COUNTER(heap_head), TAGGED(heap_evicted), COUNTER(excused));
+    return Py_BuildValue("{sisLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsL}", "clearing", clearing, "added",
+                         totals.added, "evicted", totals.evicted, "held", totals.held, "removed",
+                         totals.removed, "head", sr_head(view), "origin", view->origin, "floor",
+                         sr_floor(view), TAGGED(inserted), TAGGED(charged), COUNTER(sampled),
+                         COUNTER(updated), COUNTER(dropped), COUNTER(slots_used), COUNTER(lossless),
+                         TAGGED(offered), COUNTER(heap_head), TAGGED(heap_evicted),
+                         COUNTER(excused));
 }
 
 static PyObject *ring_links(Ring *self, PyObject *Py_UNUSED(none)) {

@@ -14,7 +14,7 @@
     "        rows of several apart.\n"                                                             \
     "\n"                                                                                           \
     "Returns:\n"                                                                                   \
-    "    The row's id, or -1 if `eviction=\"reservoir\"` did not keep the row.\n"                  \
+    "    The row's id, or -1 if the `eviction` rule did not keep the row.\n"                       \
     "\n"                                                                                           \
     "Raises:\n"                                                                                    \
     "    InputError: A value does not fit its field. Nothing was added.\n"                         \
@@ -41,7 +41,7 @@
     "        rows of several apart.\n"                                                             \
     "\n"                                                                                           \
     "Returns:\n"                                                                                   \
-    "    The row's id, or -1 if `eviction=\"reservoir\"` did not keep the row.\n"                  \
+    "    The row's id, or -1 if the `eviction` rule did not keep the row.\n"                       \
     "\n"                                                                                           \
     "Raises:\n"                                                                                    \
     "    InputError: A value does not fit its field. Nothing was added.\n"                         \

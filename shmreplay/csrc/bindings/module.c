@@ -51,8 +51,8 @@ static bool add_types(PyObject *module) {
     PyTypeObject *types[] = {&MappingType, &MemoType,      &RingType,
                              &QueryType,   &RequestType,   &ReaderType,
                              &WriterType,  &RowWriterType, &StepWriterType};
-    PyMethodDef *tables[] = {counter_methods, slot_methods,       request_methods, row_methods,
-                             episode_methods, checkpoint_methods, drawing_methods};
+    PyMethodDef *tables[] = {counter_methods, slot_methods,  request_methods,    row_methods,
+                             episode_methods, piece_methods, checkpoint_methods, drawing_methods};
     for (size_t t = 0; t < Py_ARRAY_LENGTH(types); t++)
         if (PyModule_AddType(module, types[t])) return false;
     for (size_t t = 0; t < Py_ARRAY_LENGTH(tables); t++)

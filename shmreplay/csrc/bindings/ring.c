@@ -89,10 +89,11 @@ static bool read_layout(Ring *self, PyObject *fields, PyObject *units, PyObject 
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"mapping", "offset",    "regions",   "capacity", "stride",   "slots",
-                            "stack",   "distances", "fields",    "units",    "roles",    "alpha",
-                            "ratio",   "min_size",  "tolerance", "seed",     "version",  "eviction",
-                            "census",  "draws",     "max_draws", "heap",     "unpacker", NULL};
+    static char *names[] = {"mapping",   "offset",  "regions",   "capacity", "stride",
+                            "slots",     "stack",   "distances", "fields",   "units",
+                            "roles",     "alpha",   "ratio",     "min_size", "tolerance",
+                            "seed",      "version", "eviction",  "census",   "draws",
+                            "max_draws", "heap",    "unpacker",  "rank",     NULL};
     Ring *self = (Ring *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     sr_ring *view = &self->view;
@@ -100,21 +101,26 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     Mapping *mapping;
     PyObject *fields, *units, *roles, *unpacker;
     size_t offset;
-    int version, census;
+    Py_ssize_t rank;
+    int version, census, rank_is_signed;
     const char *eviction;
     if (PyArg_ParseTupleAndKeywords(
-            args, keywords, "O!n(nnnnnnnn)LnnnnO!O!O!ddLdKispnI(nnnn)O", names, &MappingType,
+            args, keywords, "O!n(nnnnnnnnn)LnnnnO!O!O!ddLdKispnI(nnnn)O(npK)", names, &MappingType,
             &mapping, &offset, &at.slots, &at.updaters, &at.trees, &at.records, &at.owners,
-            &at.heap, &at.groups, &at.undelivered, &view->capacity, &view->stride,
+            &at.heap, &at.groups, &at.undelivered, &at.removers, &view->capacity, &view->stride,
             &view->slot_count, &view->stack, &view->distances, &PyTuple_Type, &fields,
             &PyTuple_Type, &units, &PyTuple_Type, &roles, &view->alpha, &view->ratio,
             &view->min_size, &view->tolerance, &self->random, &version, &eviction, &census,
             &view->draws, &view->max_draws, &view->heap.blocks, &view->heap.most,
-            &view->heap.extent, &view->heap.values, &unpacker)) {
+            &view->heap.extent, &view->heap.values, &unpacker, &rank, &rank_is_signed,
+            &view->rank.infinity)) {
         self->unpacker = Py_NewRef(unpacker);
         view->links_episodes = version >= 2;
         view->format_3 = version >= 3;
         view->eviction = sr_eviction_named(eviction);
+        view->rank.is_used = view->eviction == &sr_lowest;
+        view->rank.field = (size_t)rank;
+        view->rank.is_signed = rank_is_signed;
         view->has_census = census;
         self->mapping = Py_NewRef(mapping);
         self->forks = sr_fork_count;

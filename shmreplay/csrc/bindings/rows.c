@@ -6,6 +6,7 @@
 #include "../table/floor.h"
 #include "../table/links.h"
 #include "../table/newest.h"
+#include "../table/removers.h"
 #include "../table/tree.h"
 #include "../table/units.h"
 #include "../table/vacancy.h"
@@ -86,6 +87,22 @@ static PyObject *ring_update(Ring *self, PyObject *args) {
     return landed ? Py_BuildValue("Ny#", landed, in_the_way, (Py_ssize_t)sizeof in_the_way) : NULL;
 }
 
+/* Takes an updater's seat, and ids. */
+static PyObject *ring_remove(Ring *self, PyObject *args) {
+    size_t seat;
+    PyObject *ids;
+    if (!PyArg_ParseTuple(args, "nO&", &seat, ids_argument, &ids) || !ring_is_writable(self))
+        return NULL;
+    if (!self->view.removers || seat >= SR_UPDATER_SEATS)
+        return PyErr_Format(PyExc_IndexError, "no such seat");
+    size_t count = SIZE(ids);
+    PyObject *removed = PyArray_SimpleNew(1, &(npy_intp){count}, NPY_BOOL);
+    if (removed)
+        WITH_RING(self, count >= MANY_IDS,
+                  sr_remove_rows(&self->view, seat, DATA(ids), DATA(removed), count));
+    return removed;
+}
+
 static PyObject *ring_clear(Ring *self, PyObject *Py_UNUSED(none)) {
     if (!ring_is_writable(self)) return NULL;
     WITH_RING(self, self->view.tree_count, sr_clear(&self->view));
@@ -110,12 +127,13 @@ static PyObject *ring_newest(Ring *self, PyObject *count) {
 static PyObject *ring_horizon(Ring *self, PyObject *args) {
     long long count;
     sr_horizon at;
-    if (!PyArg_ParseTuple(args, "L(LLLL)", &count, &at.lowest, &at.added, &at.evicted, &at.moved) ||
+    if (!PyArg_ParseTuple(args, "L(LLLLL)", &count, &at.lowest, &at.added, &at.evicted, &at.removed,
+                          &at.moved) ||
         !ring_is_open(self))
         return NULL;
     WITH_RING(self, !at.lowest && count >= 64 * MANY_IDS, sr_move_horizon(&self->view, &at, count));
-    return Py_BuildValue("LLLL", (long long)at.lowest, (long long)at.added, (long long)at.evicted,
-                         (long long)at.moved);
+    return Py_BuildValue("LLLLL", (long long)at.lowest, (long long)at.added, (long long)at.evicted,
+                         (long long)at.removed, (long long)at.moved);
 }
 
 static PyObject *ring_holds(Ring *self, PyObject *args) {
@@ -183,14 +201,10 @@ static PyObject *ring_next_occupied(Ring *self, PyObject *args) {
     return Py_BuildValue("LL", end - (long long)(scan.stop - scan.start), end);
 }
 
-PyMethodDef row_methods[] = {RING_METHOD(next_occupied, METH_VARARGS),
-                             RING_METHOD(update_priorities, METH_FASTCALL),
-                             RING_METHOD(update, METH_VARARGS),
-                             RING_METHOD(clear, METH_NOARGS),
-                             RING_METHOD(newest, METH_O),
-                             RING_METHOD(holds, METH_VARARGS),
-                             RING_METHOD(runs, METH_VARARGS),
-                             RING_METHOD(count_held, METH_VARARGS),
-                             RING_METHOD(sweep, METH_VARARGS),
-                             RING_METHOD(horizon, METH_VARARGS),
-                             {0}};
+PyMethodDef row_methods[] = {
+    RING_METHOD(next_occupied, METH_VARARGS), RING_METHOD(update_priorities, METH_FASTCALL),
+    RING_METHOD(update, METH_VARARGS),        RING_METHOD(remove, METH_VARARGS),
+    RING_METHOD(clear, METH_NOARGS),          RING_METHOD(newest, METH_O),
+    RING_METHOD(holds, METH_VARARGS),         RING_METHOD(runs, METH_VARARGS),
+    RING_METHOD(count_held, METH_VARARGS),    RING_METHOD(sweep, METH_VARARGS),
+    RING_METHOD(horizon, METH_VARARGS),       {0}};

@@ -1,9 +1,12 @@
 #include "claim.h"
 
+#include <stdlib.h>
+
 #include "bytes.h"
 #include "eviction.h"
 #include "floor.h"
 #include "removal.h"
+#include "removers.h"
 
 #define LONGEST_RUN 64
 #define AHEAD 16 /* rows prefetched; among other writers, only within one's own run */
@@ -99,6 +102,12 @@ void sr_end(sr_claimer *claimer) {
     claimer->unsummed = 0;
 }
 
+void sr_end_call(sr_claimer *claimer) {
+    if (!claimer->lowest) return;
+    free(claimer->lowest);
+    claimer->lowest = NULL;
+}
+
 bool sr_is_unread(const sr_ring *ring, uint64_t stamp) {
     return sr_state(stamp) == SR_ROW &&
            (uint8_t)(atomic_load(&ring->control->lossless) & ~(stamp >> 2)) &&
@@ -130,6 +139,10 @@ static void note(const sr_claimer *claimer, int64_t id, unsigned state, uint64_t
 bool sr_own(sr_claimer *claimer, int64_t id, size_t position, uint64_t old, unsigned state) {
     const sr_ring *ring = claimer->ring;
     sr_record *row = sr_record_at(ring, position);
+    if (sr_is_uncounted(old)) {
+        sr_count_removal(ring, row, old);
+        return false;
+    }
     /* Sums are put off within one group of leaves only, which recovery finds by the note. */
     if (claimer->unsummed && (claimer->unsummed - 1) / SR_FANOUT != position / SR_FANOUT)
         sr_end(claimer);

@@ -15,6 +15,8 @@ typedef enum {
     SR_SPOILED
 } sr_status;
 
+typedef struct sr_lowest_list sr_lowest_list; /* see lowest.c */
+
 /* A writer's private state. */
 typedef struct {
     const sr_ring *ring;
@@ -30,6 +32,8 @@ typedef struct {
     uint64_t random;    /* for an eviction rule */
     int64_t id;         /* the record that it owns between claim and commit */
     sr_record *row;
+    uint64_t rank;          /* of the row being added, if the ring has ranks */
+    sr_lowest_list *lowest; /* from malloc, for the length of one call */
 } sr_claimer;
 
 /* sr_position, without its division for ids of the lap that the writer is on. */
@@ -43,6 +47,8 @@ void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot);
 /* Every stretch of adds lies between these two. */
 void sr_begin(sr_claimer *claimer);
 void sr_end(sr_claimer *claimer);
+/* After the last stretch of a call. */
+void sr_end_call(sr_claimer *claimer);
 
 /* SR_BLOCKED: a lossless cursor has not read the row that is in the way. SR_NOT_KEPT: the row
  * has been counted, and the eviction rule has no place for it. */

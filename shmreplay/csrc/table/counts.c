@@ -1,11 +1,16 @@
 #include "counts.h"
 
 #include "floor.h"
+#include "removers.h"
 #include "tree.h"
 
 static sr_totals counts_above(const sr_ring *ring, int64_t floor) {
     uint64_t added = 0, held = 0;
     SR_PAUSE("count.summing");
+    /* The removals first, so that none is counted whose row was added too late to be counted. */
+    sr_removals removed = {0, 0};
+    if (sr_load(&ring->control->removers_used, relaxed)) removed = sr_sum_removals(ring, floor);
+    held -= removed.above_floor;
     size_t used = sr_load(&ring->control->slots_used, acquire);
     for (size_t s = 0; s < used && s < ring->slot_count; s++) {
         const sr_slot *slot = &ring->slots[s];
@@ -21,14 +26,13 @@ static sr_totals counts_above(const sr_ring *ring, int64_t floor) {
         added += (uint64_t)count;
         if (current) held += (uint64_t)count - (uint64_t)gone - (uint64_t)cleared;
     }
-    if (ring->has_census) { /* the slots have not heard of removals, nor it of a killed clear */
+    if (ring->has_census) { /* the slots miss most removals, and it a killed clear */
         double counted = sr_total_mass(ring, sr_census(ring));
         if (counted >= 0 && counted < (double)(int64_t)held) held = (uint64_t)counted;
     }
-    int64_t size = (int64_t)held < 0                ? 0
-                   : (int64_t)held > ring->capacity ? ring->capacity
-                                                    : (int64_t)held;
-    return (sr_totals){(int64_t)added, (int64_t)(added - held), size};
+    if ((int64_t)held < 0) held = 0; /* a row can be removed before its writer has counted it */
+    int64_t size = (int64_t)held > ring->capacity ? ring->capacity : (int64_t)held;
+    return (sr_totals){(int64_t)added, (int64_t)(added - held), size, (int64_t)removed.ever};
 }
 
 sr_totals sr_counts(const sr_ring *ring) {

@@ -5,7 +5,8 @@
 #include "protocol.h"
 
 typedef struct {
-    int64_t added, evicted, held; /* cleared rows count as evicted */
+    int64_t added, evicted, held; /* cleared and removed rows count as evicted */
+    int64_t removed;              /* by their ids */
 } sr_totals;
 
 sr_totals sr_counts(const sr_ring *ring);

@@ -2,7 +2,7 @@
 
 #include "floor.h"
 
-static const sr_eviction *const RULES[] = {&sr_reservoir};
+static const sr_eviction *const RULES[] = {&sr_reservoir, &sr_lowest};
 
 const sr_eviction *sr_eviction_named(const char *name) {
     for (size_t i = 0; i < sizeof RULES / sizeof *RULES; i++)
@@ -36,31 +36,46 @@ static sr_status discard(sr_claimer *claimer) {
     return SR_NOT_KEPT;
 }
 
+static int64_t first_id_from(const sr_ring *ring, size_t position, int64_t least) {
+    size_t capacity = (size_t)ring->capacity;
+    return least + (int64_t)((position + capacity - sr_position(ring, least)) % capacity);
+}
+
+static bool may_replace(sr_victim victim, uint64_t old, int64_t id) {
+    if (victim.id != SR_ANY_RECORD && sr_id(old) != victim.id) return false;
+    return sr_state(old) != SR_BUSY && sr_id(old) < id;
+}
+
 __attribute__((noinline)) sr_status sr_claim_by_rule(sr_claimer *claimer) {
     const sr_ring *ring = claimer->ring;
-    size_t chosen = SR_NO_POSITION;
+    sr_victim chosen = {SR_NO_POSITION, SR_ANY_RECORD};
     for (;;) {
         int64_t head = settled_head(claimer), id = head;
         int64_t start = claimer->floor > ring->origin ? claimer->floor : ring->origin;
         if (head < start || head > SR_MAX_ID) return SR_CORRUPT;
         bool full = (uint64_t)head - (uint64_t)start >= (uint64_t)ring->capacity;
-        if (full && chosen == SR_NO_POSITION) {
-            chosen = ring->eviction->choose(claimer);
-            if (chosen == SR_NO_POSITION) return discard(claimer);
+        if (full && chosen.position == SR_NO_POSITION) {
+            sr_status status = ring->eviction->choose(claimer, &chosen);
+            if (status != SR_OK) return status == SR_NOT_KEPT ? discard(claimer) : status;
         }
 
-        size_t position = full ? chosen : sr_position(ring, id);
-        _Atomic uint64_t *stamp = &sr_record_at(ring, position)->stamp;
+        sr_victim victim = full ? chosen : (sr_victim){sr_position(ring, id), SR_ANY_RECORD};
+        _Atomic uint64_t *stamp = &sr_record_at(ring, victim.position)->stamp;
         uint64_t old = sr_load(stamp, acquire);
-        if (full) {
+        if (victim.id != SR_ANY_RECORD) {
+            if (victim.id >= sr_head(ring)) return SR_CORRUPT;
+            id = first_id_from(ring, victim.position, head);
+        } else if (full) {
             int64_t filled = start + ring->capacity;
-            id = own_id(claimer, position, sr_id(old) < filled ? filled : sr_id(old) + 1);
+            id = own_id(claimer, victim.position, sr_id(old) < filled ? filled : sr_id(old) + 1);
         }
         if (id > SR_MAX_ID) return SR_CORRUPT;
         SR_PAUSE("eviction.chosen");
         if (id >= head && !sr_swap(&ring->control->head, &head, id + 1)) continue;
-        for (; sr_state(old) != SR_BUSY && sr_id(old) < id; old = sr_load(stamp, acquire))
-            if (sr_own(claimer, id, position, old, SR_ROW)) return SR_OK;
-        if (full) return discard(claimer); /* another add overlaps this one, at that position */
+        for (; may_replace(victim, old, id); old = sr_load(stamp, acquire))
+            if (sr_own(claimer, id, victim.position, old, SR_ROW)) return SR_OK;
+        /* Another add overlaps this one, at that position. */
+        if (full && victim.id == SR_ANY_RECORD) return discard(claimer);
+        if (full) chosen.position = SR_NO_POSITION;
     }
 }

@@ -5,10 +5,12 @@
  * later lap there, so a position's id still never falls. But ids then say nothing of a row's age,
  * and no row is linked to another.
  *
- * Recovery needs an id to have one owner, so a writer uses only laps that equal its slot's number,
- * modulo the number of slots. It raises the head past such an id before it claims it. The head
- * moves only by compare-and-swap, and each clear moves it too, so a swap that succeeds proves that
- * the floor is still the one that the writer saw. */
+ * Recovery needs an id to have one owner. Where a rule picks positions at random, a writer uses
+ * only laps that equal its slot's number, modulo the number of slots. Another rule may pick one
+ * position again and again, which would soon use those ids up, so there the writer takes the
+ * position's first id from the head on. Either way it raises the head past the id before it claims
+ * it. The head moves only by compare-and-swap, and each clear moves it too, so a swap that succeeds
+ * proves that the floor is still the one that the writer saw. */
 #ifndef SR_EVICTION_H
 #define SR_EVICTION_H
 
@@ -16,13 +18,25 @@
 
 #define SR_NO_POSITION SIZE_MAX
 
+#define SR_ANY_RECORD INT64_MIN
+
+/* What a rule gives up: the record with that id, or whichever is at the position. */
+typedef struct {
+    size_t position;
+    int64_t id;
+} sr_victim;
+
 struct sr_eviction {
     const char *name; /* as in _table/eviction.py */
-    /* The position for a row that comes to a full ring, or SR_NO_POSITION. Asked once a row. */
-    size_t (*choose)(sr_claimer *claimer);
+    /* For a row that comes to a full ring. SR_NOT_KEPT if there is no place for it. It is asked
+     * again only if the record that it has named is gone. */
+    sr_status (*choose)(sr_claimer *claimer, sr_victim *victim);
 };
 
-extern const sr_eviction sr_reservoir;
+extern const sr_eviction sr_reservoir, sr_lowest;
+
+/* A number that orders as the values of the ring's rank field do. NaN gives the lowest. */
+uint64_t sr_rank_of(const sr_ring *ring, const char *value);
 
 /* NULL if there is no such rule. */
 const sr_eviction *sr_eviction_named(const char *name);

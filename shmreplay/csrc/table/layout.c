@@ -90,10 +90,24 @@ static bool groups_fit(const sr_ring *ring, sr_regions at) {
     return !at.undelivered || sr_within(at.undelivered, bits, at.groups + entries, at.records);
 }
 
+static bool removers_fit(sr_regions at) {
+    return !at.removers ||
+           (at.removers % SR_APART == 0 &&
+            sr_within(at.removers, SR_UPDATER_SEATS * sizeof(sr_remover), at.trees, at.records));
+}
+
+static bool rank_fits(const sr_ring *ring) {
+    if (!ring->rank.is_used) return true;
+    if (ring->rank.field >= ring->field_count) return false;
+    const sr_field *field = &ring->fields[ring->rank.field];
+    return field->size >= 1 && field->size <= 8 && !field->outer && !field->in_heap;
+}
+
 bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
     sr_regions packed;
     if (!sr_pack_regions(ring, &packed) || !heap_fits(ring, at) || !fields_fit(ring) ||
-        !groups_fit(ring, at) || (at.slots | at.updaters | at.trees | at.records) % SR_APART ||
+        !groups_fit(ring, at) || !removers_fit(at) || !rank_fits(ring) ||
+        (at.slots | at.updaters | at.trees | at.records) % SR_APART ||
         !sr_within(at.records, (size_t)ring->capacity * ring->stride, 0, size) ||
         !sr_within(at.trees, packed.records - packed.trees, 0, at.records) ||
         !sr_within(at.updaters, packed.trees - packed.updaters, 0, at.trees) ||
@@ -111,6 +125,7 @@ bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
     ring->rows = base + at.records;
     if (at.groups) ring->groups = (sr_group *)(base + at.groups) + 1;
     if (at.undelivered) ring->undelivered = (_Atomic uint64_t *)(base + at.undelivered);
+    if (at.removers) ring->removers = (sr_remover *)(base + at.removers);
     if (ring->heap.blocks) {
         ring->heap.owners = (_Atomic uint64_t *)(base + at.owners);
         ring->heap.bytes = base + at.heap;

@@ -39,6 +39,7 @@ typedef struct {
     _Atomic uint32_t slots_used;                 /* writer slots above this were never taken */
     int64_t origin;                              /* the id of position 0 on the first lap */
     _Atomic uint32_t links_in_doubt;             /* some slot has broken more links than it made */
+    _Atomic uint32_t removers_used;              /* removers' seats above this were never taken */
     _Atomic int64_t floor;                       /* no lower id is held */
     alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts */
     _Atomic int64_t offered; /* rows that have come to a full ring, for an eviction rule */
@@ -68,13 +69,21 @@ typedef struct {
     _Atomic int64_t undelivered;
 } sr_group;
 
-_Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128 && sizeof(sr_group) == 128,
+/* The rows that the holders of an updater's seat have removed: see removers.h. */
+typedef struct {
+    _Atomic int64_t count, count_after;
+    _Atomic int64_t noted;          /* 1 + the id being removed */
+    _Atomic int64_t floor, cleared; /* the floor as last seen, and the count at that time */
+} sr_remover;
+
+_Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128 && sizeof(sr_group) == 128 &&
+                   sizeof(sr_remover) == 40,
                "the formats fix these");
 
 /* The header of a record. Fields follow unaligned. */
 typedef struct {
     _Atomic uint64_t stamp;
-    _Atomic int64_t next; /* the stream's next row, or ~own id */
+    _Atomic int64_t next; /* the stream's next row, or ~own id, or sr_marked_end (links.h) */
     uint32_t back;        /* distance to the stream's previous row; 0 if there is none */
 } sr_record;
 
@@ -116,7 +125,7 @@ typedef struct {
 
 /* Offsets from the control block, or 0 for a region that this ring lacks. */
 typedef struct {
-    size_t slots, updaters, trees, records, owners, heap, groups, undelivered;
+    size_t slots, updaters, trees, records, owners, heap, groups, undelivered, removers;
 } sr_regions;
 
 typedef struct {
@@ -124,6 +133,13 @@ typedef struct {
 } sr_tree;
 
 typedef struct sr_eviction sr_eviction; /* see eviction.h */
+
+/* The field of one number by which an eviction rule ranks the rows. */
+typedef struct {
+    bool is_used, is_signed;
+    size_t field;
+    uint64_t infinity; /* its bits, for a float; otherwise 0 */
+} sr_rank_field;
 
 typedef struct {
     int64_t capacity, origin;
@@ -133,6 +149,7 @@ typedef struct {
     sr_field *fields;
     sr_unit *units;
     const sr_eviction *eviction; /* NULL if the oldest row goes */
+    sr_rank_field rank;
     bool prioritized, writable;
     bool links_episodes; /* whether an episode's first row may link to the one before */
     bool format_3;       /* every process that uses it knows of tags (floor.h) and of open runs */
@@ -148,7 +165,8 @@ typedef struct {
     _Atomic uint32_t *generations; /* how often each updater's seat has been taken */
     sr_group *groups;              /* one for each seat; NULL in format 1 */
     _Atomic uint64_t
-        *undelivered; /* for each seat, a bit for each position; NULL before format 3 */
+        *undelivered;     /* for each seat, a bit for each position; NULL before format 3 */
+    sr_remover *removers; /* one for each updater's seat; NULL before format 3 */
     char *rows;
     sr_heap heap;
     size_t tree_count, level_count, level_size[SR_MAX_LEVELS];

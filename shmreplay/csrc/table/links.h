@@ -12,6 +12,15 @@ typedef struct {
     uint32_t back;
 } sr_place;
 
+/* The `next` of a table's row after which its episode was ended. */
+static inline int64_t sr_marked_end(int64_t id) { return ~(id | INT64_C(1) << 60); }
+
+/* Like W7, it names the id, so it cannot land on a later row. */
+static inline void sr_mark_end(const sr_ring *ring, int64_t id) {
+    int64_t unlinked = ~id;
+    sr_swap(&sr_record_of(ring, id)->next, &unlinked, sr_marked_end(id));
+}
+
 /* False unless row `id` and its frames are held. */
 static SR_INLINE bool sr_visit(const sr_ring *ring, const sr_record *row, int64_t id,
                                sr_place *place) {

@@ -35,20 +35,29 @@ static bool outlasts_no_newer_row(const sr_ring *ring, int64_t id) {
     return sr_is_row(ring, row, id) && (!ring->heap.blocks || sr_blocks_of(ring, row).span);
 }
 
+static bool has_no_gaps(const sr_ring *ring, sr_totals now, int64_t head) {
+    return !ring->has_census && head - now.added == ring->origin &&
+           (size_t)now.held == sr_live_span(ring).count;
+}
+
 void sr_move_horizon(const sr_ring *ring, sr_horizon *horizon, int64_t count) {
     sr_totals now = sr_counts(ring);
-    int64_t head = sr_head(ring), lowest = horizon->lowest,
-            more = (now.added - horizon->added) & SR_ID_BITS;
-    int64_t moved = horizon->moved + more;
-    if (now.held <= count) lowest = 0;
-    else if (!ring->has_census && head - now.added == ring->origin)
-        lowest = head - count; /* no gaps */
-    else if (lowest && !more && now.evicted == horizon->evicted) return;
-    else if (lowest && count > FEW_ROWS && moved < count && !ring->max_draws &&
-             head - lowest <= ring->capacity && outlasts_no_newer_row(ring, lowest)) {
-        *horizon =
-            (sr_horizon){nth_row(ring, lowest, more, 1, head - 1), now.added, now.evicted, moved};
+    int64_t head = sr_head(ring), lowest = horizon->lowest;
+    int64_t more = (now.added - horizon->added) & SR_ID_BITS, moved = horizon->moved + more;
+    bool can_go_on = lowest && now.removed == horizon->removed;
+    sr_horizon next = {0, now.added, now.evicted, now.removed, 0};
+    if (now.held <= count) {
+        next.lowest = 0;
+    } else if (has_no_gaps(ring, now, head)) {
+        next.lowest = head - count;
+    } else if (can_go_on && !more && now.evicted == horizon->evicted) {
         return;
-    } else lowest = nth_row(ring, head, count, -1, head - (int64_t)sr_live_span(ring).count);
-    *horizon = (sr_horizon){lowest, now.added, now.evicted, 0};
+    } else if (can_go_on && count > FEW_ROWS && moved < count && !ring->max_draws &&
+               head - lowest <= ring->capacity && outlasts_no_newer_row(ring, lowest)) {
+        next.lowest = nth_row(ring, lowest, more, 1, head - 1);
+        next.moved = moved;
+    } else {
+        next.lowest = nth_row(ring, head, count, -1, head - (int64_t)sr_live_span(ring).count);
+    }
+    *horizon = next;
 }

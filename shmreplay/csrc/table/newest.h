@@ -11,8 +11,8 @@ size_t sr_newest(const sr_ring *ring, int64_t head, int64_t *ids, size_t most);
 /* Where the newest so many rows began at a handle's last draw. It starts as zeros. */
 typedef struct {
     int64_t lowest;
-    int64_t added, evicted; /* the ring's counts at that time */
-    int64_t moved;          /* rows that `lowest` has passed since they were last counted afresh */
+    int64_t added, evicted, removed; /* the ring's counts at that time */
+    int64_t moved; /* rows that `lowest` has passed since they were last counted afresh */
 } sr_horizon;
 
 /* Brings the horizon up to date, in a time that follows the rows added since. Overlapping adds can

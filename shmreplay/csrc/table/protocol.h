@@ -33,9 +33,9 @@
  * number of laps at any instruction.
  *
  * Clearing raises a floor, below which no id is held (floor.h). A rewritable unit has a protocol of
- * its own within its record (units.h). A row may be removed before it is overwritten (removal.h),
- * and an eviction rule chooses ids another way (eviction.h). Values of varying size lie in a second
- * ring (heap.h).
+ * its own within its record (units.h). A row may be removed before it is overwritten (removal.h and
+ * removers.h), and an eviction rule chooses ids another way (eviction.h). Values of varying size
+ * lie in a second ring (heap.h).
  *
  * R2 races with W4 by design, as in every sequence lock. Nothing that R2 read is trusted before R4.
  */

@@ -2,6 +2,7 @@
 
 #include "bytes.h"
 #include "groups.h"
+#include "links.h"
 #include "removal.h"
 #include "stacks.h"
 #include "units.h"
@@ -35,8 +36,10 @@ static bool dump_one(const sr_ring *ring, const sr_packing *packing, size_t posi
     float mass =
         ring->prioritized ? sr_mass_in(atomic_load(&ring->trees[0].levels[0][position])) : 0;
     *entry = (sr_entry){sr_id(stamp), mass, row->back, (uint8_t)sr_state(stamp)};
-    if (packing->seen >= 0)
-        record[packing->seen] = (char)sr_delivered(ring, position, stamp >> 2 & packing->groups);
+    uint8_t seen = entry->kind == SR_ROW ? stamp >> 2 & packing->groups : 0;
+    if (packing->seen >= 0) record[packing->seen] = (char)sr_delivered(ring, position, seen);
+    if (entry->kind == SR_ROW && sr_load(&row->next, relaxed) == sr_marked_end(entry->id))
+        entry->kind = SR_LAST_ROW;
     if (packing->draws >= 0 && ring->max_draws)
         memcpy(record + packing->draws,
                &(uint32_t){(uint32_t)atomic_load(sr_draws_word(ring, row))}, 4);
@@ -93,6 +96,8 @@ bool sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_chunk *
             size += one;
         }
         if (size > chunk->room - at) return false;
+        bool is_last = entry.kind == SR_LAST_ROW;
+        if (is_last) entry.kind = SR_ROW;
         if (entry.kind != SR_ROW && entry.kind != SR_FRAME) continue;
         size_t position = sr_position(ring, entry.id);
         sr_record *row = sr_record_at(ring, position);
@@ -102,7 +107,7 @@ bool sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_chunk *
         }
         if (ring->heap.blocks) restore_values(ring, row, entry.id, chunk->values + at, size);
         row->back = entry.back;
-        sr_store(&row->next, ~entry.id, relaxed);
+        sr_store(&row->next, is_last ? sr_marked_end(entry.id) : ~entry.id, relaxed);
         uint32_t draws = 0;
         uint64_t seen = packing->seen < 0 ? 0 : (uint8_t)records[packing->seen] & packing->groups;
         if (packing->draws >= 0) memcpy(&draws, records + packing->draws, sizeof draws);
@@ -110,6 +115,7 @@ bool sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_chunk *
             sr_store(sr_draws_word(ring, row), sr_leaf(ring, entry.id, 0) | draws, relaxed);
             if (draws >= ring->max_draws) entry.kind = ring->stack ? SR_FRAME : SR_VOID;
         }
+        if (entry.kind != SR_ROW) seen = 0; /* they would be taken for a remover's tag */
         sr_store(&row->stamp, sr_stamp(entry.id, entry.kind) | seen << 2, relaxed);
         sr_set_leaves(ring, position, entry.id, entry.kind == SR_ROW, entry.mass);
     }
@@ -123,7 +129,7 @@ int64_t sr_finish_restore(const sr_ring *ring) {
         if (position + 16 < extent) __builtin_prefetch(sr_record_at(ring, position + 16));
         uint64_t stamp = sr_load(&row->stamp, relaxed);
         int64_t id = sr_id(stamp);
-        if (!stamp && ring->has_census) { /* or cursors would keep looking for a row to come */
+        if (!stamp && !ring->eviction) { /* or cursors would keep looking for a row to come */
             size_t behind = sr_position(ring, head - 1) + (size_t)ring->capacity - position;
             id = head - 1 - (int64_t)(behind % (size_t)ring->capacity);
             sr_store(&row->stamp, sr_stamp(id, SR_VOID), relaxed);

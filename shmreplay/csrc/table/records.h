@@ -4,12 +4,14 @@
 
 #include "protocol.h"
 
+#define SR_LAST_ROW 5 /* a table's row after which its episode was ended */
+
 /* What a checkpoint says of a record, beside its contents. */
 typedef struct {
     int64_t id;
     float mass;
     uint32_t back;
-    uint8_t kind; /* SR_ROW or SR_FRAME; restoring skips any other */
+    uint8_t kind; /* SR_ROW, SR_LAST_ROW or SR_FRAME; restoring skips any other */
 } __attribute__((packed)) sr_entry;
 
 /* A run of bytes that lies at `in_row` in the ring and at `in_record` in a packed record. To be

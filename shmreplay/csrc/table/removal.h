@@ -4,7 +4,8 @@
  *   D1 swap the stamp from ROW to VOID, or to FRAME if other rows may need its frame
  *   D2 take the mass off its leaves, and recompute the sums
  *
- * Writers' slots cannot count such rows. Instead the census, a tree in which every row has a mass
+ * removers.h covers rows that a user removes. The heap and limited draws remove far more, which
+ * neither slots nor seats count. Instead the census, a tree in which every row has a mass
  * of 1, gives their number, and uniform draws that do not land in the gaps. After a kill between D1
  * and D2 it is one too high, until a draw lands on that leaf or the position is written again.
  *

@@ -3,11 +3,13 @@
 #include "eviction.h"
 #include "random.h"
 
-static size_t choose_position(sr_claimer *claimer) {
+static sr_status choose_position(sr_claimer *claimer, sr_victim *victim) {
     uint64_t capacity = (uint64_t)claimer->ring->capacity;
     uint64_t since_full = sr_add(&claimer->ring->control->offered, 1) & SR_ID_BITS;
     size_t lot = sr_below(&claimer->random, capacity + 1 + since_full);
-    return lot < capacity ? lot : SR_NO_POSITION;
+    if (lot >= capacity) return SR_NOT_KEPT;
+    *victim = (sr_victim){lot, SR_ANY_RECORD};
+    return SR_OK;
 }
 
 const sr_eviction sr_reservoir = {"reservoir", choose_position};

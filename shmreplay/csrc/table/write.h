@@ -5,6 +5,7 @@
 #include "bytes.h"
 #include "claim.h"
 #include "counts.h"
+#include "eviction.h"
 #include "heap.h"
 #include "units.h"
 
@@ -32,6 +33,10 @@ static inline uint32_t sr_back_to_nothing(sr_writer *writer, int64_t stream) {
  * Stacked ones are left to the caller. */
 static inline void sr_choose_values(sr_writer *writer, size_t index, unsigned state) {
     const sr_ring *ring = writer->claimer.ring;
+    if (ring->rank.is_used) {
+        size_t f = ring->rank.field;
+        writer->claimer.rank = sr_rank_of(ring, writer->columns[f] + index * ring->fields[f].size);
+    }
     for (size_t f = 0; ring->heap.blocks && f < ring->field_count; f++)
         if (ring->fields[f].in_heap && !ring->fields[f].outer)
             writer->heap.values[sr_place_in_heap(ring, &ring->fields[f])] =

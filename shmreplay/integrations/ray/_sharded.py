@@ -123,6 +123,11 @@ class ShardedBuffer(Sharded):
     ) -> None:
         if options.keys() & {"name", "keep"}:
             raise InputError("name and keep are refused: shards come and go with their nodes")
+        if options.get("eviction") == "lowest" or options.get("rank") is not None:
+            raise InputError(
+                "eviction='lowest' is refused: each shard would keep its own best rows, and not "
+                "the best of all"
+            )
         if not ray.is_initialized():
             raise InputError("call ray.init() before creating a ShardedBuffer")
         registry = on_node(ray.remote(Registry), _this_node()).remote()

@@ -126,7 +126,7 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
         gamma: The model's discount factor, which `n_steps` above 1 needs.
         **options: The options of `ReplayBuffer` that SB3 can work with: `frame_stack`,
             `frame_axis`, `frame_leaves`, `max_writers`, `rewritable`, `max_times_sampled`,
-            `heap_bytes`, `compress`, `eviction`, `directory` and `seed`.
+            `heap_bytes`, `compress`, `eviction`, `rank`, `directory` and `seed`.
 
     Attributes:
         shared: The ordinary `ReplayBuffer` that holds the rows. Hand it to other processes.
@@ -206,7 +206,8 @@ class SharedReplayBuffer(buffers.ReplayBuffer):
             raise InputError("n_steps needs the model's gamma in replay_buffer_kwargs too")
         if steps > 1 and self._loses_rows_singly():
             raise InputError(
-                "n_steps is refused with a reservoir or max_times_sampled: rows go one by one"
+                "n_steps is refused with a reservoir, eviction='lowest' or max_times_sampled: rows "
+                "go one by one"
             )
         return steps, 1 if self.gamma is None else checks.number("gamma", self.gamma, 1)
 

@@ -2,6 +2,7 @@
 
 #include "table/draw.h"
 #include "table/groups.h"
+#include "table/removers.h"
 
 #define MOST_TOKENS 256
 #define MOST_READS 64
@@ -37,7 +38,11 @@ static void describe_fields(ring_options options) {
     ring.fields = fields;
     ring.field_count = 1;
     fields[0] = (sr_field){.offset = PLAIN, .size = FIELD_BYTES};
-    if (options.has_unit) {
+    if (options.keeps_highest) {
+        ring.eviction = &sr_lowest;
+        ring.rank = (sr_rank_field){.is_used = true, .field = ring.field_count};
+        fields[ring.field_count++] = (sr_field){.offset = UNIT, .size = sizeof(uint64_t)};
+    } else if (options.has_unit) {
         fields[ring.field_count++] = (sr_field){.offset = UNIT, .size = FIELD_BYTES};
         ring.units = &unit;
         ring.unit_count = 1;
@@ -60,6 +65,10 @@ static void map_ring(ring_options options) {
         regions.groups = regions.records;
         regions.undelivered = regions.groups + (1 + SR_LOSSLESS_SEATS) * sizeof(sr_group);
         regions.records = regions.undelivered + SR_APART;
+    }
+    if (options.has_removers) {
+        regions.removers = regions.records;
+        regions.records += (SR_UPDATER_SEATS * sizeof(sr_remover) / SR_APART + 1) * SR_APART;
     }
     expect(sr_map(&ring, regions, segment, MODEL_BYTES), "the ring does not fit");
 }
@@ -130,6 +139,7 @@ int64_t add_rows(int index, size_t rows) {
         added += last >= 0;
     }
     sr_account(writer, added, 1);
+    sr_end_call(&writer->claimer);
     return last;
 }
 
@@ -138,6 +148,19 @@ bool update_row(int64_t id, uint64_t holder) {
     uint8_t in_the_way[SR_UPDATER_SEATS];
     fill_with_new_token(&row, id);
     return sr_update(&ring, holder, id, row.columns, 0, in_the_way);
+}
+
+bool remove_row(size_t seat, int64_t id) {
+    uint8_t removed;
+    sr_remove_rows(&ring, seat, &id, &removed, 1);
+    return removed;
+}
+
+uint64_t token_at(size_t position) {
+    const sr_record *row = sr_record_at(&ring, position);
+    uint64_t token = 0;
+    if (sr_is_row(&ring, row, id_at(position))) memcpy(&token, (const char *)row + PLAIN, 8);
+    return token;
 }
 
 static loose_row *begin_read(void) {

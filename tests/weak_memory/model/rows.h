@@ -12,7 +12,8 @@
 typedef struct {
     int64_t capacity;
     int64_t first_id; /* the head and the floor start here */
-    bool prioritized, has_census, has_unit, has_groups;
+    bool prioritized, has_census, has_unit, has_groups, has_removers;
+    bool keeps_highest; /* eviction="lowest", by the row's token */
     size_t heap_blocks; /* with these, a row has a value in the heap in place of a unit */
     uint32_t max_draws;
     int64_t min_size; /* with this, it has a limiter */
@@ -29,6 +30,11 @@ int64_t add_rows(int writer, size_t rows);
 static inline int64_t add_row(int writer) { return add_rows(writer, 1); }
 /* Replaces the row's unit. */
 bool update_row(int64_t id, uint64_t holder);
+
+/* Whether this call has removed the row. */
+bool remove_row(size_t seat, int64_t id);
+/* The token of the row that the position holds, or 0. For `check`. */
+uint64_t token_at(size_t position);
 
 /* Each of these returns the id of the row that it has read, or -1. */
 int64_t read_row(int64_t id);

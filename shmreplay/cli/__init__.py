@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Sequence
 
-from shmreplay import ReplayBuffer, ShmReplayError, Table, __version__, segments
-from shmreplay.cli import _inspect, _segments, _top
-from shmreplay.errors import InputError
+from shmreplay import ShmReplayError, __version__
+from shmreplay.cli import _episodes, _inspect, _segments, _show, _sources, _top
 
 __all__ = ["main"]
 
-_ARGUMENTS = {"name": "a buffer's name, as `shmreplay ls` lists it", "file": "where to write it"}
+_ARGUMENTS = {
+    "name": "a buffer's name, as `shmreplay ls` lists it",
+    "source": "a buffer's name, or a checkpoint's file",
+    "file": "where to write it",
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -35,6 +37,19 @@ def _parser() -> argparse.ArgumentParser:
     top = command("top", "watch a buffer's fill, rates and waits", "name")
     top.add_argument("--interval", type=float, default=1.0, help="seconds between screens")
     top.add_argument("--count", type=int, help="stop after this many screens")
+    episodes = command("episodes", "list episodes, with their length, return and ending", "source")
+    episodes.add_argument("--sort", choices=_episodes.ORDERS, default="age", help="the most first")
+    episodes.add_argument("--reverse", action="store_true", help="the least first")
+    episodes.add_argument("--limit", type=int, metavar="N", help="list only the first N")
+    episodes.add_argument("--json", action="store_true", help="for programs to read")
+    show = command("show", "draw one episode, and print its text", "source")
+    show.add_argument(
+        "id", metavar="ID", nargs="?", type=int, help="of any of its rows; by default the newest"
+    )
+    show.add_argument(
+        "-o", "--output", metavar="FILE", help="a .png, .jpg, .svg or .pdf; or a .gif or .mp4"
+    )
+    show.add_argument("--fields", nargs="+", metavar="PATH", help="show only these")
     clean = command("clean", "remove orphans; never a segment that is in use or kept")
     clean.add_argument("--dry-run", action="store_true", help="only say what would be removed")
     command("save", "write a checkpoint of a live buffer", "name", "file")
@@ -46,16 +61,9 @@ def _run(args: argparse.Namespace) -> None:
         return _segments.show(args.directory)
     if args.command == "clean":
         return _segments.clean(args.directory, args.dry_run)
-    kinds = {segment.name: segment.kind for segment in segments.find(args.directory)}
-    if kinds.get(args.name) == "SharedWeights":
-        raise InputError(f"{args.name} holds weights, and {args.command} needs a buffer or a table")
-    if args.name not in kinds and os.path.isfile(args.name) and "/" not in args.name:
-        raise InputError(
-            f"{args.name} is a file, and {args.command} needs the name of a live buffer, as "
-            "`shmreplay ls` lists it. Open a checkpoint in Python, with ReplayBuffer.load"
-        )
-    kind = Table if kinds.get(args.name) == "Table" else ReplayBuffer
-    with kind.attach(args.name, directory=args.directory, readonly=True) as buffer:
+    if args.command in ("episodes", "show"):
+        return _look_at_episodes(args)
+    with _sources.attach(args.name, args.directory, args.command) as buffer:
         if args.command == "inspect":
             facts = buffer.describe() | buffer.stats()
             print(json.dumps(facts, indent=2) if args.json else _inspect.render(facts))
@@ -64,6 +72,15 @@ def _run(args: argparse.Namespace) -> None:
         else:
             buffer.save(args.file)
             print(f"saved {buffer.name} to {args.file}")
+
+
+def _look_at_episodes(args: argparse.Namespace) -> None:
+    with _sources.attach_or_load(args.source, args.directory, args.command) as buffer:
+        if args.command == "show":
+            _show.show(buffer, args.id, args.output, args.fields)
+        else:
+            episodes = _episodes.chosen(buffer, args.sort, args.reverse, args.limit)
+            print(_episodes.as_json(episodes) if args.json else _episodes.render(episodes))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -42,8 +42,12 @@ def render(
     added, sampled = (stats[key] - before[key] for key in ("added", "sampled"))
     earlier = {slot["slot"]: slot for slot in before["slots"]}
     rows: list[tuple[object, ...]] = [("PID", "ROLE", "SLOT", "ROWS/S", "STATE")]
+    shares: dict[str, list[float]] = {"writer": [], "learner": []}
     for slot in sorted(stats["slots"], key=lambda slot: slot["alive"]):
         rate = (slot["rows"] - earlier.get(slot["slot"], slot)["rows"]) / seconds
+        share = _share_waiting(earlier.get(slot["slot"]), slot, seconds)
+        if share is not None:
+            shares[slot["role"]].append(share)
         state = "running" if rate else "idle"
         if slot["waiting_for"]:
             state = f"waiting for {slot['waiting_for']}"
@@ -64,8 +68,26 @@ def render(
         f"added {added / seconds:,.0f}/s  sampled {sampled / seconds:,.0f}/s  replay ratio "
         f"{_ratio(sampled, added)} now, {_ratio(stats['sampled'], stats['added'])} overall\n"
         f"writers {stats['writers']}  dead slots {stats['dead_writers']}  "
-        f"lossless cursors {stats['lossless_cursors']}\n\n"
+        f"lossless cursors {stats['lossless_cursors']}  "
+        f"waiting: writers {_mean_percent(shares['writer'])}, "
+        f"learners {_mean_percent(shares['learner'])}\n\n"
     ) + "\n\n".join([*_text.groups(stats["groups"]), _text.table(rows)])
+
+
+def _share_waiting(
+    before: dict[str, Any] | None, slot: dict[str, Any], seconds: float
+) -> float | None:
+    """Since the last screen. None for a slot that is dead, or has changed hands."""
+    if before is None or before["pid"] != slot["pid"]:
+        return None
+    if before["seconds_waiting"] is None or slot["seconds_waiting"] is None:
+        return None
+    waited: float = slot["seconds_waiting"] - before["seconds_waiting"]
+    return min(waited / seconds, 1) if waited >= 0 else None
+
+
+def _mean_percent(shares: list[float]) -> str:
+    return f"{sum(shares) / len(shares):.0%}" if shares else "-"
 
 
 def _bar(fill: float) -> str:

@@ -60,6 +60,7 @@ nav:
       - tuning.md
       - checkpoints.md
       - episodes.md
+      - curating.md
       - tables.md
       - frames.md
       - varying.md
@@ -105,6 +106,7 @@ nav:
           - details/processes.md
           - details/checkpoints.md
           - details/episodes.md
+          - details/curating.md
           - details/tables.md
           - details/frames.md
           - details/varying.md

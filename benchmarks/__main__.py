@@ -7,6 +7,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads would spin on
 
 from . import (
     choosing,
+    curation,
     files,
     many_processes,
     on_ray,
@@ -27,7 +28,7 @@ GROUPS = [
     *(one_process.small_pages, one_process.recording, one_process.cursors),
     *(many_processes.scaling, many_processes.parallel_batches),
     *(tables.tables, tables.fields),
-    *(choosing.filters, choosing.groups),
+    *(choosing.filters, choosing.groups, curation.curation),
     *(varying.compression, varying.tokens, rollouts.stepping),
     *(files.checkpoints, on_ray.shards, weights.state_dicts),
 ]

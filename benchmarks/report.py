@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+from collections import Counter
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -61,6 +62,10 @@ TARGETS = [
     ("stepping Pong", "pool", "bare loop", 1 / 1.05),
     ("64 rollouts, add", US, "bare copy", 1 / 3),
     ("64 rollouts, sample", US, "bare copy", 1 / 3),
+    ("a pass over all rows", "list_episodes", "plain", 1 / 2),
+    ("256 chunks of 16", "nearby and get", "sequences", 1 / 1.5),
+    ("episode_ids of 200 steps", "1M rows", "2k rows", 0.9),
+    ("remove, for each id", "100 times as many", "few ids", 0.9),
     *(
         (f"weights of {network}, {dtype}", "pull_state_dict", "load_state_dict", 1 / 1.3)
         for network in ("an MLP", "the Nature CNN", "a transformer")
@@ -108,17 +113,37 @@ def verdicts(results: Results) -> str:
     )
 
 
-def tables(results: Results) -> str:
-    lines = ["# Benchmark results", "", f"Written by `make bench` on {machine()}."]
-    lines += ["[Benchmarks](../benchmarks.md) gives the method.", "", "## Ratios", ""]
+def summary(results: Results, earlier: dict) -> dict:
+    """What results.json holds. A workload that was not run again keeps its earlier figures."""
+    rows = {
+        row: {
+            name: {k: v for k, v in time.items() if k != "samples"} for name, time in each.items()
+        }
+        for row, each in results.rows.items()
+    }
+    kept = [ratio for ratio in earlier.get("ratios", []) if ratio[0] not in rows]
+    return {
+        "machines": earlier.get("machines", {}) | dict.fromkeys(rows, machine()),
+        "ratios": kept + [list(ratio[:4]) for ratio in ratios(results)],
+        "microseconds": earlier.get("microseconds", {}) | rows,
+        "notes": earlier.get("notes", {}) | results.notes,
+    }
+
+
+def tables(data: dict) -> str:
+    usual, *others = (name for name, _ in Counter(data["machines"].values()).most_common())
+    lines = ["# Benchmark results", "", f"Written by `make bench` on {usual}."]
+    lines += ["[Benchmarks](../benchmarks.md) gives the method.", ""]
+    for other in others:
+        workloads = "; ".join(row for row, name in data["machines"].items() if name == other)
+        lines += [f"These workloads ran on {other}: {workloads}.", ""]
+    lines += ["## Ratios", ""]
     lines += ["| Workload | Speed of | Over that of | Ratio |", "|---|---|---|--:|"]
-    lines += [
-        f"| {row} | {a} | {b} | {_figure(ratio)} |" for row, a, b, ratio, _ in ratios(results)
-    ]
-    lines += ["", *(f"- {note}: {_figure(value)}" for note, value in results.notes.items())]
+    lines += [f"| {row} | {a} | {b} | {_figure(ratio)} |" for row, a, b, ratio in data["ratios"]]
+    lines += ["", *(f"- {note}: {_figure(value)}" for note, value in data["notes"].items())]
     lines += ["", "## Microseconds per operation", ""]
     lines += ["| Workload | Contender | Median | Quartiles |", "|---|---|--:|--:|"]
-    for row, contenders in results.rows.items():
+    for row, contenders in data["microseconds"].items():
         for number, (name, time) in enumerate(contenders.items()):
             spread = f"{_figure(time['low'])} to {_figure(time['high'])}"
             lines.append(
@@ -147,15 +172,10 @@ def chart(results: Results, rows: dict[str, str], path: Path) -> None:
 
 def write(results: Results, directory: Path) -> None:
     directory.mkdir(parents=True, exist_ok=True)
-    rows = {
-        row: {
-            name: {k: v for k, v in time.items() if k != "samples"} for name, time in each.items()
-        }
-        for row, each in results.rows.items()
-    }
-    data = {"machine": machine(), "microseconds": rows, "notes": results.notes}
-    (directory / "results.json").write_text(json.dumps(data, indent=1) + "\n")
-    (directory / "results.md").write_text(tables(results))
+    file = directory / "results.json"
+    data = summary(results, json.loads(file.read_text()) if file.exists() else {})
+    file.write_text(json.dumps(data, indent=1) + "\n")
+    (directory / "results.md").write_text(tables(data))
     titles = ["Add one step", "Sample 256 of 1M rows", "Prioritized sample + update"]
     keys = ["vector add", "vector sample", "prioritized sample + update"]
     chart(results, dict(zip(keys, titles, strict=True)), directory / "vector.png")

@@ -36,7 +36,7 @@ def _add_waiting(store: Store, slots: list[dict[str, Any]]) -> dict[str, float |
             held, waiting = times[slot["role"]]
             times[slot["role"]] = Times(held + own.held, waiting + own.waiting)
     return {
-        f"{role}s_waiting": waiting / held if held else None
+        f"{role}s_waiting": round(waiting / held, 3) if held else None
         for role, (held, waiting) in times.items()
     }
 

@@ -107,3 +107,10 @@ def test_self_play():
 def test_offline():
     need("pyarrow")
     assert "The policy learnt" in succeed(demo("offline")).stdout
+
+
+@pytest.mark.slow
+def test_level_replay_beats_new_levels_with_every_seed():
+    lines = succeed(demo("level_replay")).stdout.splitlines()[1:]
+    failed = [[float(word.strip("%,")) for word in line.split() if "%" in word] for line in lines]
+    assert len(failed) == 5 and all(replay < 0.75 * uniform for replay, uniform in failed)

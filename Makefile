@@ -32,7 +32,8 @@ lint: dev
 	$(CC) $(WARNINGS) $(HEADERS) -shared -fPIC $(filter %.c,$(CORE)) -o /dev/null
 
 cross: dev build/macos/numpy  # the protocol for Linux on Arm, and the whole extension for macOS
-	aarch64-linux-gnu-gcc $(WARNINGS) -shared -fPIC shmreplay/csrc/table/*.c shmreplay/csrc/replay/*.c -o /dev/null
+	aarch64-linux-gnu-gcc $(WARNINGS) -shared -fPIC shmreplay/csrc/table/*.c shmreplay/csrc/replay/*.c \
+		shmreplay/csrc/channel/*.c -o /dev/null
 	$(BIN)/python -m ziglang cc -target aarch64-macos $(WARNINGS) -isystem build/macos/numpy/_core/include \
 		$(HEADERS) -shared -undefined dynamic_lookup $(filter %.c,$(CORE)) -o build/macos/_core.so
 

@@ -17,6 +17,7 @@ from shmreplay._api.table import Table
 from shmreplay._base.batches import Batches
 from shmreplay._base.ragged import Ragged, RaggedArray
 from shmreplay._base.tree import Batch
+from shmreplay._channel.channel import Channel
 from shmreplay._formats.recorder import Recorder
 from shmreplay._replay.episode import Episode
 from shmreplay._replay.hindsight import Hindsight
@@ -36,6 +37,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Batch",
     "Batches",
+    "Channel",
     "Cursor",
     "Episode",
     "EpisodeReport",

@@ -13,11 +13,16 @@ _Result = TypeVar("_Result")
 _Ids = NDArray[np.int64]
 _Array = NDArray[Any]
 _Packing = tuple[_Ids, int, int, int, int, int]  # see sr_packing in csrc/table/records.h
+_Member = tuple[int, int, int]  # see take_member in csrc/bindings/bindings.h
 
 RECORD_HEADER: int
 READER_SLOTS: int
 LOSSLESS_SEATS: int
 UPDATER_SEATS: int
+ACK_MEMBERS: int
+SERVERS: int
+EVENTS_AT: int  # in the control block
+HAS_FUTEXES: int
 MAX_REWARDS: int
 HEAP_BLOCK: int
 EXTENT_BYTES: int
@@ -106,8 +111,47 @@ class Mapping:
     def load(self, offset: int, /) -> int: ...
     def store(self, offset: int, value: int, /) -> None: ...
     def swap(self, offset: int, old: int, new: int, /) -> bool: ...
+    def prepare_wait(self, offset: int, due: int, /) -> int:
+        """This and the next two are for the event at `offset`: see csrc/table/events.h."""
+    def sleep(self, offset: int, ticket: int, seconds: float, /) -> None: ...
+    def notify(self, offset: int, /) -> None: ...
     def collapse(self, offset: int, /) -> bool:
         """Try to make the 2 MiB at `offset` one huge page."""
+
+class Mailboxes:
+    """A channel, as csrc/channel/mailbox.h has it."""
+
+    def __new__(
+        cls, clients: int, max_rows: int, request: tuple[Any, Any], reply: tuple[Any, Any], /
+    ) -> Mailboxes:
+        """The last two are each a template, and a tuple with each leaf's dtype and shape."""
+    def sizes(self) -> tuple[int, int, int]:
+        """The bytes before the first mailbox, of each mailbox with its areas, and of the whole."""
+    def open(self, mapping: Mapping, offset: int, /) -> None: ...
+    def close(self) -> None: ...
+    def post(self, client: int, rows: Any, /) -> tuple[int, int] | None:
+        """The call's number and its rows. None if they need converting, or are none or too many."""
+    def collect(
+        self, client: int, posted: tuple[int, int], seconds: float, /
+    ) -> dict[str, Any] | str | int:
+        """The reply, or a failure's message; or the call's word, if one sleep was not enough."""
+    def withdraw(self, client: int, /) -> None: ...
+    def post_again(self, client: int, word: int, /) -> None: ...
+
+class Batcher:
+    def __new__(
+        cls, mailboxes: Mailboxes, seat: int, most_rows: int, max_wait: float, /
+    ) -> Batcher: ...
+    @property
+    def rows(self) -> int:
+        """Of the batch that it has taken."""
+    @property
+    def waited_in_vain(self) -> bool:
+        """Whether the last `take` used up `max_wait`."""
+    def take(self, seconds: float, /) -> dict[str, Any] | None: ...
+    def reply(self, rows: Any, /) -> bool:
+        """False if they need converting first."""
+    def fail(self, message: bytes, /) -> None: ...
 
 class Memo(Generic[_Result]):
     """Remembers its last few calls whose arguments were numbers or None, by their identity."""
@@ -174,7 +218,7 @@ class Reader:
 
     position: int  # every lower id is dealt with, or queued, or a hole
     queue: _Ids  # rows that have been found, and not yet read
-    def __init__(self, ring: Ring, seat: int, shared: bool, /) -> None:
+    def __init__(self, ring: Ring, seat: int, shared: bool, member: _Member | None, /) -> None:
         """It marks what it reads with the `seat`, unless that is -1. A group's is `shared`."""
     @property
     def parts(self) -> dict[int, Request]:
@@ -202,6 +246,10 @@ class Reader:
         """Unpack the oldest part, remove it, and count it as delivered."""
     def drop_undelivered(self) -> None:
         """For a cursor that closes."""
+    def give_back_undelivered(self) -> None:
+        """For a member of an acknowledging group. They then count as delivered."""
+    def untaken(self, ids: _Ids, /) -> _Ids:
+        """Those that are held, and that neither this reader nor its group has taken."""
 
 class Ring:
     def __new__(
@@ -230,6 +278,7 @@ class Ring:
         heap: tuple[int, int, int, int],
         unpacker: Unpacker,
         rank: tuple[int, bool, int],
+        ack_groups: int,
     ) -> Ring:
         """A field is (dtype, shape, offset, outer, inner, late, in_heap, varies), and `heap` is
         (blocks, most, extent, values): see csrc/table/layout.h."""
@@ -268,7 +317,14 @@ class Ring:
     def release_seat(self, seat: int, word: int, /) -> bool: ...
     def wipe_seat(self, seat: int, /) -> None: ...
     def count_unseen(self, seat: int, /) -> int: ...
-    def unseen(self, seat: int, ids: _Ids, /) -> _Ids: ...
+    def mark_seen(self, seat: int, ids: _Ids, /) -> None: ...
+    def acknowledge(self, member: _Member, ids: _Ids, /) -> NDArray[np.bool_]:
+        """This and the next four are for acknowledging groups: see csrc/table/acks.h."""
+    def give_back_all(self, member: _Member, /) -> None: ...
+    def times_returned(self, member: _Member, /) -> int: ...
+    def returned_rows(self, member: _Member, /) -> _Ids: ...
+    def count_owned(self, member: _Member, /) -> _Ids:
+        """For each member's number, how many rows it has."""
     def horizon(self, count: int, last: tuple[int, ...], /) -> tuple[int, ...]:
         """An sr_horizon of csrc/table/newest.h, brought up to date."""
     def added(self) -> int: ...

@@ -53,11 +53,11 @@ class NoSpaceError(StorageError):
 
 
 class NoSlotError(ShmReplayError, OSError):
-    """Every slot for a writer, a group, a lossless cursor, an updater or a publisher is taken."""
+    """There is no place for another writer, group, cursor, updater, publisher, client or server."""
 
 
 class WorkerError(ShmReplayError, RuntimeError):
-    """Rollout workers were killed too often, or one of them has failed.
+    """Rollout workers were killed too often, or one of them has failed, or a channel's server has.
 
     When a worker raises an exception that can be sent between processes, the pool raises that same
     exception. Its cause is then a `WorkerError` that holds the worker's traceback.

@@ -20,6 +20,7 @@ from shmreplay._api.options import (
 from shmreplay._base.aliases import Eviction, Field, Fields, Link, Numbers, Value
 from shmreplay._base.convert import Ids
 from shmreplay._base.tree import Batch
+from shmreplay._channel.server import Server
 
 __all__ = [
     "Batch",
@@ -35,6 +36,7 @@ __all__ = [
     "MinariOptions",
     "Numbers",
     "SB3Options",
+    "Server",
     "ShardLoadOptions",
     "ShardOptions",
     "TableOptions",

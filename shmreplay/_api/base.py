@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -32,12 +32,14 @@ from shmreplay._table.choosing.recipes import Beta, Draws, Edit, Epochs
 from shmreplay._table.choosing.sampler import Sampler
 from shmreplay._table.layout import Layout
 from shmreplay._table.limiter import RateLimiter
+from shmreplay._table.reading.acknowledging import AcknowledgingCursor
 from shmreplay._table.reading.cursor import Cursor
 from shmreplay._table.reading.lookup import Lookup
 from shmreplay._table.schema import Schema
 from shmreplay._table.stats import stats
 from shmreplay._table.store import Store
 from shmreplay._table.writing.updater import Updater
+from shmreplay.errors import InputError
 
 _Self = TypeVar("_Self", bound="TableBase")
 
@@ -468,8 +470,15 @@ class TableBase(Curation):
         recipe = Draws(*given, timeout) if epochs is None else Epochs(*given, epochs)
         return self._children.open(lambda: Batches(recipe, prefetch, count))
 
-    def cursor(self, *, lossless: bool = False, group: str | None = None) -> Cursor:
-        """Open a reader that returns each row once, from the oldest on.
+    def cursor(
+        self,
+        *,
+        lossless: bool = False,
+        group: str | None = None,
+        start: Literal["oldest", "now"] = "oldest",
+        ack: bool = False,
+    ) -> Cursor:
+        """Open a reader that returns each row once.
 
         Reading does not remove a row. By default writers never wait for a cursor, so a slow cursor
         misses the rows that they overwrite.
@@ -478,15 +487,21 @@ class TableBase(Curation):
             lossless: Make writers wait rather than overwrite a row that this cursor has not read.
             group: A name under which several cursors, in any processes, share the rows. Each row
                 goes to exactly one cursor of the group.
+            start: "oldest" begins with the rows that are held, and "now" with those that are added
+                from now on. In a group, the first cursor decides this for all.
+            ack: Keep each row for the `group` until a cursor acknowledges it with `ack`. If that
+                cursor closes or dies first, the row goes to another. Writers never overwrite a row
+                that is not acknowledged, even while the group has no cursor.
 
         Returns:
             A `Cursor`, for use in this process.
 
         Raises:
-            NoSlotError: All 8 places for groups and other lossless cursors are taken.
-            InputError: `eviction` is not "oldest", so rows have no order. Or `lossless` is
-                combined with `frame_stack` or `max_times_sampled`, or a read-only handle asks for
-                `lossless` or `group`.
+            NoSlotError: All 8 places for groups and other lossless cursors are taken, or those for
+                acknowledging groups, or the group has too many cursors.
+            InputError: `eviction` is not "oldest", so rows have no order. Or `lossless` or `ack` is
+                combined with `frame_stack` or `max_times_sampled`, or `ack` is not that of the
+                group, or a read-only handle asks for `lossless` or `group`.
 
         Examples:
             >>> import numpy as np
@@ -497,7 +512,12 @@ class TableBase(Curation):
             [0 1 2] [3 4]
         """
         lossless = checks.flag("lossless", lossless)
-        return self._children.open(lambda: Cursor(self._store, lossless, group))
+        if not isinstance(start, str) or start not in ("oldest", "now"):
+            raise InputError(f"start: expected 'oldest' or 'now', got {start!r}")
+        store, starts_now = self._store, start == "now"
+        if checks.flag("ack", ack):
+            return self._children.open(lambda: AcknowledgingCursor(store, group, starts_now))
+        return self._children.open(lambda: Cursor(store, lossless, group, starts_now))
 
     def save(self, path: Path, *, progress: bool = False) -> None:
         """Write a checkpoint that `load` can restore. Writers and learners go on meanwhile.

@@ -44,7 +44,7 @@ class Children:
         self._handles[id(child)] = child
         if self._closed:
             child._close_with_parent()
-            raise ClosedError("this buffer handle is closed")
+            raise ClosedError("this handle is closed")
         return child
 
     def close(self) -> None:

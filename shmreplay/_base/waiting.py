@@ -1,7 +1,8 @@
 """Waiting for other processes.
 
-Waiters poll. Nobody has to wake them, so no death can leave one asleep, and adding a row costs no
-system call. The nap grows with the time waited, so a long wait uses next to no processor time.
+A waiter sleeps on an event, and is woken at once (csrc/table/events.h). But it also looks for
+itself after each short sleep, so no death can leave it asleep. Where there is no event it only
+looks, after naps that grow with the time waited.
 """
 
 from __future__ import annotations
@@ -10,9 +11,13 @@ import threading
 import time
 from collections.abc import Callable
 
+from shmreplay import _core
 from shmreplay.errors import WaitTimeoutError
 
-_SHORTEST_NAP, _LONGEST_NAP = 50e-6, 0.02
+_SHORTEST_NAP, LONGEST_NAP = 50e-6, 0.02
+_FIRST_SLEEP = 0.002  # on an event. A wake-up is most easily lost just as a wait begins
+
+FURTHEST_DUE = 2**30  # ahead of the head, since an event holds only 32 bits of it
 
 
 class Flag:
@@ -61,28 +66,49 @@ class Deadline:
         return None if self._end is None else max(0.0, self._end - time.monotonic())
 
 
+class Event:
+    """A word of shared memory, through which one process wakes others.
+
+    With `due`, a waiter asks to be left asleep until the ring's head has reached that id.
+    """
+
+    __slots__ = ("_due", "_mapping", "_offset")
+
+    def __init__(self, mapping: _core.Mapping, offset: int, due: Callable[[], int] = int) -> None:
+        self._mapping, self._offset, self._due = mapping, offset, due
+
+    def notify(self) -> None:
+        self._mapping.notify(self._offset)
+
+    def prepare(self) -> int:
+        return self._mapping.prepare_wait(self._offset, self._due())
+
+    def sleep(self, ticket: int, seconds: float) -> None:
+        self._mapping.sleep(self._offset, ticket, seconds)
+
+
 def wait(
     ready: Callable[[], bool],
     why: Callable[[], str],
     timeout: Deadline | float | None,
-    bell: threading.Event | None = None,
+    event: Event | None = None,
 ) -> None:
     """Return once `ready()` is true. It may raise to end the wait.
 
-    If whoever makes it true also sets `bell`, the naps can be long from the start.
+    Pass an `event` if whoever makes it true notifies one.
     """
     deadline = timeout if isinstance(timeout, Deadline) else Deadline(timeout)
-    start = time.monotonic()
+    start, ticket = time.monotonic(), None
     while not ready():
         check_cancelled()
         left = deadline.seconds_left()
         if left == 0:
             raise WaitTimeoutError(f"timed out after {deadline.timeout:g} s waiting for {why()}")
         waited = time.monotonic() - start
-        nap = _LONGEST_NAP if bell else min(max(waited / 8, _SHORTEST_NAP), _LONGEST_NAP)
-        if left is not None:
-            nap = min(nap, left)
-        if not bell:
-            time.sleep(nap)
-        elif bell.wait(nap):
-            bell.clear()
+        longest = LONGEST_NAP if left is None else min(LONGEST_NAP, left)
+        if event is None or not _core.HAS_FUTEXES:
+            time.sleep(min(max(waited / 8, _SHORTEST_NAP), longest))
+            continue
+        earlier, ticket = ticket, event.prepare()
+        if ticket == earlier:  # or else `ready` has not looked since this ticket was given
+            event.sleep(ticket, min(max(8 * waited, _FIRST_SLEEP), longest))

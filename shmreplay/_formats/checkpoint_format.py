@@ -176,9 +176,11 @@ class CheckpointReader:
                 checks.integer(key, self.record[key], 0, record_size)
             self.groups = {
                 checks.integer("a seat", seat, 0, _core.LOSSLESS_SEATS - 1): Saved(
-                    check_name(name), *(checks.integer("a count", n, 0) for n in (taken, before))
+                    check_name(name),
+                    *(checks.integer("a count", n, 0) for n in (taken, before)),
+                    *(checks.flag("ack", flag) for flag in acknowledges),
                 )
-                for seat, name, taken, before in description.get("groups", ())
+                for seat, name, taken, before, *acknowledges in description.get("groups", ())
             }
             if self.layout.in_heap:
                 room = record_size - _core.EXTENT_BYTES - 4 * self.layout.heap_values

@@ -25,13 +25,13 @@ class Command(NamedTuple):
 class CommandReader:
     def __init__(self, outbox: messages.Outbox) -> None:
         self.outbox, self._control, self.current = outbox, outbox.control, outbox.control.current
-        self.stopping, self.bell = waiting.Flag(), threading.Event()
+        self.stopping = waiting.Flag()
         self._command: int | None = None  # that is being carried out
 
     def stop(self) -> None:
         self.stopping.is_set = True
         self._control.store(COMMAND, STOPPING)
-        self.bell.set()
+        self._control.for_worker.notify()
 
     def each(self, writer: BaseWriter, lanes: int, refusal: str = "") -> Iterator[Command]:
         """Each command in turn, until a stop raises Cancelled. `refusal` says why not a run."""
@@ -44,8 +44,9 @@ class CommandReader:
                 continue
             ids = self._control.begin_run(command, lanes)
             yield Command(command, ids.shape[1], ids)
-            waiting.wait(self.outbox.push, str, None, self.bell)
+            waiting.wait(self.outbox.push, str, None, self._control.for_worker)
             self._control.store(DONE, command)
+            self._control.for_pool.notify()
 
     def rest_in_wait(self) -> None:
         """For a call that waits. It must not go on during a pause, though it could."""
@@ -66,8 +67,8 @@ class CommandReader:
                     return True
             if control.load(BUSY):
                 control.store(BUSY, 0)
-                self.outbox.ring()
+                control.for_pool.notify()
             return False
 
-        waiting.wait(may_step, str, None, self.bell)
+        waiting.wait(may_step, str, None, control.for_worker)
         return command

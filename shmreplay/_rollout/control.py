@@ -3,8 +3,8 @@
 The pool writes a command: PAUSED, FREE, or the number of a run. The worker looks at it before each
 step, and while it waits inside an add. The worker sets BUSY and then checks the command again, and
 the pool sets the command and then checks BUSY. So once the pool has commanded a pause and seen BUSY
-clear, the worker adds no row. A socket beside the file carries nothing but wake-ups, and the
-request to stop.
+clear, the worker adds no row. Each side wakes the other through an event. A socket beside the
+file wakes the threads that carry messages, and takes the request to stop.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from shmreplay import _core
+from shmreplay._base import waiting
 from shmreplay._base.convert import Ids
 from shmreplay._base.files import storage_errors
 from shmreplay._os import system
@@ -26,6 +27,7 @@ PAUSED, FREE, STOPPING = 0, -1, -2
 # The offsets of words. The pool writes the first three. BEGUN and DONE are numbers of runs, and
 # SENT and RECEIVED count the bytes that have gone through the pipe.
 COMMAND, STEPS, RECEIVED, BUSY, BEGUN, DONE, SENT = 0, 8, 128, 256, 264, 272, 280
+_FOR_WORKER, _FOR_POOL = 384, 392  # events
 _PIPE, _PIPE_BYTES = 512, 1 << 18
 _IDS = _PIPE + _PIPE_BYTES
 
@@ -35,6 +37,8 @@ class ControlFile:
         self._file = Descriptor(fd)
         mapping = _core.Mapping(fd, _IDS, True)
         self.load, self.store, self._pipe = mapping.load, mapping.store, memoryview(mapping)[_PIPE:]
+        self.for_worker = waiting.Event(mapping, _FOR_WORKER)
+        self.for_pool = waiting.Event(mapping, _FOR_POOL)
         self._sent = self._room = 0  # the worker's count, and what it can write without a look
         #: For a look at the command that costs next to nothing.
         self.current = memoryview(mapping)[COMMAND : COMMAND + 8].cast("q")

@@ -120,6 +120,7 @@ class Inbox(_End):
                 self.control.store(RECEIVED, received)
                 if len(arrived) > _BACKLOG_BYTES:  # more may be waiting for room
                     self.ring()
+                    self.control.for_worker.notify()
 
             interrupts.complete(commit)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import secrets
 import sys
@@ -251,9 +252,7 @@ class RolloutPool(Handle):
 
         def step() -> dict[int, Worker]:
             workers = supervisor.command(run, steps)
-            self._wait(
-                lambda: _whose(workers, DONE, lambda done: done != run), "finish the run", deadline
-            )
+            self._wait_for_each(workers, DONE, run, "finish the run", deadline)
             return workers
 
         workers = interrupts.with_cleanup(step, lambda: supervisor.command(PAUSED))
@@ -270,22 +269,43 @@ class RolloutPool(Handle):
             return [n for n in range(len(supervisor.restarts)) if n not in supervisor.lanes]
 
         try:
-            self._wait(starting, "start", deadline)
+            self._wait(lambda: not starting(), starting, "start", deadline, None)
         except BaseException:
             supervisor.command(PAUSED)
             raise
 
     def _pause(self, deadline: Deadline) -> None:
         workers = self._supervisor.command(PAUSED)
-        self._wait(lambda: _whose(workers, BUSY, bool), "pause", deadline)
+        self._wait_for_each(workers, BUSY, 0, "pause", deadline)
 
-    def _wait(self, lagging: Callable[[], list[int]], what: str, deadline: Deadline) -> None:
-        """Until a list of workers is empty."""
+    def _wait_for_each(
+        self, workers: dict[int, Worker], word: int, value: int, what: str, deadline: Deadline
+    ) -> None:
+        """Until each worker has ended, or has stored that value in its control file."""
 
+        def is_there(worker: Worker) -> bool:
+            return worker.over or worker.inbox.control.load(word) == value
+
+        def lagging() -> list[int]:
+            return [index for index, worker in workers.items() if not is_there(worker)]
+
+        for worker in workers.values():
+            event = worker.inbox.control.for_pool
+            self._wait(functools.partial(is_there, worker), lagging, what, deadline, event)
+        self._require_running()
+
+    def _wait(
+        self,
+        is_over: Callable[[], bool],
+        lagging: Callable[[], list[int]],
+        what: str,
+        deadline: Deadline,
+        event: waiting.Event | None,
+    ) -> None:
         def ready() -> bool:
-            none_left = not lagging()
+            over = is_over()
             self._require_running()
-            return none_left
+            return over
 
         def why() -> str:
             reason = f"workers {lagging()} to {what}"
@@ -293,7 +313,7 @@ class RolloutPool(Handle):
                 reason += "; a lossless cursor holds writers back"
             return reason
 
-        waiting.wait(ready, why, deadline, self._supervisor.bell)
+        waiting.wait(ready, why, deadline, event)
 
     def _require_running(self) -> None:
         stopping = self._supervisor.stopping.is_set  # first, since a failure sets it too
@@ -383,11 +403,3 @@ class _Attachment:
         if threading.current_thread() is not self._supervisor.thread:
             self._supervisor.finished.wait()
         self._at_exit.cancel()
-
-
-def _whose(workers: dict[int, Worker], word: int, lags: Callable[[int], bool]) -> list[int]:
-    return [
-        n
-        for n, worker in workers.items()
-        if not worker.over and lags(worker.inbox.control.load(word))
-    ]

@@ -42,7 +42,7 @@ class Worker:
 
     def command(self, command: int) -> None:
         self.inbox.control.store(COMMAND, command)
-        self.inbox.ring()
+        self.inbox.control.for_worker.notify()
 
 
 class Supervisor:
@@ -64,7 +64,7 @@ class Supervisor:
         self.failure: BaseException | None = None
         self.failure_seen = False
         self.stopping = waiting.Flag()
-        self.finished, self.bell = threading.Event(), threading.Event()
+        self.finished = threading.Event()
         self._commanding = threading.Lock()
         try:
             for index in range(count):
@@ -157,7 +157,6 @@ class Supervisor:
                 self.receive()  # after that, so that their last words are read
                 for index in dead:
                     self._replace(index)
-                self.bell.set()
         finally:
             self._payload.close()
             self.finished.set()

@@ -35,6 +35,7 @@ Arrays = dict[str, Any]
 _Into = TypeVar("_Into", bound=Mapping[str, Any])
 _MAX_PUBLISHERS, _MAX_VERSION = 256, 2**52
 _FIRST_PIN = FIRST_LOCK + 1024
+_EVENT_AT = 8  # in the body, after the word that names the current copy
 
 
 class SharedWeights(Handle):
@@ -171,6 +172,7 @@ class SharedWeights(Handle):
             new = (old // copies + 1) * copies + copy
             mapping.store(self._stamp_of(copy), new)
             if mapping.swap(current, old, new):
+                self._published().notify()
                 return new // copies
 
     def _take_spare_copy(self, seat: Seat) -> int:
@@ -229,7 +231,7 @@ class SharedWeights(Handle):
         def why() -> str:
             return f"version {version} of the weights; the newest is {self.version}"
 
-        waiting.wait(is_published, why, checks.seconds(timeout))
+        waiting.wait(is_published, why, checks.seconds(timeout), self._published())
         return self.version
 
     @overload
@@ -346,6 +348,9 @@ class SharedWeights(Handle):
         """Close this handle. Closing the creator's handle also removes the segment's name."""
         self._segment.close()
         self._made_views = {}  # they would keep the memory mapped
+
+    def _published(self) -> waiting.Event:
+        return waiting.Event(self._segment.mapping, self._segment.body + _EVENT_AT)
 
     def _stamp_of(self, copy: int) -> int:
         return self._segment.body + LINE + copy * self._layout.nbytes

@@ -32,10 +32,20 @@ class Descriptor:
 class PrivateDescriptor(Descriptor):
     """One that a forked child closes at once, so that it ends exactly when this process does."""
 
+    _pid = 0
+
     def __init__(self, opener: Callable[[], int]) -> None:
         with _no_fork:
-            self.fd = opener()
+            self.fd, self._pid = opener(), os.getpid()
             _private.add(self)
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it is open, and in the process that opened it.
+
+        A forked child destroys the other threads' local objects before it closes their descriptors.
+        """
+        return self.fd >= 0 and self._pid == os.getpid()
 
 
 class Seat(PrivateDescriptor):
@@ -73,7 +83,7 @@ class Seat(PrivateDescriptor):
         def unlock_and_close() -> None:
             if file.fd < 0:
                 file.fd, self.fd = self.fd, -1  # of threads that release at once, one gets it
-            if file.fd >= 0 and self.number >= 0:
+            if file.fd >= 0 and self.number >= 0 and self._pid == os.getpid():
                 self._unlock(file.fd, self.number)
             file.close()
 

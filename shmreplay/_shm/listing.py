@@ -20,7 +20,7 @@ class SegmentInfo(NamedTuple):
     Attributes:
         name: The name to pass to `attach`.
         path: The path of the segment's file.
-        kind: "Table", "ReplayBuffer" or "SharedWeights".
+        kind: "Table", "ReplayBuffer", "SharedWeights" or "Channel".
         nbytes: The segment's size, in bytes.
         creator: The id of the process that created the segment.
         state: One of "live", "live, kept", "kept", "in use, owner gone" and "orphan". For a segment

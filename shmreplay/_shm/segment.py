@@ -32,8 +32,13 @@ from shmreplay.errors import (
 )
 
 MAGIC = b"SHMREPLY"
-REPLAY_BUFFER, WEIGHTS, TABLE = 1, 2, 3
-KINDS = {REPLAY_BUFFER: "ReplayBuffer", WEIGHTS: "SharedWeights", TABLE: "Table"}
+REPLAY_BUFFER, WEIGHTS, TABLE, CHANNEL = 1, 2, 3, 4
+KINDS = {
+    REPLAY_BUFFER: "ReplayBuffer",
+    WEIGHTS: "SharedWeights",
+    TABLE: "Table",
+    CHANNEL: "Channel",
+}
 VERSION = 3  # the newest
 
 # magic, version, kind, size, description length, creator's pid, keep; then the CRC-32 of these

@@ -86,6 +86,7 @@ class Layout:
         self.placement = self.placement or place(self)
         self.stride: int = self.placement["stride"]
         self.slots: int = self.placement["slots"]
+        self.ack_groups: int = self.placement.get("ack_groups", 0)
         self.nbytes: int = self.placement["regions"]["records"] + self.capacity * self.stride
         check_segment(self, self.placement)
 
@@ -171,6 +172,18 @@ class Layout:
                 f"{what} is refused with max_times_sampled: it reads several rows for each that is "
                 "drawn, and those go one by one"
             )
+
+    @property
+    def why_never_lossless(self) -> str:
+        """What rules out a cursor that holds writers back, if anything does."""
+        if self.stack:
+            return (
+                "frame_stack: a row that has been read still holds frames of unread ones, so it "
+                "could not be given back to the writers"
+            )
+        if self.max_times_sampled:
+            return "max_times_sampled: a row's last draw removes it, read or not"
+        return ""
 
     def require_format_2(self, what: str, reason: str) -> None:
         if self.version == 1:

@@ -20,6 +20,7 @@ import os
 import time
 
 from shmreplay._shm.descriptors import Seat
+from shmreplay._table.events import RingEvent
 from shmreplay._table.slots import slots_in_use
 from shmreplay._table.store import Store
 
@@ -98,6 +99,7 @@ class Permit:
         self._seats.append(self._store.segment.seat())
         self._seats[-1].take([number], shared=True)
         self._release(self._seats[:-1])
+        self._store.notify(RingEvent.MAY_ADD)
 
     def fulfil(self) -> None:
         """Withdraw it, because its holder has got the rows that it waited for."""

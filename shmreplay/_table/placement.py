@@ -18,12 +18,13 @@ Placement = dict[str, Any]
 #: As the core takes them.
 REGIONS = (
     *("slots", "updaters", "tree", "records", "owners"),
-    *("heap", "groups", "undelivered", "removers"),
+    *("heap", "groups", "undelivered", "removers", "acks"),
 )
 CLOCK_BYTES = 16  # for each slot
 _REMOVER_BYTES = 40  # for each updater's seat
 GROUP_BYTES = 128  # for each seat, and once more for the seats that groups have
 _GROUPS_BYTES = GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
+ACK_HEADER_BYTES = 128  # of an acknowledging group, before its word for each position
 _REGION_ALIGNMENT, _CACHE_LINE, _WORD = 128, 64, 8
 
 
@@ -43,9 +44,22 @@ def place(layout: Layout) -> Placement:
     stride = _round_up(size, _CACHE_LINE)  # whole cache lines make for fewer misses
     if stride - size > size // 8:  # but must waste little
         stride = _round_up(size, _WORD)
-    slots = _writer_slots(layout)
-    regions = _regions(layout, slots)
-    return {"regions": regions, "slots": slots, "draws": draws, "stride": stride, **record}
+    counts = {"slots": _writer_slots(layout), "ack_groups": _ack_groups(layout)}
+    regions = _regions(layout, **counts)
+    return {"regions": regions, **counts, "draws": draws, "stride": stride, **record}
+
+
+def _ack_groups(layout: Layout) -> int:
+    """Each takes four bytes for every row, used or not. So a large ring has room for few."""
+    if layout.why_never_lossless or not layout.rule.keeps_order:
+        return 0
+    if layout.capacity <= limits.SMALL_RING:
+        return _core.LOSSLESS_SEATS
+    return limits.ACK_GROUPS_OF_LARGE_RING
+
+
+def ack_group_bytes(layout: Layout) -> int:
+    return ACK_HEADER_BYTES + _round_up(4 * layout.capacity, _REGION_ALIGNMENT)
 
 
 def _writer_slots(layout: Layout) -> int:
@@ -62,13 +76,14 @@ def _core_regions(layout: Layout, slots: int) -> tuple[int, ...]:
     return _core.regions(layout.capacity, slots, units, prioritized, layout.has_census)
 
 
-def _regions(layout: Layout, slots: int) -> dict[str, int]:
+def _regions(layout: Layout, slots: int, ack_groups: int) -> dict[str, int]:
     *offsets, end = _core_regions(layout, slots)
     regions = dict(zip(("slots", "updaters", "tree"), offsets, strict=True))
     bits = _core.LOSSLESS_SEATS * _round_up(layout.capacity, 64)
     sizes = {"groups": _GROUPS_BYTES, "undelivered": bits // 8}
     sizes["removers"] = _REMOVER_BYTES * _core.UPDATER_SEATS
     sizes["clocks"] = CLOCK_BYTES * (slots + _core.READER_SLOTS)
+    sizes["acks"] = ack_groups * ack_group_bytes(layout)
     if layout.heap_blocks:
         sizes["owners"] = _WORD * layout.heap_blocks
         sizes["heap"] = _core.HEAP_BLOCK * layout.heap_blocks

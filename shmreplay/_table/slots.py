@@ -59,7 +59,7 @@ class Slot:
             nonlocal is_ours
             is_ours, self._held = is_ours or self._held, False
             if is_ours:
-                if self.seat.fd >= 0:  # or else this is a forked child
+                if self.seat.is_ours:  # or else this is a forked child
                     self._ring.label(self.index, 0, 0)
                 self.seat.release()
                 self._clock = None  # it would keep the memory mapped
@@ -153,3 +153,9 @@ def updater_locks(store: Store) -> range:
 def member_lock(store: Store, seat: int) -> int:
     """The lock that the lossless members of the seat's group share."""
     return updater_locks(store).stop + seat
+
+
+def ack_locks(store: Store, seat: int) -> range:
+    """Those of the members of the seat's acknowledging group."""
+    first = member_lock(store, len(CURSOR_LOCKS)) + seat * _core.ACK_MEMBERS
+    return range(first, first + _core.ACK_MEMBERS)

@@ -41,6 +41,11 @@ def _add_waiting(store: Store, slots: list[dict[str, Any]]) -> dict[str, float |
     }
 
 
+def _group_stats(group: groups.Group, lossless: list[int]) -> dict[str, Any]:
+    counts = {key: n for key, n in group.progress()._asdict().items() if n is not None}
+    return counts | {"lossless": group.seat in lossless}
+
+
 def stats(store: Store) -> dict[str, Any]:
     counters, slots, lossless = store.ring.counters(), slots_in_use(store), lossless_seats(store)
     writers = [slot["alive"] for slot in slots if slot["role"] == "writer"]
@@ -58,9 +63,6 @@ def stats(store: Store) -> dict[str, Any]:
         "dead_writers": len(writers) - sum(writers),
         **_add_waiting(store, slots),
         "lossless_cursors": len(lossless),
-        "groups": {
-            group.name: group.progress()._asdict() | {"lossless": group.seat in lossless}
-            for group in groups.existing(store)
-        },
+        "groups": {group.name: _group_stats(group, lossless) for group in groups.existing(store)},
         "slots": slots,
     }

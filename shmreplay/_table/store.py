@@ -15,6 +15,7 @@ from shmreplay._base import checks, waiting
 from shmreplay._base.files import Path, described_by
 from shmreplay._base.warning import warn
 from shmreplay._shm.segment import Segment
+from shmreplay._table.events import RingEvent
 from shmreplay._table.layout import Layout
 from shmreplay._table.packing import Unpacker, lz4
 from shmreplay._table.placement import REGIONS
@@ -91,6 +92,7 @@ class Store:
             ),
             unpacker=Unpacker(layout),
             rank=_rank_field(layout),
+            ack_groups=layout.ack_groups,
         )
 
     @classmethod
@@ -198,8 +200,23 @@ class Store:
         """Randomness for one call, from the handle's own stream."""
         return np.random.default_rng(self.ring.next_seed())
 
+    def event(self, which: RingEvent, due: Callable[[], int] = int) -> waiting.Event | None:
+        """None for a read-only handle, and where writers of an earlier release may be attached."""
+        if not self.segment.writable or self.layout.version < 3:
+            return None
+        offset = self.segment.body + _core.EVENTS_AT + 8 * which
+        return waiting.Event(self.segment.mapping, offset, due)
+
+    def notify(self, which: RingEvent) -> None:
+        if event := self.event(which):
+            event.notify()
+
     def wait(
-        self, ready: Callable[[], bool], why: Callable[[], str], deadline: waiting.Deadline
+        self,
+        ready: Callable[[], bool],
+        why: Callable[[], str],
+        deadline: waiting.Deadline,
+        event: waiting.Event | None,
     ) -> None:
         """Wait for `ready()`, unless what would bring it about is gone."""
 
@@ -214,4 +231,4 @@ class Store:
         def explained() -> str:
             return why() + "".join(hint() for hint in tuple(self.hints))
 
-        waiting.wait(ready_or_hopeless, explained, deadline)
+        waiting.wait(ready_or_hopeless, explained, deadline, event)

@@ -13,7 +13,7 @@ from shmreplay.cli import _episodes, _inspect, _segments, _show, _sources, _top
 __all__ = ["main"]
 
 _ARGUMENTS = {
-    "name": "a buffer's name, as `shmreplay ls` lists it",
+    "name": "a segment's name, as `shmreplay ls` lists it",
     "source": "a buffer's name, or a checkpoint's file",
     "file": "where to write it",
 }
@@ -32,9 +32,9 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     command("ls", "list segments, their owners, and which are orphans")
-    inspect = command("inspect", "show a buffer's schema and counters", "name")
+    inspect = command("inspect", "show the fields and counters of a buffer or channel", "name")
     inspect.add_argument("--json", action="store_true", help="for programs to read")
-    top = command("top", "watch a buffer's fill, rates and waits", "name")
+    top = command("top", "watch the rates and waits of a buffer or channel", "name")
     top.add_argument("--interval", type=float, default=1.0, help="seconds between screens")
     top.add_argument("--count", type=int, help="stop after this many screens")
     episodes = command("episodes", "list episodes, with their length, return and ending", "source")
@@ -63,15 +63,15 @@ def _run(args: argparse.Namespace) -> None:
         return _segments.clean(args.directory, args.dry_run)
     if args.command in ("episodes", "show"):
         return _look_at_episodes(args)
-    with _sources.attach(args.name, args.directory, args.command) as buffer:
-        if args.command == "inspect":
-            facts = buffer.describe() | buffer.stats()
-            print(json.dumps(facts, indent=2) if args.json else _inspect.render(facts))
-        elif args.command == "top":
-            _top.watch(buffer, args.interval, args.count)
-        else:
+    if args.command == "save":
+        with _sources.attach(args.name, args.directory, args.command) as buffer:
             buffer.save(args.file)
-            print(f"saved {buffer.name} to {args.file}")
+        return print(f"saved {buffer.name} to {args.file}")
+    with _sources.attach_to_watch(args.name, args.directory, args.command) as handle:
+        if args.command == "top":
+            return _top.watch(handle, args.interval, args.count)
+        facts = handle.describe() | handle.stats()
+        print(json.dumps(facts, indent=2) if args.json else _inspect.render(facts))
 
 
 def _look_at_episodes(args: argparse.Namespace) -> None:

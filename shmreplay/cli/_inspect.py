@@ -15,4 +15,4 @@ def render(facts: dict[str, Any]) -> str:
     ]
     fields = [(field["path"], field["dtype"], tuple(field["shape"])) for field in facts["fields"]]
     tables = [_text.table(plain), _text.table([("FIELD", "DTYPE", "SHAPE"), *fields])]
-    return "\n\n".join([*tables, *_text.groups(facts["groups"])])
+    return "\n\n".join([*tables, *_text.groups(facts.get("groups", {}))])

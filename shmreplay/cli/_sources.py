@@ -1,17 +1,17 @@
-"""Opening what a command is to look at: a live buffer or table, or a checkpoint."""
+"""Opening what a command is to look at: a live segment, or a checkpoint."""
 
 from __future__ import annotations
 
 import os
 
-from shmreplay import ReplayBuffer, Table, segments
+from shmreplay import Channel, ReplayBuffer, Table, segments
 from shmreplay.errors import FormatError, InputError
 
 
 def attach(name: str, directory: str | None, command: str) -> ReplayBuffer | Table:
     kinds = {segment.name: segment.kind for segment in segments.find(directory)}
-    if kinds.get(name) == "SharedWeights":
-        raise InputError(f"{name} holds weights, and {command} needs a buffer or a table")
+    if held := {"SharedWeights": "weights", "Channel": "a channel"}.get(kinds.get(name, "")):
+        raise InputError(f"{name} holds {held}, and {command} needs a buffer or a table")
     if name not in kinds and os.path.isfile(name) and "/" not in name:
         raise InputError(
             f"{name} is a file, and {command} needs the name of a live buffer, as `shmreplay ls` "
@@ -20,6 +20,14 @@ def attach(name: str, directory: str | None, command: str) -> ReplayBuffer | Tab
         )
     kind = Table if kinds.get(name) == "Table" else ReplayBuffer
     return kind.attach(name, directory=directory, readonly=True)
+
+
+def attach_to_watch(
+    name: str, directory: str | None, command: str
+) -> ReplayBuffer | Table | Channel:
+    if any((found.name, found.kind) == (name, "Channel") for found in segments.find(directory)):
+        return Channel.attach(name, directory=directory, readonly=True)
+    return attach(name, directory, command)
 
 
 def attach_or_load(source: str, directory: str | None, command: str) -> ReplayBuffer | Table:

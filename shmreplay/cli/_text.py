@@ -21,9 +21,15 @@ def table(rows: Iterable[Sequence[object]]) -> str:
 
 def groups(stats: dict[str, dict[str, int]]) -> list[str]:
     """Their table, if there are any."""
-    keys = ("taken", "behind", "missed")
+    keys = ["taken", "behind", "missed"]
+    if any("unacknowledged" in group for group in stats.values()):
+        keys.append("unacknowledged")
     rows = [
-        (name, *(f"{group[key]:,}" for key in keys), "yes" if group["lossless"] else "no")
+        (
+            name,
+            *(f"{group[key]:,}" if key in group else "-" for key in keys),
+            "yes" if group["lossless"] else "no",
+        )
         for name, group in stats.items()
     ]
     return [table([("GROUP", *map(str.upper, keys), "LOSSLESS"), *rows])] if rows else []

@@ -8,22 +8,25 @@ import sys
 import time
 from typing import Any
 
-from shmreplay import ReplayBuffer, Table
+from shmreplay import Channel, ReplayBuffer, Table
 from shmreplay._base import checks
-from shmreplay.cli import _text
+from shmreplay.cli import _channels, _text
 
 _BAR = 30
 _CLEAR = "\x1b[H\x1b[J"
 
 
-def watch(buffer: ReplayBuffer | Table, interval: float, count: int | None) -> None:
+def watch(buffer: ReplayBuffer | Table | Channel, interval: float, count: int | None) -> None:
     interval = checks.number("--interval", interval, 86_400)
     screens = itertools.count() if count is None else range(checks.integer("--count", count))
     before, then = buffer.stats(), time.monotonic()
     for _ in screens:
         time.sleep(interval)
         stats, now = buffer.stats(), time.monotonic()
-        lines = render(buffer, before, stats, now - then).splitlines()
+        if isinstance(buffer, Channel):
+            lines = _channels.render(buffer, before, stats, now - then).splitlines()
+        else:
+            lines = render(buffer, before, stats, now - then).splitlines()
         if sys.stdout.isatty():
             room = max(shutil.get_terminal_size().lines - 2, 6)
             if len(lines) > room + 1:

@@ -15,7 +15,16 @@ import numpy as np
 
 import shmreplay as sr
 from shmreplay._formats.checkpoint_format import ENTRY
-from tests.faults import staged_choosing, staged_counts, staged_heap, staged_removal, staged_table
+from tests.faults import (
+    staged_acks,
+    staged_channel,
+    staged_choosing,
+    staged_counts,
+    staged_events,
+    staged_heap,
+    staged_removal,
+    staged_table,
+)
 from tests.faults.victim import REACHED, Victim, stopped_at
 from tests.helpers import rows
 from tests.helpers.support import assert_same, contents
@@ -257,6 +266,9 @@ STAGES = {
     **staged_heap.STAGES,
     **staged_counts.STAGES,
     **staged_removal.STAGES,
+    **staged_acks.STAGES,
+    **staged_channel.STAGES,
+    **staged_events.STAGES,
     "counts": [stage_hidden_mass, stage_uncredited_rows],
 }
 

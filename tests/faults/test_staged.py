@@ -173,6 +173,40 @@ BREAKAGES = {
         [*STAGE, "groups"],
         "reached two members",
     ),
+    "taking a row by compare-and-swap": (
+        (
+            "csrc/table/acks.c",
+            "!sr_swap(owner, &word, word_for(ring, id, member.number))",
+            "!(*owner = word_for(ring, id, member.number))",
+        ),
+        [*STAGE, "acks"],
+        "with two members",
+    ),
+    "giving back a dead member's rows": (
+        ("_table/reading/members.py", "if not segment.is_locked(number):", "if False:"),
+        [*STAGE, "acks"],
+        "a job was lost",
+    ),
+    "the lap in an owner's word": (
+        ("csrc/table/acks.c", "(uint32_t)(sr_lap(ring, id) + 1) << 8", "256"),
+        [*STAGE, "acks"],
+        "a job was lost",
+    ),
+    "a reply area for each server": (
+        ("csrc/channel/mailbox.c", "server * channel->reply.bytes", "0 * server"),
+        [*STAGE, "channel"],
+        "the reply to another call",
+    ),
+    "a server's second look": (
+        ("csrc/channel/mailbox.c", "relaxed) == call->word", "relaxed) || true"),
+        [*STAGE, "channel"],
+        "a request is torn",
+    ),
+    "waking before an event goes quiet": (
+        ("csrc/table/events.c", "ONE_COUNT, SR_NOTIFYING", "ONE_COUNT, SR_QUIET"),
+        [*STAGE, "events"],
+        "a wake-up was lost",
+    ),
     "wiping a group's seat": (
         ("_table/reading/groups.py", "store.ring.wipe_seat(seat)", "pass"),
         [*STAGE, "groups"],

@@ -21,7 +21,7 @@ import gymnasium as gym
 import numpy as np
 
 import shmreplay as sr
-from tests.faults import torture_limiter, torture_ranks
+from tests.faults import torture_channel, torture_jobs, torture_limiter, torture_ranks
 from tests.helpers import rows
 from tests.helpers.support import FORK, Children, contents, is_running, state_of, until
 
@@ -32,6 +32,9 @@ FAULTS += [
     "leaked segments",
     "false balances",
     "false counts",
+    "lost jobs",
+    "jobs with two members",
+    "replies to the wrong call",
 ]
 NOTE = {
     "note": {"head": np.int64, "tail": np.dtype((np.int64, 4))}
@@ -362,7 +365,8 @@ def torture(kills, checked_rows, seed):
     )  # a short run tries each ring
     for _ in range(math.ceil(kills / 200)):
         torture_limiter.batter(min(kills // 6, 20), random, found)
-        torture_ranks.batter(min(kills // 2, 50), random, found)
+        for part in (torture_ranks, torture_jobs, torture_channel):
+            part.batter(min(kills // 2, 50), random, found)
     for options, audit in itertools.cycle(RINGS):
         if any(found[fault] for fault in FAULTS) or (
             found["kills"] >= kills and found["rows checked"] >= checked_rows
@@ -401,10 +405,14 @@ def main():
         "killed waiters",
         "stopped waiters",
         "faults among ranks",
+        "faults among jobs",
+        "faults among calls",
         "rows checked",
+        "jobs done",
+        "replies checked",
         *FAULTS,
     ]:
-        print(f"{column:24}{found[column]:14,}")
+        print(f"{column:28}{found[column]:14,}")
     if args.peers:
         from tests.faults.kill_trial import compare
 

@@ -37,6 +37,7 @@ DRAWING = {
     "sample_parallelism": {"sample_parallelism": 2},
 }
 QUEUEING = {"cursor": {}, "lossless": {"lossless": True}, "group": {"group": "a"}}
+QUEUEING |= {"ack": {"group": "a", "ack": True}}
 OTHERS = ["fields", "Mixture", "checkpoint", "remove", "clear"]
 GOAL = spaces.Discrete(2**62)
 OBS = spaces.Dict(frames=rows.OBS, achieved_goal=GOAL, desired_goal=GOAL)

@@ -86,6 +86,29 @@ X3_CHECK = ("removers.c", "if (sr_load(&row->stamp, acquire) != tagged) return;"
 X4 = relax("removers.c", "sr_swap(&row->stamp, &tagged,")
 NO_HELP = ("claim.c", "if (sr_is_uncounted(old))", "if (false)")
 ANY_VICTIM = ("eviction.c", "victim.id != SR_ANY_RECORD && sr_id(old) != victim.id", "false")
+K1 = relax("acks.c", "sr_load(owner, acquire); /* K1 */")
+K2_LEFT_OUT = (
+    "acks.c",
+    "!sr_swap(owner, &word, word_for(ring, id, member.number))",
+    "!(atomic_store(owner, word_for(ring, id, member.number)), true)",
+)
+K3 = relax("acks.c", "sr_swap(owner, &ours, word_for(ring, id, 0))")
+K4 = relax("acks.c", "atomic_fetch_add(&member.group->returned,")
+K5 = relax("acks.h", "sr_load(&member.group->returned, acquire)")
+E1 = relax("events.c", "sr_swap(event, &word, ticket)")
+E2 = ("events.c", "atomic_thread_fence(memory_order_seq_cst);", "")
+E3 = relax("events.h", "atomic_load(event) & SR_EVENT_STATE")
+E4_EARLY = ("events.c", "ONE_COUNT, SR_NOTIFYING", "ONE_COUNT, SR_QUIET")
+MAILBOX_C, MAILBOX_H = "../channel/mailbox.c", "../channel/mailbox.h"
+Q1_LEFT_OUT = (MAILBOX_C, "atomic_store(&mailbox->call, idle);", "")
+Q2 = relax(MAILBOX_C, "atomic_thread_fence(memory_order_release)")
+Q3 = relax(MAILBOX_C, "atomic_store(&mailbox->call, idle | SR_POSTED)")
+Q4 = relax(MAILBOX_C, "acquire); /* Q4 */")
+Q5 = relax(MAILBOX_C, "atomic_thread_fence(memory_order_acquire)")
+Q6_LEFT_OUT = (MAILBOX_C, "relaxed) == call->word", "relaxed) || true")
+Q7_SHARED = (MAILBOX_C, "server * channel->reply.bytes", "0 * server")
+Q8 = relax(MAILBOX_C, "sr_swap(&mailbox->call, &taken, answered)")
+Q9 = relax(MAILBOX_H, "call, acquire)")
 LOAD = relax("words.h", "atomic_load(word)")
 LOAD_FENCE = relax("words.h", "atomic_thread_fence(memory_order_acquire)")
 STORE = relax("words.h", "atomic_store(word, value)")
@@ -153,6 +176,24 @@ MUTATIONS = {
     "X4": fails("removers", "the count of rows is wrong", X4),
     "a writer's help": fails("removers", "the count of rows is wrong", NO_HELP),
     "the victim's id": fails("lowest", "the highest row was given up", ANY_VICTIM),
+    "K1": fails("acks", "a row was delivered after it was done", K1),
+    "K2, with no swap": fails("acks", "a row is with two members", K2_LEFT_OUT),
+    "K3": fails("acks", "a row was delivered after it was done", K3),
+    "K4": fails("returns", "a returned row was never found", K4),
+    "K5": fails("returns", "a returned row was never found", K5),
+    "E1": passes("events", E1),
+    "E2": fails("events", "a wake-up was lost", E2),
+    "E3": fails("events", "a wake-up was lost", E3),
+    "E4, quiet too early": fails("events", "a wake-up was lost", E4_EARLY),
+    "Q1, left out": fails("channel", "a request is not that of its call", Q1_LEFT_OUT),
+    "Q2": fails("channel", "a request is not that of its call", Q2),
+    "Q3": fails("channel", "a request is not that of its call", Q3),
+    "Q4": fails("channel", "a request is not that of its call", Q4),
+    "Q5": fails("channel", "a request is not that of its call", Q5),
+    "Q6, left out": fails("channel", "a request is not that of its call", Q6_LEFT_OUT),
+    "Q7, into one area": fails("channel", "a reply is not that of its call", Q7_SHARED),
+    "Q8": fails("channel", "a reply is not that of its call", Q8),
+    "Q9": fails("channel", "a reply is not that of its call", Q9),
     "undelivered bits": passes("undelivered", SETTING_BITS),
     "word load": fails("weights", "weights are from an earlier publish", LOAD),
     "word store": fails("pause", "a paused worker went on", STORE),

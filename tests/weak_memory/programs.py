@@ -54,7 +54,8 @@ def compiled(source, core):
 def weakened_core(edits):
     """A copy of the core. Each edit is (a file in csrc/table, old text, new text)."""
     core = new_path().resolve()
-    shutil.copytree(CORE / "table", core / "table")
+    for folder in ("table", "channel", "os"):
+        shutil.copytree(CORE / folder, core / folder)
     for name, old, new in edits:
         path = core / "table" / name
         assert path.read_text().count(old) == 1, f"{old!r} is not once in {name}"
@@ -64,18 +65,19 @@ def weakened_core(edits):
 
 def core_objects(core, edits):
     """Only the files that the edits reach are compiled again."""
-    edited = [core / "table" / name for name, _, _ in edits]
-    for source in sorted(core.glob("table/*.c")):
+    edited = [(core / "table" / name).resolve() for name, _, _ in edits]
+    for source in sorted([*core.glob("table/*.c"), *core.glob("channel/*.c")]):
         if any(includes(source, path) for path in edited):
             yield compiled(source, core)
         else:
-            yield compiled(CORE / "table" / source.name, CORE)
+            yield compiled(CORE / source.relative_to(core), CORE)
 
 
 def build(scenario, edits=()):
     core = weakened_core(edits) if edits else CORE
     headers = core if any(name.endswith(".h") for name, _, _ in edits) else CORE
-    ours = [compiled(HERE / path, headers) for path in ("model/rows.c", f"scenarios/{scenario}.c")]
+    paths = "model/rows.c", "model/futex.c", f"scenarios/{scenario}.c"
+    ours = [compiled(HERE / path, headers) for path in paths]
     program = new_path()
     succeed(["g++", adapter(), *ours, *core_objects(core, edits), "-o", program])
     return program

@@ -38,6 +38,7 @@ def test_every_mutation_applies_to_the_source():
 
 
 def test_every_numbered_step_has_a_mutation_or_is_no_barrier():
-    sources = "".join(path.read_text() for path in programs.CORE.glob("table/*.[ch]"))
+    paths = [*programs.CORE.glob("table/*.[ch]"), *programs.CORE.glob("channel/*.[ch]")]
+    sources = "".join(path.read_text() for path in paths)
     labels = set(re.findall(r"\b[A-Z][1-9]\b", sources))
     assert labels - {name[:2] for name in MUTATIONS} == NOT_BARRIERS

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from shmreplay._base import interrupts, waiting
 from shmreplay._base.waiting import Deadline
+from shmreplay._table.events import RingEvent
 from shmreplay._table.permits import Permit, writers_may_add
 from shmreplay._table.slots import Slot, Waiting, reader_slot
 from shmreplay._table.store import Store
@@ -15,6 +16,7 @@ from shmreplay.errors import EmptyError, WaitTimeoutError
 
 # On a tiny ring, every row can be in the middle of a write for a moment.
 _GRACE_SECONDS = 0.5
+_LONGEST_RUN = 64  # of ids that a writer reserves: see csrc/table/claim.c
 
 
 class Learner:
@@ -57,7 +59,8 @@ class Learner:
     def wait_for_limiter(self, admitted: Callable[[], bool], deadline: Deadline) -> None:
         if self.limited and not admitted():
             self.slot_index()
-            self._wait(admitted, self._why_not_admitted, deadline)
+            event = self._store.event(RingEvent.MAY_SAMPLE)
+            self._wait(admitted, self._why_not_admitted, deadline, event)
 
     def _why_not_admitted(self) -> str:
         held, limiter = self._ring.held(), self._store.layout.limiter
@@ -96,7 +99,8 @@ class Learner:
             return False
 
         self.slot_index()
-        self._wait(attempt_unless_hopeless, lambda: f"rows to sample: {why()}", deadline)
+        # With no event, since an attempt may scan the ring, which is too much to do at each add.
+        self._wait(attempt_unless_hopeless, lambda: f"rows to sample: {why()}", deadline, None)
 
     def wait_for(self, size: int, deadline: Deadline) -> None:
         """Wait until `size` rows are held, or as many as there is room for."""
@@ -118,9 +122,22 @@ class Learner:
             held_back = "" if writers_may_add(store) else ", and writers wait for the rate limiter"
             return f"{size:,} rows; the buffer holds {ring.held():,}{held_back}"
 
-        interrupts.with_cleanup(lambda: self._wait(reached, why, deadline), permit.withdraw)
+        def due() -> int:
+            counters = ring.counters()
+            reserved = _LONGEST_RUN * counters["slots_used"]  # ids below the head that may fill
+            lacking = min(size - counters["held"], waiting.FURTHEST_DUE)
+            return counters["head"] + max(lacking - reserved, 0)
 
-    def _wait(self, ready: Callable[[], bool], why: Callable[[], str], deadline: Deadline) -> None:
+        event = store.event(RingEvent.ROWS_CAME, due)
+        interrupts.with_cleanup(lambda: self._wait(reached, why, deadline, event), permit.withdraw)
+
+    def _wait(
+        self,
+        ready: Callable[[], bool],
+        why: Callable[[], str],
+        deadline: Deadline,
+        event: waiting.Event | None,
+    ) -> None:
         slot, thread = self.slot, threading.get_ident()
 
         def ready_unless_jammed() -> bool:
@@ -133,7 +150,7 @@ class Learner:
             self._waiting_threads.add(thread)
             if slot:
                 slot.show(Waiting.writers)
-            self._store.wait(ready_unless_jammed, why, deadline)
+            self._store.wait(ready_unless_jammed, why, deadline, event)
 
         def stop_waiting() -> None:
             self._waiting_threads.discard(thread)

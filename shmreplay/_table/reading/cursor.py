@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from shmreplay import _core
 from shmreplay._base import checks, interrupts, limits
@@ -18,6 +19,7 @@ from shmreplay._base.tree import Batch
 from shmreplay._base.waiting import Deadline
 from shmreplay._shm.descriptors import Seat
 from shmreplay._table.choosing.plan import added_keys
+from shmreplay._table.events import RingEvent
 from shmreplay._table.permits import Permit
 from shmreplay._table.reading import groups, seats
 from shmreplay._table.reading.kept import KeptRows
@@ -41,23 +43,11 @@ class Cursor(Handle):
     one thread may read from a cursor, but any thread may close it.
     """
 
-    def __init__(self, store: Store, lossless: bool, group: Any) -> None:
-        self._store, self._ring = store, store.ring
-        self._pid, self._closed, self._name = os.getpid(), False, group
-        self._lock = threading.RLock()  # so that no seat is given up in the middle of a read
-        self._opener, self._reader = threading.current_thread(), 0
+    def __init__(self, store: Store, lossless: bool, group: Any, starts_now: bool = False) -> None:
         store.layout.rule.require_order("a cursor")
         if lossless:
-            seats.check_lossless(store)
-        if lossless or group is not None:  # writers would take us for a free seat's dead holder
-            seats.lossless_seats(store)
-        self._group = None if group is None else _join(store, groups.check_name(group))
-        self._seat = self._group.seat if self._group else -1
-        self._hold: Seat | None = None
-        self._select = functools.lru_cache(8)(functools.partial(_select, store.schema))
-        self._fields = self._select(None)  # those of the rows that it keeps
-        self._permit = Permit(store)  # it remembers for how long no learner has been at work
-        self._last_missed = 0
+            seats.check_lossless(store, "lossless=True")
+        self._join(store, lossless, group, groups.Terms(starts_now, acknowledges=False))
         if lossless:
             self._hold = store.segment.seat()
             self._seat = seats.hold_writers(store, self._group, self._hold)
@@ -65,6 +55,24 @@ class Cursor(Handle):
         self._sweep = Sweep(store, self._seat, self._group is not None)
         self._kept = KeptRows(self._sweep)
         self._missed = Missed(store, self._sweep, lossless)
+        if starts_now and not self._group:
+            self._missed.start_now(self._seat)
+
+    def _join(self, store: Store, lossless: bool, group: Any, terms: groups.Terms) -> None:
+        """Set up all that does not depend on how it marks rows."""
+        self._store, self._ring = store, store.ring
+        self._pid, self._closed, self._name = os.getpid(), False, group
+        self._lock = threading.RLock()  # so that no seat is given up in the middle of a read
+        self._opener, self._reader = threading.current_thread(), 0
+        if lossless or group is not None:  # writers would take us for a free seat's dead holder
+            seats.lossless_seats(store)
+        self._group = None if group is None else _join(store, groups.check_name(group), terms)
+        self._seat = self._group.seat if self._group else -1
+        self._hold: Seat | None = None
+        self._select = functools.lru_cache(8)(functools.partial(_select, store.schema))
+        self._fields = self._select(None)  # those of the rows that it keeps
+        self._permit = Permit(store)  # it remembers for how long no learner has been at work
+        self._last_missed = 0
 
     def read(self, max_rows: int | None = None, *, fields: Sequence[str] | None = None) -> Batch:
         """Read the oldest rows that have not been returned yet, without waiting.
@@ -93,10 +101,11 @@ class Cursor(Handle):
     ) -> Batch:
         """Wait for exactly `count` rows, and return them.
 
-        The rows move into the cursor as they arrive, so neither a timeout nor Ctrl-C loses any.
+        Neither a timeout nor Ctrl-C loses a row. The rows move into the cursor as they arrive. In
+        an acknowledging group they stay with the group until all of them are there.
 
         Args:
-            count: How many rows to return. It may exceed the capacity.
+            count: How many rows to return. It may exceed the capacity, except with `ack=True`.
             timeout: How many seconds to wait. By default there is no limit.
             fields: The fields to return, as paths such as `["reward", "obs.camera"]`. By default
                 all.
@@ -112,26 +121,39 @@ class Cursor(Handle):
         count = checks.integer("count", count, 0, limits.MAX_BATCH)
         deadline = Deadline(checks.seconds(timeout))
         query = self._begin(fields)
-        if self._move_in(query, count) < count:
+        if self._gather(query, count) < count:
             interrupts.with_cleanup(
                 lambda: self._wait_for_rows(query, count, deadline), self._permit.withdraw
             )
         return self._kept.deliver(count) if count else self._no_rows(query)
 
+    def _gather(self, query: _core.Query, count: int) -> int:
+        """For a `take`. Returns how many of its rows are there."""
+        return self._move_in(query, count)
+
     def _wait_for_rows(self, query: _core.Query, count: int, deadline: Deadline) -> None:
+        layout, lacking = self._store.layout, count
+
         def has_enough() -> bool:
+            nonlocal lacking
             added = self._ring.added()  # first, so that the permit allows no row too many
-            lacking = count - self._move_in(query, count)
+            lacking = count - self._gather(query, count)
             if lacking <= 0:
                 self._permit.fulfil()
                 return True
-            self._permit.offer(added + min(lacking, self._store.layout.capacity))
+            self._permit.offer(added + min(lacking, layout.capacity))
             return False
 
-        def why() -> str:
-            return f"{count - len(self._kept):,} more of {count:,} rows"
+        def due() -> int:
+            """It wakes before the writers could overwrite what it has not read."""
+            room = self._ring.held() if layout.has_census else layout.capacity
+            return self._sweep.head_for(min(lacking, room // 4 + 1))
 
-        self._store.wait(has_enough, why, deadline)
+        event = self._store.event(RingEvent.ROWS_CAME, due)
+        self._store.wait(has_enough, lambda: self._why_short(lacking, count), deadline, event)
+
+    def _why_short(self, lacking: int, count: int) -> str:
+        return f"{lacking:,} more of {count:,} rows"
 
     def _begin(self, fields: Any) -> _core.Query:
         if self._pid != os.getpid():  # before the lock, which a fork may have copied as held
@@ -189,22 +211,54 @@ class Cursor(Handle):
             WaitTimeoutError: The `timeout` ran out.
             ClosedError: The cursor was closed, or the creator of the buffer has closed it or died.
         """
-
         deadline = Deadline(checks.seconds(timeout))
 
         def has_rows() -> bool:
             self._check()
             added = self._ring.added()
-            with self._lock:
-                if len(self._kept) or self._sweep.first() is not None:
-                    self._permit.fulfil()
-                    return True
+            if self._has_rows():
+                self._permit.fulfil()
+                return True
             self._permit.offer(added + 1, only_as_learner=True)
             return False
 
-        interrupts.with_cleanup(
-            lambda: self._store.wait(has_rows, lambda: "a new row", deadline), self._permit.withdraw
-        )
+        def wait() -> None:
+            event = self._store.event(RingEvent.ROWS_CAME, lambda: self._sweep.head_for(1))
+            self._store.wait(has_rows, lambda: "a new row", deadline, event)
+
+        interrupts.with_cleanup(wait, self._permit.withdraw)
+
+    def _has_rows(self) -> bool:
+        with self._lock:
+            return len(self._kept) > 0 or self._sweep.first() is not None
+
+    def ack(self, ids: ArrayLike) -> NDArray[np.bool_]:
+        """Say that rows are done, so that the group never delivers them again.
+
+        Only then may writers overwrite them. The cursor must have been opened with `ack=True`.
+
+        Args:
+            ids: The `ids` of rows that this cursor has returned, in an array of any shape.
+
+        Returns:
+            For each id, whether this call acknowledged the row. It is false for a row that is not
+            with this cursor, as one that was acknowledged before, removed or cleared.
+
+        Raises:
+            InputError: The cursor was opened without `ack=True`, or the ids are not integers.
+
+        Examples:
+            >>> import numpy as np
+            >>> import shmreplay as sr
+            >>> with sr.Table(10, {"job": np.int64}) as jobs:
+            ...     ids = jobs.writer().add_batch({"job": [7, 8, 9]})
+            ...     with jobs.cursor(group="workers", ack=True) as cursor:
+            ...         print(cursor.ack(cursor.take(2)["ids"][0]))
+            ...     print(jobs.cursor(group="workers", ack=True).read()["job"])
+            True
+            [8 9]
+        """
+        raise InputError("ack needs a cursor that was opened with group= and ack=True")
 
     def _jams(self) -> bool:
         """Whether writers wait for this cursor, and only the calling thread would read it."""
@@ -222,9 +276,7 @@ class Cursor(Handle):
                 return False
             slots = [s["slot"] for s in slots_in_use(self._store) if s["waiting_for"] == "cursor"]
             in_the_heap = np.array(list(map(self._ring.in_the_way, slots)), np.int64)
-            return bool(
-                slots and (first < oldest or len(self._ring.unseen(self._seat, in_the_heap)))
-            )
+            return bool(slots and (first < oldest or len(self._sweep.untaken(in_the_heap))))
 
     @property
     def missed(self) -> int:
@@ -251,7 +303,11 @@ class Cursor(Handle):
             raise ClosedError("this cursor belongs to the parent process; open one in the child")
 
     def close(self) -> None:
-        """Stop reading. A lossless cursor no longer holds writers back."""
+        """Stop reading.
+
+        A lossless cursor no longer holds writers back. With `ack=True`, the rows that it has not
+        acknowledged return to the group.
+        """
         if self._pid == os.getpid():
             interrupts.complete(self._close)
 
@@ -275,10 +331,10 @@ class Cursor(Handle):
         return f"<Cursor on {self._store.segment.name} lossless={self._hold is not None}{group}>"
 
 
-def _join(store: Store, name: str) -> groups.Group:
+def _join(store: Store, name: str, terms: groups.Terms) -> groups.Group:
     store.require_writable("take rows for a group")
     store.layout.require_format_2("group", "it has no room for one")
-    return groups.join(store, name)
+    return groups.join(store, name, terms)
 
 
 def _select(schema: Schema, paths: tuple[str, ...] | None) -> _Fields:

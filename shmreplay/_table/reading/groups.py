@@ -1,9 +1,10 @@
 """Named groups of cursors. Each has one of the seats for as long as the ring lasts.
 
-The region starts with a word that has a bit for each such seat. Then each seat has an entry: the
-rows that its group has taken, those that were gone before it began, and its name. A founder holds
-the seat's lock, wipes its bits, writes the entry, and only then swaps the seat into the word. That
-fails if another group has come meanwhile, so no name is there twice. Joining changes nothing.
+The region starts with a word that has a bit for each such seat, and above those four bits for each
+acknowledging group, with its seat plus one. Then each seat has an entry: the rows that its group
+has taken, those that were gone before it began, and its name. A founder holds the seat's lock,
+wipes its bits, writes the entry, and only then swaps the seat into the word. That fails if another
+group has come meanwhile, so no name is there twice. Joining changes nothing.
 """
 
 from __future__ import annotations
@@ -11,9 +12,12 @@ from __future__ import annotations
 import contextlib
 from typing import Any, NamedTuple
 
+from shmreplay import _core
 from shmreplay._base import interrupts, limits, waiting
 from shmreplay._shm.descriptors import Seat
 from shmreplay._table.placement import GROUP_BYTES
+from shmreplay._table.reading.members import Members
+from shmreplay._table.reading.sweep import Sweep
 from shmreplay._table.slots import CURSOR_LOCKS
 from shmreplay._table.store import Store
 from shmreplay.errors import InputError, NoSlotError, WaitTimeoutError
@@ -23,10 +27,18 @@ _FOUNDING_SECONDS = 1.0  # for which others' attempts to found the same group ma
 NO_SEAT = f"a buffer has {len(CURSOR_LOCKS)} groups and other lossless cursors at most"
 
 
+class Terms(NamedTuple):
+    """What a group's founder fixes."""
+
+    starts_now: bool
+    acknowledges: bool
+
+
 class Progress(NamedTuple):
     taken: int
     behind: int  # rows that are held, and that no member has taken
     missed: int
+    unacknowledged: int | None = None  # of those taken, in a group that acknowledges
 
 
 class Saved(NamedTuple):
@@ -35,12 +47,16 @@ class Saved(NamedTuple):
     name: str
     taken: int
     before: int  # rows that were gone when it was founded
+    acknowledges: bool = False
 
 
 class Group:
     def __init__(self, store: Store, seat: int) -> None:
         self._store, self.seat = store, seat
         self._at = _region(store) + GROUP_BYTES * (1 + seat)
+        in_order = acknowledging_seats(store)
+        #: None unless the group acknowledges.
+        self.members = Members(store, seat, in_order.index(seat)) if seat in in_order else None
 
     @property
     def name(self) -> str:
@@ -62,13 +78,19 @@ class Group:
         """Rows that no caller has got yet are saved as not taken: see csrc/table/groups.h."""
         load = self._store.segment.mapping.load
         delivered = load(self._at + _TAKEN) - load(self._at + _UNDELIVERED)
-        return Saved(self.name, max(delivered, 0), load(self._at + _BEFORE))
+        before = load(self._at + _BEFORE)
+        return Saved(self.name, max(delivered, 0), before, self.members is not None)
 
     def progress(self) -> Progress:
         ring, mapping = self._store.ring, self._store.segment.mapping
         due = ring.added() - mapping.load(self._at + _BEFORE)
         behind, taken = ring.count_unseen(self.seat), mapping.load(self._at + _TAKEN)
-        return Progress(taken, behind, max(0, due - behind - taken))
+        missed = max(0, due - behind - taken)
+        if not self.members:
+            return Progress(taken, behind, missed)
+        done = max(0, due - behind - missed)  # a killed `ack` may have counted too many
+        unacknowledged = min(self.members.count_rows(), behind)
+        return Progress(done + unacknowledged, behind - unacknowledged, missed, unacknowledged)
 
 
 def _region(store: Store) -> int:
@@ -77,8 +99,28 @@ def _region(store: Store) -> int:
 
 
 def seats(store: Store) -> int:
-    """A bit for each seat that a group has."""
+    """The region's first word. Its lowest bits are the seats that groups have."""
     return store.segment.mapping.load(_region(store)) if store.layout.version > 1 else 0
+
+
+def acknowledging_seats(store: Store, taken: int | None = None) -> list[int]:
+    """Those of the acknowledging groups, in the order in which the groups were founded."""
+    places = (seats(store) if taken is None else taken) >> _core.LOSSLESS_SEATS
+    numbers = [places >> 4 * index & 15 for index in range(store.layout.ack_groups)]
+    return [number - 1 for number in numbers if number]
+
+
+def _with_group(store: Store, taken: int, seat: int, acknowledges: bool) -> int:
+    """The region's first word, with one more group."""
+    if not acknowledges:
+        return taken | 1 << seat
+    index, room = len(acknowledging_seats(store, taken)), store.layout.ack_groups
+    if index >= room:
+        raise NoSlotError(
+            f"a buffer of more than {limits.SMALL_RING:,} rows has {room} acknowledging groups at "
+            "most"
+        )
+    return taken | 1 << seat | (seat + 1) << (_core.LOSSLESS_SEATS + 4 * index)
 
 
 def existing(store: Store, taken: int | None = None) -> list[Group]:
@@ -110,7 +152,7 @@ def check_name(name: Any) -> str:
     return name
 
 
-def join(store: Store, name: str) -> Group:
+def join(store: Store, name: str, terms: Terms) -> Group:
     """The group of that name, which is founded if there is none."""
 
     def has_room() -> bool:
@@ -119,31 +161,51 @@ def join(store: Store, name: str) -> Group:
     def is_there() -> bool:
         if not _named(store, name) and has_room():
             lock = store.segment.seat()
-            interrupts.with_cleanup(lambda: _found(store, name, lock), lock.release)
+            interrupts.with_cleanup(lambda: _found(store, name, terms, lock), lock.release)
         return _named(store, name) is not None
 
     with contextlib.suppress(WaitTimeoutError):
         waiting.wait(is_there, str, _FOUNDING_SECONDS if has_room() else 0)
-    if group := _named(store, name):
-        return group
-    raise NoSlotError(NO_SEAT)
+    group = _named(store, name)
+    if not group:
+        raise NoSlotError(NO_SEAT)
+    if terms.acknowledges != (group.members is not None):
+        raise InputError(
+            f"ack: the group {name!r} was founded with ack={not terms.acknowledges}, and all its "
+            "members need the same"
+        )
+    return group
 
 
 def _named(store: Store, name: str, taken: int | None = None) -> Group | None:
     return next((group for group in existing(store, taken) if group.name == name), None)
 
 
-def _found(store: Store, name: str, lock: Seat) -> None:
+def _found(store: Store, name: str, terms: Terms, lock: Seat) -> None:
     if not take_free_seat(store, lock):
         return
-    group = Group(store, CURSOR_LOCKS.index(lock.number))
-    group.describe(name, 0, store.rows_gone())
+    seat = CURSOR_LOCKS.index(lock.number)
+    if terms.acknowledges:  # until the swap, it looks like a lossless cursor, and ends like one
+        store.ring.activate_seat(seat)
+    before = store.rows_gone()
+    if terms.starts_now:
+        Sweep(store).skip_held(seat)
+        unseen = store.ring.count_unseen(seat)  # first, so that no later row looks missed
+        before = store.ring.added() - unseen
+    Group(store, seat).describe(name, 0, before)
     while not _named(store, name, taken := seats(store)):
-        store.segment.mapping.swap(_region(store), taken, taken | 1 << group.seat)
+        founded = _with_group(store, taken, seat, terms.acknowledges)
+        store.segment.mapping.swap(_region(store), taken, founded)
 
 
 def restore(store: Store, entries: dict[int, Saved]) -> None:
     """In a ring that has just been loaded, with these groups' bits in its stamps."""
-    for seat, entry in entries.items():
-        Group(store, seat).describe(*entry)
-    store.segment.mapping.store(_region(store), sum(1 << seat for seat in entries))
+    taken = 0
+    for seat, (name, count, before, acknowledges) in entries.items():
+        if acknowledges:
+            if reason := store.layout.why_never_lossless:
+                raise InputError(f"the acknowledging group {name!r} is refused with {reason}")
+            store.ring.activate_seat(seat)
+        Group(store, seat).describe(name, count, before)
+        taken = _with_group(store, taken, seat, acknowledges)
+    store.segment.mapping.store(_region(store), taken)

@@ -37,6 +37,11 @@ class KeptRows:
             reader.set_delivered(part.batch["ids"], start)
             raise
 
+    def give_back(self) -> None:
+        """For a member of an acknowledging group. It can be repeated."""
+        self._reader.give_back_undelivered()
+        self._begun = None
+
     def _deliver_pieces(self, start: int, stop: int) -> Batch:
         begun = self._begun
         batch, begun_after, emptied = self._gather(start, stop)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from shmreplay import _core
 from shmreplay._table.reading.sweep import Sweep
 from shmreplay._table.store import Store
 
@@ -14,6 +15,14 @@ class Missed:
         counters = self._ring.counters()
         self._floor, self._counted_at = counters["floor"], _moment(counters)
         self._gone_before, self._count = store.rows_gone(), 0
+        self._skipped_from = _core.MAX_ID
+
+    def start_now(self, seat: int) -> None:
+        """Have the sweep skip the rows that are there, and do not count them as missed."""
+        self._skipped_from = self._sweep.position
+        self._sweep.skip_held(seat)
+        unread = self._unread(self._ring.counters())  # first, so that no later row looks missed
+        self._gone_before = self._ring.added() - unread
 
     def count(self) -> int:
         counters = self._ring.counters()  # first: what happens later can only lower the result
@@ -30,12 +39,12 @@ class Missed:
         """Count the rows that are held and unread: by looking at those, or at the read ones."""
         sweep, head = self._sweep, counters["head"]
         sweep.drop_overwritten()
-        passed = sweep.position
-        if passed - sweep.lowest < head - passed and not self._store.layout.stack:
+        passed, lowest = sweep.position, min(sweep.lowest, self._skipped_from)
+        if passed - lowest < head - passed and not self._store.layout.stack:
             held = counters["added"] - counters["evicted"]
-            unread = held - self._ring.count_held(sweep.lowest, passed)
+            unread = held - self._ring.count_held(lowest, passed)
             sweep.move_to(passed)
-            return unread + int(np.count_nonzero(sweep.queue >= sweep.lowest))
+            return unread + int(np.count_nonzero(sweep.queue >= lowest))
         unread = self._ring.count_held(passed, head)
         sweep.move_to(passed)
         return unread + len(sweep.queue)

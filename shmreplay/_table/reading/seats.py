@@ -9,19 +9,11 @@ from shmreplay._table.store import Store
 from shmreplay.errors import InputError, NoSlotError
 
 
-def check_lossless(store: Store) -> None:
-    if store.layout.stack:
-        raise InputError(
-            "lossless=True is refused with frame_stack: a row that has been read still holds "
-            "frames of unread ones, so it could not be given back to the writers"
-        )
-    if store.layout.max_times_sampled:
-        raise InputError(
-            "lossless=True is refused with max_times_sampled: a row's last draw removes it, read "
-            "or not"
-        )
+def check_lossless(store: Store, option: str) -> None:
+    if reason := store.layout.why_never_lossless:
+        raise InputError(f"{option} is refused with {reason}")
     if not store.segment.writable:
-        raise InputError("lossless=True holds writers back, which a read-only handle cannot")
+        raise InputError(f"{option} holds writers back, which a read-only handle cannot")
 
 
 def hold_writers(store: Store, group: groups.Group | None, lock: Seat) -> int:
@@ -38,15 +30,17 @@ def hold_writers(store: Store, group: groups.Group | None, lock: Seat) -> int:
 
 
 def lossless_seats(store: Store) -> list[int]:
-    """The seats of live lossless cursors. A writable handle frees those of dead ones."""
+    """The seats that hold writers back. A writable handle frees those of dead cursors."""
     word, live = store.ring.counters()["lossless"], []
-    shared = groups.seats(
-        store
-    )  # after the word, so that it knows every group that is active there
+    shared = groups.seats(store)  # after the word, so that it knows every group that is active
     for seat, lock in enumerate(CURSOR_LOCKS):
         if not word >> seat & 1:
             continue
-        if store.segment.is_locked(member_lock(store, seat) if shared >> seat & 1 else lock):
+        is_locked = store.segment.is_locked(
+            member_lock(store, seat) if shared >> seat & 1 else lock
+        )
+        # Asked after the lock, which a founder gives up only once its group is there.
+        if is_locked or seat in groups.acknowledging_seats(store):
             live.append(seat)
         elif store.segment.writable:
             store.ring.release_seat(seat, word)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmreplay import _core
+from shmreplay._table.reading.members import Member
 from shmreplay._table.store import Store
 from shmreplay.errors import FormatError
 
@@ -21,10 +22,12 @@ class Sweep(_core.Reader):
     one for each position at most, and looks at them again with every move.
     """
 
-    def __init__(self, store: Store, seat: int = -1, shared: bool = False) -> None:
+    def __init__(
+        self, store: Store, seat: int = -1, shared: bool = False, member: Member | None = None
+    ) -> None:
         """If the `seat` is `shared` by a group, it leaves out the rows that it finds taken."""
-        super().__init__(store.ring, seat, shared)
-        self._group_seat = seat if shared else None
+        super().__init__(store.ring, seat, shared, member)
+        self._is_shared, self._has_returned_rows = shared, False
         self._store, self._ring, self._capacity = store, store.ring, store.layout.capacity
         self.position = store.first_id()
         self._holes: NDArray[np.int64] = self.queue
@@ -52,6 +55,40 @@ class Sweep(_core.Reader):
                 return
             span = max(span, min(2 * span, _CHUNK))
 
+    def skip_held(self, seat: int) -> None:
+        """Pass the rows that are there now, and mark them with the seat unless that is -1.
+
+        It cannot simply move to the head, since writers hold ids below that for rows to come.
+        """
+        head = self._ring.counters()["head"]
+        while True:
+            self.fill(_CHUNK, head)
+            found, self.queue = self.queue, self.queue[:0]
+            if seat >= 0:
+                self._ring.mark_seen(seat, found)
+            if self.position == head:
+                return
+
+    def head_for(self, count: int) -> int:
+        """The lowest head at which it could find so many further rows."""
+        return self.position + max(count - len(self._holes), 0)
+
+    def count_untaken(self, count: int) -> int:
+        """How many rows a group's member could take now, up to `count`."""
+        span = count
+        while span < len(self.queue):  # a long queue mostly has enough near its front
+            if len(self.untaken(self.queue[:span])) >= count:
+                return count
+            span *= 2
+        self.queue = self.untaken(self.queue)
+        self.fill(count)
+        return min(len(self.queue), count)
+
+    def look_again_at(self, ids: NDArray[np.int64]) -> None:
+        """For rows that a member has given back."""
+        self._has_returned_rows = True
+        self.queue = np.union1d(self.queue, ids[ids < self.position])
+
     def first(self) -> int | None:
         """The next id, if there is one."""
         self.queue = self._untaken(self.queue)
@@ -77,6 +114,8 @@ class Sweep(_core.Reader):
                 break
             found.append(ids)
         queue = self._untaken(np.sort(np.concatenate(found), kind="stable"))
+        if self._has_returned_rows:  # one of those may have been a hole as well
+            queue = np.unique(queue)
         self._holes, self.position, self.queue = bounds, stop, queue
 
     def _occupied(self, start: int, stop: int) -> Iterator[NDArray[np.int64]]:
@@ -87,7 +126,7 @@ class Sweep(_core.Reader):
                 yield np.arange(chunk, min(chunk + _CHUNK, start))
 
     def _untaken(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
-        return ids if self._group_seat is None else self._ring.unseen(self._group_seat, ids)
+        return self.untaken(ids) if self._is_shared else ids
 
     def drop_overwritten(self) -> None:
         self.queue = self.queue[self._ring.holds(self.queue)]

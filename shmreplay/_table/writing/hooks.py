@@ -12,6 +12,7 @@ from shmreplay import _core
 from shmreplay._base import checks, convert, interrupts
 from shmreplay._base.waiting import Deadline
 from shmreplay._base.warning import warn
+from shmreplay._table.events import RingEvent
 from shmreplay._table.packing import Packer
 from shmreplay._table.permits import writers_may_add
 from shmreplay._table.reading.seats import lossless_seats
@@ -19,6 +20,7 @@ from shmreplay._table.slots import Waiting, writer_slot
 from shmreplay._table.store import Store
 from shmreplay.errors import ClosedError, InputError, WaitTimeoutError
 
+_EVENTS = {Waiting.learners: RingEvent.MAY_ADD, Waiting.cursor: RingEvent.ROOM_FREED}
 _WARNINGS = {
     "aliased": "obs and next_obs are the same memory, so both hold the newer observation. The env "
     "reuses its array (or has copy=False): copy obs before you step",
@@ -63,7 +65,9 @@ class Hooks:
                 lossless_seats(self._store)
             return not writer._blocked()
 
-        self._wait(writer, has_room, "a lossless cursor to read", Waiting.cursor)
+        self._store.notify(RingEvent.ROWS_CAME)  # the cursor may have asked to sleep for more
+        why = "a lossless cursor to read, or a group to acknowledge its oldest row"
+        self._wait(writer, has_room, why, Waiting.cursor)
 
     def check_owner(self) -> None:
         self._store.segment.check_owner()
@@ -84,7 +88,8 @@ class Hooks:
 
         def wait() -> None:
             self.slot.show(shown)
-            self._store.wait(ready_unless_closed, lambda: why, Deadline(self._timeout))
+            event = self._store.event(_EVENTS[shown])
+            self._store.wait(ready_unless_closed, lambda: why, Deadline(self._timeout), event)
 
         try:
             interrupts.with_cleanup(wait, lambda: self.slot.show(None))

@@ -85,7 +85,7 @@ __attribute__((flatten)) static sr_status write_some(Writer *self, call *work, s
 }
 
 static bool owner_lives(Writer *self) {
-    int64_t tick = sr_milliseconds() / 10;
+    int64_t tick = sr_microseconds() / 10000;
     if (tick != self->checked_at && !succeeded(HOOK(self, check_owner, NULL))) return false;
     self->checked_at = tick;
     return true;

@@ -62,6 +62,18 @@ PyObject *new_array(const Leaf *leaf, int lead_axes, const npy_intp *lead) {
     return array;
 }
 
+bool read_leaf(PyObject *dtype, PyObject *shape, Leaf *leaf, size_t *size) {
+    leaf->dtype = (PyArray_Descr *)Py_NewRef(dtype);
+    *size = (size_t)PyDataType_ELSIZE(leaf->dtype);
+    if (PyTuple_GET_SIZE(shape) > MAX_LEAF_AXES) return false;
+    leaf->axes = (int)PyTuple_GET_SIZE(shape);
+    for (int a = 0; a < leaf->axes; a++)
+        if ((leaf->shape[a] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, a))) < 0 ||
+            __builtin_mul_overflow(*size, (size_t)leaf->shape[a], size))
+            return false;
+    return true;
+}
+
 bool is_array_of(PyObject *object, const Leaf *leaf, int lead_axes, const npy_intp *lead) {
     if (!PyArray_Check(object)) return false;
     PyArrayObject *array = (PyArrayObject *)object;

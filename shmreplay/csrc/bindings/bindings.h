@@ -15,6 +15,7 @@
 
 #include "../os/system.h"
 #include "../replay/roles.h"
+#include "../table/acks.h"
 
 #define MAX_LEAF_AXES 30
 #define MAX_AXES 32            /* of any array, as in NumPy 1 */
@@ -58,8 +59,13 @@ typedef struct {
 } Ring;
 
 extern PyTypeObject MappingType, MemoType, RingType, QueryType, RequestType, ReaderType, WriterType,
-    RowWriterType, StepWriterType;
+    RowWriterType, StepWriterType, MailboxesType, BatcherType;
 extern PyObject *ClosedError, *FormatError, *InputError;
+
+/* Rounded up, and at most a day. */
+static inline int64_t microseconds_in(double seconds) {
+    return seconds > 0 ? (int64_t)ceil(1e6 * fmin(seconds, 86400)) : 0;
+}
 
 /* ring.c */
 bool ring_is_open(Ring *ring);
@@ -83,6 +89,8 @@ uint64_t ring_seed(Ring *ring);
 /* arrays.c */
 /* An array of `lead` axes followed by the leaf's. Large ones reuse the memory of dead arrays. */
 PyObject *new_array(const Leaf *leaf, int lead_axes, const npy_intp *lead);
+/* From a dtype and a tuple. `size` gets the bytes of one value. It may set no exception. */
+bool read_leaf(PyObject *dtype, PyObject *shape, Leaf *leaf, size_t *size);
 bool is_array_of(PyObject *object, const Leaf *leaf, int lead_axes, const npy_intp *lead);
 /* "O&" converters for C-contiguous int64, and for writable bytes of any dtype. */
 int ids_argument(PyObject *object, void *array);
@@ -123,8 +131,13 @@ bool take_mass(const sr_ring *ring, double priority, float *mass);
 
 /* The ring's methods, in one table for each file. */
 extern PyMethodDef counter_methods[], slot_methods[], request_methods[], row_methods[],
-    episode_methods[], piece_methods[], checkpoint_methods[], drawing_methods[];
+    episode_methods[], piece_methods[], checkpoint_methods[], drawing_methods[], member_methods[];
 #define RING_METHOD(name, flags) METHOD(#name, ring_##name, flags)
+
+/* members.c */
+/* From a tuple: the group's place among the acknowledging ones, its seat, and the member's number.
+ */
+bool take_member(Ring *ring, PyObject *description, sr_member *member);
 
 /* cloning.c */
 /* A copy of a plain array of numbers; an immutable scalar itself; or `otherwise(value)`. */

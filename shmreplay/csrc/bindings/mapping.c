@@ -1,6 +1,8 @@
-/* A shared mapping of a file, with atomic words. It is unmapped when nothing refers to it. */
+/* A shared mapping of a file, with atomic words and events. It is unmapped when nothing refers to
+ * it. */
 #include "bindings.h"
 
+#include "../table/events.h"
 #include "../table/words.h"
 
 static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
@@ -72,6 +74,37 @@ static PyObject *mapping_swap(Mapping *self, PyObject *args) {
     return PyBool_FromLong(swapped);
 }
 
+static PyObject *mapping_prepare_wait(Mapping *self, PyObject *args) {
+    Py_ssize_t offset;
+    long long due;
+    sr_event *event;
+    if (!PyArg_ParseTuple(args, "nL", &offset, &due) ||
+        !(event = (sr_event *)word(self, offset, true)))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(sr_prepare_wait(event, due));
+}
+
+static PyObject *mapping_sleep(Mapping *self, PyObject *args) {
+    Py_ssize_t offset;
+    unsigned long long ticket;
+    double seconds;
+    sr_event *event;
+    if (!PyArg_ParseTuple(args, "nKd", &offset, &ticket, &seconds) ||
+        !(event = (sr_event *)word(self, offset, false)))
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    sr_await(event, ticket, microseconds_in(seconds));
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *mapping_notify(Mapping *self, PyObject *offset) {
+    sr_event *event = (sr_event *)word(self, PyLong_AsSsize_t(offset), true);
+    if (!event) return NULL;
+    sr_notify(event);
+    Py_RETURN_NONE;
+}
+
 static PyObject *mapping_collapse(Mapping *self, PyObject *offset) {
     size_t start = PyLong_AsSize_t(offset);
     if (PyErr_Occurred()) return NULL;
@@ -86,6 +119,9 @@ static PyObject *mapping_collapse(Mapping *self, PyObject *offset) {
 static PyMethodDef methods[] = {METHOD("load", mapping_load, METH_O),
                                 METHOD("store", mapping_store, METH_VARARGS),
                                 METHOD("swap", mapping_swap, METH_VARARGS),
+                                METHOD("prepare_wait", mapping_prepare_wait, METH_VARARGS),
+                                METHOD("sleep", mapping_sleep, METH_VARARGS),
+                                METHOD("notify", mapping_notify, METH_O),
                                 METHOD("collapse", mapping_collapse, METH_O),
                                 {0}};
 static PyBufferProcs buffer = {.bf_getbuffer = (getbufferproc)mapping_get_buffer};

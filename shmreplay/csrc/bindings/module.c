@@ -2,6 +2,7 @@
 #define SR_IMPORTS_NUMPY
 #include "bindings.h"
 
+#include "../channel/mailbox.h"
 #include "../replay/steps.h"
 
 PyObject *ClosedError, *FormatError, *InputError;
@@ -48,11 +49,12 @@ static bool import_errors(void) {
 }
 
 static bool add_types(PyObject *module) {
-    PyTypeObject *types[] = {&MappingType, &MemoType,      &RingType,
-                             &QueryType,   &RequestType,   &ReaderType,
-                             &WriterType,  &RowWriterType, &StepWriterType};
-    PyMethodDef *tables[] = {counter_methods, slot_methods,  request_methods,    row_methods,
-                             episode_methods, piece_methods, checkpoint_methods, drawing_methods};
+    PyTypeObject *types[] = {&MappingType,    &MemoType,      &RingType,   &QueryType,
+                             &RequestType,    &ReaderType,    &WriterType, &RowWriterType,
+                             &StepWriterType, &MailboxesType, &BatcherType};
+    PyMethodDef *tables[] = {counter_methods,    slot_methods,    request_methods,
+                             row_methods,        episode_methods, piece_methods,
+                             checkpoint_methods, drawing_methods, member_methods};
     for (size_t t = 0; t < Py_ARRAY_LENGTH(types); t++)
         if (PyModule_AddType(module, types[t])) return false;
     for (size_t t = 0; t < Py_ARRAY_LENGTH(tables); t++)
@@ -67,6 +69,7 @@ static bool add_types(PyObject *module) {
     return true;
 }
 
+#define SR_EVENTS_AT offsetof(sr_control, events)
 #define CONSTANT(name) PyModule_AddIntConstant(module, #name, SR_##name)
 
 PyMODINIT_FUNC PyInit__core(void) {
@@ -74,13 +77,15 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (!import_errors()) return NULL;
     if (!sr_count_forks()) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
-    if (module && (!add_types(module) || CONSTANT(RECORD_HEADER) || CONSTANT(READER_SLOTS) ||
-                   CONSTANT(LOSSLESS_SEATS) || CONSTANT(UPDATER_SEATS) || CONSTANT(MAX_REWARDS) ||
-                   CONSTANT(HEAP_BLOCK) || CONSTANT(EXTENT_BYTES) || CONSTANT(FAR) ||
-                   CONSTANT(FIRST) || CONSTANT(MAX_ID) || CONSTANT(STREAM_START) ||
-                   CONSTANT(STREAM_CUT) || CONSTANT(STREAM_GAP) || CONSTANT(STREAM_RESETTING) ||
-                   CONSTANT(STREAM_OVER) || CONSTANT(STREAM_DOUBT) || CONSTANT(STREAM_RESET) ||
-                   CONSTANT(STREAM_DUE) || CONSTANT(STREAM_SEVERED)))
+    if (module &&
+        (!add_types(module) || CONSTANT(RECORD_HEADER) || CONSTANT(READER_SLOTS) ||
+         CONSTANT(LOSSLESS_SEATS) || CONSTANT(UPDATER_SEATS) || CONSTANT(MAX_REWARDS) ||
+         CONSTANT(HEAP_BLOCK) || CONSTANT(EXTENT_BYTES) || CONSTANT(FAR) || CONSTANT(FIRST) ||
+         CONSTANT(MAX_ID) || CONSTANT(STREAM_START) || CONSTANT(STREAM_CUT) ||
+         CONSTANT(STREAM_GAP) || CONSTANT(STREAM_RESETTING) || CONSTANT(STREAM_OVER) ||
+         CONSTANT(STREAM_DOUBT) || CONSTANT(STREAM_RESET) || CONSTANT(STREAM_DUE) ||
+         CONSTANT(STREAM_SEVERED) || CONSTANT(ACK_MEMBERS) || CONSTANT(SERVERS) ||
+         CONSTANT(EVENTS_AT) || PyModule_AddIntConstant(module, "HAS_FUTEXES", sr_has_futexes)))
         Py_CLEAR(module);
     return module;
 }

@@ -14,8 +14,9 @@ typedef struct {
     PyObject_HEAD
     Ring *ring;
     int seat;    /* or -1 */
-    char shared; /* the seat is a group's */
+    char shared; /* the seat is that of a group which does not acknowledge */
     char dropped;
+    sr_marking marking;
     long long position, read, delivered, lowest, lost; /* _core.pyi describes these */
     PyObject *queue, *parts;
 } Reader;
@@ -23,15 +24,19 @@ typedef struct {
 static int reader_init(Reader *self, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     Ring *ring;
     int shared;
-    if (!PyArg_ParseTuple(args, "O!ip", &RingType, &ring, &self->seat, &shared)) return -1;
+    PyObject *member;
+    if (!PyArg_ParseTuple(args, "O!ipO", &RingType, &ring, &self->seat, &shared, &member))
+        return -1;
     if (self->ring || self->seat >= SR_LOSSLESS_SEATS ||
         (shared && (self->seat < 0 || !ring->view.groups))) {
         PyErr_SetString(PyExc_TypeError, "bad arguments for a reader");
         return -1;
     }
+    self->marking = sr_marking_for(self->seat, shared);
+    if (member != Py_None && !take_member(ring, member, &self->marking.member)) return -1;
     if (!(self->parts = PyDict_New()) || !(self->queue = new_ids(0))) return -1;
     self->ring = (Ring *)Py_NewRef(ring);
-    self->shared = (char)shared;
+    self->shared = shared && member == Py_None;
     self->lowest = SR_MAX_ID;
     return 0;
 }
@@ -58,8 +63,7 @@ static size_t read_rows(Reader *self, Request *part, const int64_t *ids, size_t 
     if (self->shared)
         return sr_take_for_group(view, request, (unsigned)self->seat, ids, count, &part->filled,
                                  request->rows);
-    return sr_read_next(view, request, sr_marking_for(self->seat, false), ids, count, &part->filled,
-                        request->rows);
+    return sr_read_next(view, request, self->marking, ids, count, &part->filled, request->rows);
 }
 
 /* Reads up to `most` of these rows into a new part. Returns how many ids it used, or -1. */
@@ -90,8 +94,7 @@ static PyObject *read_fresh(Reader *self, PyObject *const *args, Py_ssize_t arg_
     if (!may_read(self, args, arg_count, &count)) return NULL;
     int64_t position = self->position, ids[MOST_FRESH];
     long long lost = self->lost;
-    sr_marking marking = sr_marking_for(self->seat, self->shared);
-    if (!sr_list_fresh(&self->ring->view, marking, &position, MOST_FRESH, ids, &count))
+    if (!sr_list_fresh(&self->ring->view, self->marking, &position, MOST_FRESH, ids, &count))
         Py_RETURN_FALSE;
     if (read_part(self, args[0], ids, count, count) < 0) return NULL;
     self->position = position;
@@ -151,7 +154,39 @@ static PyObject *drop_undelivered(Reader *self, PyObject *Py_UNUSED(none)) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {METHOD("read_fresh", read_fresh, METH_FASTCALL),
+static PyObject *untaken(Reader *self, PyObject *argument) {
+    PyObject *ids, *found;
+    if (!self->ring) return PyErr_Format(PyExc_TypeError, "it has no ring");
+    if (!ids_argument(argument, &ids) || !ring_is_open(self->ring) || !(found = new_ids(SIZE(ids))))
+        return NULL;
+    int64_t *from = DATA(ids), *to = DATA(found);
+    size_t count = 0;
+    for (size_t i = 0; i < SIZE(ids); i++)
+        if (sr_is_untaken(&self->ring->view, self->marking, from[i])) to[count++] = from[i];
+    return first_ids(found, count);
+}
+
+static PyObject *give_back_undelivered(Reader *self, PyObject *Py_UNUSED(none)) {
+    if (!self->marking.member.group)
+        return PyErr_Format(PyExc_TypeError, "it acknowledges nothing");
+    if (!ring_is_writable(self->ring)) return NULL;
+    PyObject *key, *value;
+    for (Py_ssize_t at = 0; PyDict_Next(self->parts, &at, &key, &value);) {
+        const Request *part = (Request *)value;
+        long long first = PyLong_AsLongLong(key);
+        size_t delivered = self->delivered > first ? (size_t)(self->delivered - first) : 0;
+        if (delivered < part->filled)
+            sr_give_back(&self->ring->view, self->marking.member, part->request.ids + delivered,
+                         part->filled - delivered);
+    }
+    PyDict_Clear(self->parts);
+    self->delivered = self->read;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef methods[] = {METHOD("untaken", untaken, METH_O),
+                                METHOD("give_back_undelivered", give_back_undelivered, METH_NOARGS),
+                                METHOD("read_fresh", read_fresh, METH_FASTCALL),
                                 METHOD("read_queue", read_queue, METH_FASTCALL),
                                 METHOD("set_delivered", set_delivered, METH_FASTCALL),
                                 METHOD("deliver_part", deliver_part, METH_O),

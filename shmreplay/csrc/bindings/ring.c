@@ -43,14 +43,7 @@ static bool read_field(Ring *self, size_t index, PyObject *description) {
                           &varies))
         return false;
     field->late = late;
-    leaf->dtype = (PyArray_Descr *)Py_NewRef(dtype);
-    field->size = (size_t)PyDataType_ELSIZE(leaf->dtype);
-    if (PyTuple_GET_SIZE(shape) > MAX_LEAF_AXES) return false;
-    leaf->axes = (int)PyTuple_GET_SIZE(shape);
-    for (int a = 0; a < leaf->axes; a++)
-        if ((leaf->shape[a] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, a))) < 0 ||
-            __builtin_mul_overflow(field->size, (size_t)leaf->shape[a], &field->size))
-            return false;
+    if (!read_leaf(dtype, shape, leaf, &field->size)) return false;
     self->row_bytes += field->size;
     if (!in_heap) return true;
     size_t frame, stack = field->outer ? self->view.stack : 1;
@@ -89,11 +82,11 @@ static bool read_layout(Ring *self, PyObject *fields, PyObject *units, PyObject 
 }
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"mapping",   "offset",  "regions",   "capacity", "stride",
-                            "slots",     "stack",   "distances", "fields",   "units",
-                            "roles",     "alpha",   "ratio",     "min_size", "tolerance",
-                            "seed",      "version", "eviction",  "census",   "draws",
-                            "max_draws", "heap",    "unpacker",  "rank",     NULL};
+    static char *names[] = {
+        "mapping",   "offset",   "regions", "capacity",   "stride", "slots", "stack",
+        "distances", "fields",   "units",   "roles",      "alpha",  "ratio", "min_size",
+        "tolerance", "seed",     "version", "eviction",   "census", "draws", "max_draws",
+        "heap",      "unpacker", "rank",    "ack_groups", NULL};
     Ring *self = (Ring *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     sr_ring *view = &self->view;
@@ -105,15 +98,15 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     int version, census, rank_is_signed;
     const char *eviction;
     if (PyArg_ParseTupleAndKeywords(
-            args, keywords, "O!n(nnnnnnnnn)LnnnnO!O!O!ddLdKispnI(nnnn)O(npK)", names, &MappingType,
-            &mapping, &offset, &at.slots, &at.updaters, &at.trees, &at.records, &at.owners,
-            &at.heap, &at.groups, &at.undelivered, &at.removers, &view->capacity, &view->stride,
-            &view->slot_count, &view->stack, &view->distances, &PyTuple_Type, &fields,
-            &PyTuple_Type, &units, &PyTuple_Type, &roles, &view->alpha, &view->ratio,
-            &view->min_size, &view->tolerance, &self->random, &version, &eviction, &census,
-            &view->draws, &view->max_draws, &view->heap.blocks, &view->heap.most,
+            args, keywords, "O!n(nnnnnnnnnn)LnnnnO!O!O!ddLdKispnI(nnnn)O(npK)n", names,
+            &MappingType, &mapping, &offset, &at.slots, &at.updaters, &at.trees, &at.records,
+            &at.owners, &at.heap, &at.groups, &at.undelivered, &at.removers, &at.acks,
+            &view->capacity, &view->stride, &view->slot_count, &view->stack, &view->distances,
+            &PyTuple_Type, &fields, &PyTuple_Type, &units, &PyTuple_Type, &roles, &view->alpha,
+            &view->ratio, &view->min_size, &view->tolerance, &self->random, &version, &eviction,
+            &census, &view->draws, &view->max_draws, &view->heap.blocks, &view->heap.most,
             &view->heap.extent, &view->heap.values, &unpacker, &rank, &rank_is_signed,
-            &view->rank.infinity)) {
+            &view->rank.infinity, &view->ack_group_count)) {
         self->unpacker = Py_NewRef(unpacker);
         view->links_episodes = version >= 2;
         view->format_3 = version >= 3;

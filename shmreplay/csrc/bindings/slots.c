@@ -3,6 +3,7 @@
 
 #include "../table/claim.h"
 #include "../table/cursor.h"
+#include "../table/events.h"
 #include "../table/units.h"
 
 static sr_slot *slot_at(Ring *self, Py_ssize_t index) {
@@ -75,21 +76,17 @@ static PyObject *ring_count_unseen(Ring *self, PyObject *args) {
     return PyLong_FromSize_t(count);
 }
 
-/* Those of the ids whose rows are held and lack the seat's bit. */
-static PyObject *ring_unseen(Ring *self, PyObject *args) {
+static PyObject *ring_mark_seen(Ring *self, PyObject *args) {
     unsigned seat;
-    PyObject *ids, *unseen;
-    if (!PyArg_ParseTuple(args, "IO&", &seat, ids_argument, &ids) || !ring_is_open(self) ||
-        !(unseen = new_ids(SIZE(ids))))
+    PyObject *ids;
+    if (!PyArg_ParseTuple(args, "IO&", &seat, ids_argument, &ids) || !ring_is_writable(self))
         return NULL;
-    int64_t *from = DATA(ids), *to = DATA(unseen);
-    size_t count = 0;
-    for (size_t i = 0; i < SIZE(ids); i++) {
-        const sr_record *row = sr_record_of(&self->view, to[count] = from[i]);
-        count += sr_is_row(&self->view, row, from[i]) &&
-                 !(sr_load(&row->stamp, relaxed) & sr_seen_bit(seat % SR_LOSSLESS_SEATS));
-    }
-    return first_ids(unseen, count);
+    const int64_t *id = DATA(ids);
+    for (size_t i = 0; i < SIZE(ids); i++)
+        sr_mark_seen(sr_record_of(&self->view, id[i]), id[i],
+                     sr_seen_bit(seat % SR_LOSSLESS_SEATS));
+    sr_notify(&self->view.control->events[SR_ROOM_FREED]);
+    Py_RETURN_NONE;
 }
 
 static PyObject *ring_release_seat(Ring *self, PyObject *args) {
@@ -115,7 +112,7 @@ PyMethodDef slot_methods[] = {RING_METHOD(slot, METH_O),
                               RING_METHOD(wipe_seat, METH_VARARGS),
                               RING_METHOD(activate_seat, METH_VARARGS),
                               RING_METHOD(count_unseen, METH_VARARGS),
-                              RING_METHOD(unseen, METH_VARARGS),
+                              RING_METHOD(mark_seen, METH_VARARGS),
                               RING_METHOD(release_seat, METH_VARARGS),
                               RING_METHOD(new_holder, METH_O),
                               {0}};

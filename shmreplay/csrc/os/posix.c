@@ -11,6 +11,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef __linux__
+#include <limits.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#endif
+
 #if defined(__linux__) && !defined(MADV_COLLAPSE)
 #define MADV_COLLAPSE 25
 #endif
@@ -65,18 +71,42 @@ void *sr_allocate_large(size_t size, size_t alignment) {
 
 void sr_free_large(void *block) { free(block); }
 
-int64_t sr_milliseconds(void) {
+int64_t sr_microseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
 void sr_sleep(long microseconds) { nanosleep(&(struct timespec){0, 1000 * microseconds}, NULL); }
 
+#ifdef __linux__
+const bool sr_has_futexes = true;
+
+void sr_futex_wait(const void *word, uint32_t expected, int64_t microseconds) {
+    struct timespec timeout = {microseconds / 1000000, microseconds % 1000000 * 1000};
+    syscall(SYS_futex, word, FUTEX_WAIT, expected, &timeout, NULL, 0);
+}
+
+void sr_futex_wake(const void *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+#else
+#define POLL_MICROSECONDS 200
+
+const bool sr_has_futexes = false;
+
+void sr_futex_wait(const void *word, uint32_t expected, int64_t microseconds) {
+    (void)word, (void)expected;
+    sr_sleep(microseconds < POLL_MICROSECONDS ? microseconds : POLL_MICROSECONDS);
+}
+
+void sr_futex_wake(const void *word) { (void)word; }
+#endif
+
 uint64_t sr_entropy(void) {
     uint64_t bits;
     if (!getentropy(&bits, sizeof bits)) return bits;
-    return (uint64_t)getpid() << 32 ^ (uint64_t)sr_milliseconds();
+    return (uint64_t)getpid() << 32 ^ (uint64_t)sr_microseconds();
 }
 
 unsigned sr_fork_count;

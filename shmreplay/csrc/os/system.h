@@ -19,9 +19,16 @@ bool sr_make_huge_page(char *start);
 void *sr_allocate_large(size_t size, size_t alignment);
 void sr_free_large(void *block);
 
-int64_t sr_milliseconds(void);    /* of a clock that never goes back */
+int64_t sr_microseconds(void);    /* of a clock that never goes back */
 void sr_sleep(long microseconds); /* less than a second */
 uint64_t sr_entropy(void);
+
+/* Sleeping on 32 bits of shared memory, unless they differ from `expected`, and waking all who
+ * sleep there. A sleep may end early, as it does at a signal. Without futexes it is a short plain
+ * sleep. */
+extern const bool sr_has_futexes;
+void sr_futex_wait(const void *word, uint32_t expected, int64_t microseconds);
+void sr_futex_wake(const void *word);
 
 /* From then on, each forked child raises `sr_fork_count`. */
 bool sr_count_forks(void);

@@ -1,5 +1,6 @@
 #include "counts.h"
 
+#include "events.h"
 #include "floor.h"
 #include "removers.h"
 #include "tree.h"
@@ -74,6 +75,18 @@ bool sr_may_add(const sr_ring *ring) {
     return owed(ring, sr_inserted(ring), sr_charged(ring)) <= ring->tolerance;
 }
 
+static void notify_writers(const sr_ring *ring) {
+    sr_event *event = &ring->control->events[SR_MAY_ADD];
+    if (sr_is_awaited(event) && sr_may_add(ring)) sr_wake_waiters(event);
+}
+
+static void notify_learners(const sr_ring *ring) {
+    sr_event *event = &ring->control->events[SR_MAY_SAMPLE];
+    if (!sr_is_awaited(event) || sr_inserted(ring) < ring->min_size) return;
+    if (ring->ratio == 0 || owed(ring, sr_inserted(ring), sr_charged(ring)) >= -ring->tolerance)
+        sr_wake_waiters(event);
+}
+
 static int64_t tag_of(int64_t word) { return word & ~SR_ID_BITS; }
 
 /* The word with so many more rows in its count, which stops at zero. */
@@ -86,6 +99,7 @@ sr_receipt sr_charge(const sr_ring *ring, int64_t rows) {
     if (ring->ratio == 0) return (sr_receipt){0, 0};
     int64_t word = atomic_load(&ring->control->charged);
     while (!sr_swap(&ring->control->charged, &word, with_more(word, rows))) {}
+    notify_writers(ring);
     return (sr_receipt){rows, tag_of(word)};
 }
 
@@ -94,6 +108,7 @@ void sr_refund(const sr_ring *ring, sr_receipt *receipt) {
     receipt->rows = 0;
     while (rows && tag_of(word) == receipt->tag &&
            !sr_swap(&ring->control->charged, &word, with_more(word, -rows))) {}
+    if (rows) notify_learners(ring);
 }
 
 void sr_credit(const sr_ring *ring, int64_t rows, int64_t floor) {
@@ -104,6 +119,7 @@ void sr_credit(const sr_ring *ring, int64_t rows, int64_t floor) {
         if (sr_swap(&ring->control->inserted, &word, (int64_t)((uint64_t)word + (uint64_t)rows)))
             break;
     }
+    notify_learners(ring);
 }
 
 /* The rows inserted, or -1 while they are fewer than the limiter's least. */
@@ -130,5 +146,6 @@ bool sr_admit(const sr_ring *ring, int64_t rows, sr_receipt *receipt) {
         SR_PAUSE("draw.admitting");
     } while (!sr_swap(&ring->control->charged, &word, with_more(word, rows)));
     *receipt = (sr_receipt){rows, tag_of(word)};
+    notify_writers(ring);
     return true;
 }

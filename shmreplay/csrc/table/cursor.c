@@ -1,5 +1,6 @@
 #include "cursor.h"
 
+#include "events.h"
 #include "links.h"
 #include "vacancy.h"
 
@@ -25,6 +26,12 @@ size_t sr_sweep(const sr_ring *ring, int64_t head, int64_t *bounds, size_t *boun
     return count;
 }
 
+bool sr_is_untaken(const sr_ring *ring, sr_marking marking, int64_t id) {
+    if (marking.member.group) return sr_is_on_offer(ring, marking.member, id);
+    const sr_record *row = sr_record_of(ring, id);
+    return sr_is_row(ring, row, id) && !(sr_load(&row->stamp, relaxed) & marking.bit);
+}
+
 bool sr_list_fresh(const sr_ring *ring, sr_marking marking, int64_t *position, size_t room,
                    int64_t *ids, size_t *count) {
     int64_t id = *position, head = sr_head(ring);
@@ -34,8 +41,8 @@ bool sr_list_fresh(const sr_ring *ring, sr_marking marking, int64_t *position, s
     for (; id < head && found < *count; id++) {
         uint64_t stamp = atomic_load(&sr_record_of(ring, id)->stamp);
         if (sr_id(stamp) != id || sr_state(stamp) == SR_BUSY || !room--) return false;
-        if (sr_state(stamp) == SR_ROW && !(marking.shared && stamp & marking.bit))
-            ids[found++] = id;
+        if (sr_state(stamp) != SR_ROW || (marking.shared && stamp & marking.bit)) continue;
+        if (!marking.member.group || sr_is_on_offer(ring, marking.member, id)) ids[found++] = id;
     }
     *position = id;
     *count = found;
@@ -90,10 +97,13 @@ void sr_activate_seat(const sr_ring *ring, unsigned seat) {
 
 bool sr_release_seat(const sr_ring *ring, unsigned seat, uint64_t word) {
     SR_PAUSE("cursor.releasing");
-    return sr_swap(&ring->control->lossless, &word, next_generation(word) & ~(UINT64_C(1) << seat));
+    uint64_t released = next_generation(word) & ~(UINT64_C(1) << seat);
+    if (!sr_swap(&ring->control->lossless, &word, released)) return false;
+    sr_notify(&ring->control->events[SR_ROOM_FREED]);
+    return true;
 }
 
-static bool mark_seen(sr_record *row, int64_t id, uint64_t bit) {
+bool sr_mark_seen(sr_record *row, int64_t id, uint64_t bit) {
     uint64_t stamp = sr_load(&row->stamp, relaxed);
     SR_PAUSE("cursor.marking");
     while ((stamp & ~SR_SEEN_BITS) == sr_stamp(id, SR_ROW) && !(stamp & bit))
@@ -113,6 +123,13 @@ static bool read_if_passing(const sr_ring *ring, const sr_request *request, cons
     return pick.ok;
 }
 
+/* For a row that has been copied. False if it goes to another member. */
+static bool take(const sr_ring *ring, sr_marking marking, sr_record *row, int64_t id) {
+    if (marking.member.group) return sr_take_offered(ring, marking.member, id);
+    bool marked = marking.bit && sr_mark_seen(row, id, marking.bit);
+    return marked || !marking.shared;
+}
+
 size_t sr_read_next(const sr_ring *ring, const sr_request *request, sr_marking marking,
                     const int64_t *ids, size_t count, size_t *index, size_t stop) {
     size_t used = 0;
@@ -125,12 +142,12 @@ size_t sr_read_next(const sr_ring *ring, const sr_request *request, sr_marking m
         if (marking.shared && sr_load(&row->stamp, relaxed) & marking.bit) continue;
         const sr_reading *reading = request->reading;
         bool whole = read_if_passing(ring, request, row, id, *index);
-        bool marked = whole && marking.bit && mark_seen(row, id, marking.bit);
         size_t steps = reading->mask ? reading->burn_in + reading->length : 1;
-        if (whole && (marked || !marking.shared)) request->ids[(*index)++] = id;
+        if (whole && take(ring, marking, row, id)) request->ids[(*index)++] = id;
         else if (reading->arenas)
             sr_zero_rows(ring, reading, *index * steps,
                          (*index + 1) * steps); /* or torn values would be decoded */
     }
+    if (marking.bit && !marking.member.group) sr_notify(&ring->control->events[SR_ROOM_FREED]);
     return used;
 }

@@ -2,6 +2,7 @@
 #ifndef SR_CURSOR_H
 #define SR_CURSOR_H
 
+#include "acks.h"
 #include "request.h"
 
 /* Each bound is the lowest id not yet accounted for at its position. Appends the rows below
@@ -18,15 +19,22 @@ size_t sr_count_held(const sr_ring *ring, int64_t low, int64_t high);
  *
  * The members of a group share a seat. Each copies a row first, and keeps the copy only if it is
  * the one to set the bit. So a stopped member holds no row, and a killed one loses only those that
- * it has marked. */
+ * it has marked. A member of an acknowledging group sets the bit later: see acks.h. */
 typedef struct {
     uint64_t bit; /* 0 for a reader with no seat */
     bool shared;
+    sr_member member;
 } sr_marking;
 
 static inline sr_marking sr_marking_for(long seat, bool shared) {
-    return (sr_marking){seat < 0 ? 0 : sr_seen_bit((unsigned)seat % SR_LOSSLESS_SEATS), shared};
+    uint64_t bit = seat < 0 ? 0 : sr_seen_bit((unsigned)seat % SR_LOSSLESS_SEATS);
+    return (sr_marking){.bit = bit, .shared = shared};
 }
+
+/* S1. Whether this call has set the bit. */
+bool sr_mark_seen(sr_record *row, int64_t id, uint64_t bit);
+/* Whether the row is held, and no member of the reader's group has taken it. */
+bool sr_is_untaken(const sr_ring *ring, sr_marking marking, int64_t id);
 
 /* A sweep for a cursor that has passed no hole. It lists up to `*count` rows from `*position` on,
  * and updates both. False if it would have to pass a hole, or more than `room` ids. */

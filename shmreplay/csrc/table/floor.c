@@ -1,5 +1,6 @@
 #include "floor.h"
 
+#include "events.h"
 #include "tree.h"
 #include "vacancy.h"
 
@@ -57,5 +58,7 @@ void sr_clear(const sr_ring *ring) {
     atomic_fetch_or(&ring->control->head, SR_CLEARING); /* F1 */
     SR_PAUSE("clear.begun");
     sr_finish_clear(ring);
+    sr_notify(&ring->control->events[SR_MAY_ADD]);
+    sr_notify(&ring->control->events[SR_ROOM_FREED]);
     if (ring->tree_count) unweigh(ring, sr_span_to_head(ring, old_floor));
 }

@@ -96,6 +96,12 @@ static bool removers_fit(sr_regions at) {
             sr_within(at.removers, SR_UPDATER_SEATS * sizeof(sr_remover), at.trees, at.records));
 }
 
+static bool acks_fit(const sr_ring *ring, sr_regions at) {
+    size_t count = ring->ack_group_count;
+    return !count || (count <= SR_LOSSLESS_SEATS && at.groups && at.acks % SR_APART == 0 &&
+                      sr_within(at.acks, count * sr_ack_group_bytes(ring), at.trees, at.records));
+}
+
 static bool rank_fits(const sr_ring *ring) {
     if (!ring->rank.is_used) return true;
     if (ring->rank.field >= ring->field_count) return false;
@@ -106,7 +112,7 @@ static bool rank_fits(const sr_ring *ring) {
 bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
     sr_regions packed;
     if (!sr_pack_regions(ring, &packed) || !heap_fits(ring, at) || !fields_fit(ring) ||
-        !groups_fit(ring, at) || !removers_fit(at) || !rank_fits(ring) ||
+        !groups_fit(ring, at) || !removers_fit(at) || !acks_fit(ring, at) || !rank_fits(ring) ||
         (at.slots | at.updaters | at.trees | at.records) % SR_APART ||
         !sr_within(at.records, (size_t)ring->capacity * ring->stride, 0, size) ||
         !sr_within(at.trees, packed.records - packed.trees, 0, at.records) ||
@@ -126,6 +132,7 @@ bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
     if (at.groups) ring->groups = (sr_group *)(base + at.groups) + 1;
     if (at.undelivered) ring->undelivered = (_Atomic uint64_t *)(base + at.undelivered);
     if (at.removers) ring->removers = (sr_remover *)(base + at.removers);
+    ring->ack_groups = base + at.acks;
     if (ring->heap.blocks) {
         ring->heap.owners = (_Atomic uint64_t *)(base + at.owners);
         ring->heap.bytes = base + at.heap;

@@ -22,11 +22,17 @@ _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_LONG_LOCK_FREE == 2 && size
 #define SR_READER_SLOTS 128
 #define SR_LOSSLESS_SEATS 8
 #define SR_UPDATER_SEATS 255
+#define SR_ACK_MEMBERS 254
 #define SR_HEAP_BLOCK 128     /* bytes */
 #define SR_EXTENT_BYTES 12    /* where a record's blocks begin (8), and how far they reach (4) */
 #define SR_FAR UINT32_MAX     /* a distance in ids that no held row can be at */
 #define SR_RUN_OPEN INT64_MAX /* a slot's `run_end` while it takes ids: see vacancy.h */
 #define SR_FIRST (UINT32_C(1) << 31) /* added to a `back` that leads into the episode before */
+
+typedef _Atomic uint64_t sr_event; /* see events.h */
+
+/* What a ring's waiters wait for. _table/events.py has the same list. */
+enum { SR_ROWS_CAME, SR_MAY_SAMPLE, SR_MAY_ADD, SR_ROOM_FREED, SR_RING_EVENTS };
 
 /* A clear resets `heap_evicted`, `inserted`, `offered` and `charged`: see floor.h for their tags.
  */
@@ -41,7 +47,8 @@ typedef struct {
     _Atomic uint32_t links_in_doubt;             /* some slot has broken more links than it made */
     _Atomic uint32_t removers_used;              /* removers' seats above this were never taken */
     _Atomic int64_t floor;                       /* no lower id is held */
-    alignas(SR_APART) _Atomic int64_t inserted;  /* the limiter's two counts */
+    sr_event events[SR_RING_EVENTS];
+    alignas(SR_APART) _Atomic int64_t inserted; /* the limiter's two counts */
     _Atomic int64_t offered; /* rows that have come to a full ring, for an eviction rule */
     _Atomic int64_t excused; /* `added` when a permit had last done its job: see permits.py */
     alignas(SR_APART) _Atomic int64_t charged;
@@ -68,6 +75,13 @@ typedef struct {
     char name[104];
     _Atomic int64_t undelivered;
 } sr_group;
+
+/* What an acknowledging group has beside that: see acks.h. */
+typedef struct {
+    _Atomic int64_t returned;    /* how often rows have been given back */
+    _Atomic int64_t members[15]; /* a bit for each seat in use: see _table/reading/members.py */
+    _Atomic uint32_t owners[];   /* one for each position */
+} sr_ack_group;
 
 /* The rows that the holders of an updater's seat have removed: see removers.h. */
 typedef struct {
@@ -125,7 +139,7 @@ typedef struct {
 
 /* Offsets from the control block, or 0 for a region that this ring lacks. */
 typedef struct {
-    size_t slots, updaters, trees, records, owners, heap, groups, undelivered, removers;
+    size_t slots, updaters, trees, records, owners, heap, groups, undelivered, removers, acks;
 } sr_regions;
 
 typedef struct {
@@ -167,6 +181,8 @@ typedef struct {
     _Atomic uint64_t
         *undelivered;     /* for each seat, a bit for each position; NULL before format 3 */
     sr_remover *removers; /* one for each updater's seat; NULL before format 3 */
+    char *ack_groups;     /* see sr_ack_group_at */
+    size_t ack_group_count;
     char *rows;
     sr_heap heap;
     size_t tree_count, level_count, level_size[SR_MAX_LEVELS];
@@ -181,6 +197,14 @@ bool sr_map(sr_ring *ring, sr_regions regions, char *base, size_t size);
 /* How many words have a bit for each position. */
 static inline size_t sr_words_of_bits(const sr_ring *ring) {
     return ((size_t)ring->capacity + 63) / 64;
+}
+
+static inline size_t sr_ack_group_bytes(const sr_ring *ring) {
+    return sizeof(sr_ack_group) + ((size_t)ring->capacity * 4 + SR_APART - 1) / SR_APART * SR_APART;
+}
+
+static inline sr_ack_group *sr_ack_group_at(const sr_ring *ring, size_t index) {
+    return (sr_ack_group *)(ring->ack_groups + index * sr_ack_group_bytes(ring));
 }
 
 static inline bool sr_within(size_t start, size_t size, size_t low, size_t high) {

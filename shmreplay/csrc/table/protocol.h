@@ -35,7 +35,8 @@
  * Clearing raises a floor, below which no id is held (floor.h). A rewritable unit has a protocol of
  * its own within its record (units.h). A row may be removed before it is overwritten (removal.h and
  * removers.h), and an eviction rule chooses ids another way (eviction.h). Values of varying size
- * lie in a second ring (heap.h).
+ * lie in a second ring (heap.h). A group may keep its rows until they are acknowledged (acks.h).
+ * Waiters are woken through events (events.h).
  *
  * R2 races with W4 by design, as in every sequence lock. Nothing that R2 read is trusted before R4.
  */

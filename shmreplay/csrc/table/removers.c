@@ -1,5 +1,6 @@
 #include "removers.h"
 
+#include "events.h"
 #include "links.h"
 #include "removal.h"
 
@@ -87,6 +88,7 @@ void sr_remove_rows(const sr_ring *ring, size_t seat, const int64_t *ids, uint8_
         removed[i] = remove_row(ring, seat, ids[i]);
     }
     sr_store(&ring->removers[seat].noted, 0, release);
+    sr_notify(&ring->control->events[SR_ROOM_FREED]);
 }
 
 static int64_t count_of(const sr_ring *ring, size_t seat) {

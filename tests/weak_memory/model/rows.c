@@ -66,6 +66,11 @@ static void map_ring(ring_options options) {
         regions.undelivered = regions.groups + (1 + SR_LOSSLESS_SEATS) * sizeof(sr_group);
         regions.records = regions.undelivered + SR_APART;
     }
+    if (options.has_ack_group) {
+        ring.ack_group_count = 1;
+        regions.acks = regions.records;
+        regions.records += sr_ack_group_bytes(&ring);
+    }
     if (options.has_removers) {
         regions.removers = regions.records;
         regions.records += (SR_UPDATER_SEATS * sizeof(sr_remover) / SR_APART + 1) * SR_APART;

@@ -13,6 +13,7 @@ typedef struct {
     int64_t capacity;
     int64_t first_id; /* the head and the floor start here */
     bool prioritized, has_census, has_unit, has_groups, has_removers;
+    bool has_ack_group;
     bool keeps_highest; /* eviction="lowest", by the row's token */
     size_t heap_blocks; /* with these, a row has a value in the heap in place of a unit */
     uint32_t max_draws;

@@ -1,0 +1,1 @@
+"""A channel for batched inference. csrc/channel/mailbox.h tells its protocol."""

@@ -1,0 +1,13 @@
+/* The kernel's part of a futex. A thread does not really sleep: a scenario asks `sleepers`. */
+#include <stdatomic.h>
+
+#include "os/system.h"
+
+int sleepers;
+
+/* The kernel sees the newest value of the word, as only a change to it is sure to. */
+void sr_futex_wait(const void *word, uint32_t expected, int64_t microseconds) {
+    if ((uint32_t)atomic_fetch_add((uint64_t *)word, 0) == expected) sleepers++;
+}
+
+void sr_futex_wake(const void *word) { sleepers = 0; }

@@ -173,11 +173,18 @@ class Channel(Handle):
         if timeout is not None:
             timeout = checks.seconds(timeout)
         client = self._thread.client
-        if client is None or client.lock.fd < 0:  # a forked child needs a mailbox of its own
-            self._require_writable("call")
-            client = self._children.open(lambda: Client(self._seats, self._max_rows))
-            self._thread.client = client
+        if client is None or not client.has_mailbox():
+            client = self._new_client()
         return client.call(rows, timeout)
+
+    def _new_client(self) -> Client:
+        self._require_writable("call")
+        if self._thread.client:  # Ctrl-C may have come just after it took a lock
+            self._thread.client.close()
+        client = self._children.open(lambda: Client(self._seats, self._max_rows))
+        self._thread.client = client
+        client.take_mailbox()
+        return client
 
     def serve(
         self,
@@ -217,9 +224,9 @@ class Channel(Handle):
         max_wait = checks.number("max_wait", max_wait, _LONGEST_WAIT)
         self._require_writable("serve")
         self.check_owner()
-        server = self._children.open(lambda: Server(self._seats, function, most_rows, max_wait))
+        server = self._children.open(lambda: Server(self._seats, function))
         try:
-            server._start()
+            server._start(most_rows, max_wait)
             return server
         except BaseException:
             server._close_with_parent()

@@ -14,6 +14,7 @@ from shmreplay._base.handle import Handle
 from shmreplay._base.tree import Batch
 from shmreplay._base.waiting import Deadline
 from shmreplay._channel.seats import SERVER_LOCKS, TAKEN, Seats, server_of, state_of
+from shmreplay._shm.descriptors import Seat
 from shmreplay.errors import ClosedError, InputError, WorkerError
 
 _OWNER_SECONDS = 0.01  # between two questions to the kernel about the creator
@@ -23,12 +24,19 @@ _FIRST_SLEEP = waiting.LONGEST_NAP if _core.HAS_FUTEXES else 0.0
 
 class Client(Handle):
     _number = -1
+    _lock: Seat | None = None
 
     def __init__(self, seats: Seats, max_rows: int) -> None:
         self._seats, self._mailboxes, self._segment = seats, seats.mailboxes, seats.segment
         self._max_rows, self._check_owner_at = max_rows, 0.0
-        self.lock = seats.segment.seat()
-        self._number = seats.add_client(self.lock)
+
+    def take_mailbox(self) -> None:
+        lock = self._lock = self._segment.seat()
+        self._number = self._seats.add_client(lock)
+
+    def has_mailbox(self) -> bool:
+        """False in a forked child, which needs one of its own."""
+        return self._number >= 0 and self._lock is not None and self._lock.fd >= 0
 
     def call(self, rows: Any, timeout: float | None) -> Batch:
         now = time.monotonic()
@@ -85,13 +93,14 @@ class Client(Handle):
         return answers[0]
 
     def close(self) -> None:
-        def leave() -> None:
-            self.lock.release()
-            with contextlib.suppress(ClosedError):
-                self._seats.note_absent(self._number)
+        def leave(lock: Seat) -> None:
+            lock.release()
+            if self._number >= 0:
+                with contextlib.suppress(ClosedError):
+                    self._seats.note_absent(self._number)
 
-        if self._number >= 0 and self.lock.is_ours:
-            interrupts.complete(leave)
+        if (lock := self._lock) and lock.is_ours:
+            interrupts.complete(lambda: leave(lock))
 
     def __del__(self, _is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not _is_finalizing():

@@ -25,19 +25,20 @@ class Server(Handle):
     You get one from `Channel.serve`, and usually put it in a `with` statement.
     """
 
-    def __init__(self, seats: Seats, function: Function, most_rows: int, max_wait: float) -> None:
+    def __init__(self, seats: Seats, function: Function) -> None:
         self._seats, self._function, self._pid = seats, function, os.getpid()
         self._stopping = waiting.Flag()
         self._failure: BaseException | None = None
         self._lock = seats.segment.seat()
-        seat = seats.add_server(self._lock)
-        batcher = _core.Batcher(seats.mailboxes, seat, most_rows, max_wait)
         self._finished = threading.Event()  # an interrupted `join` takes a thread for ended
+        self._thread = threading.Thread()
+
+    def _start(self, most_rows: int, max_wait: float) -> None:
+        seat = self._seats.add_server(self._lock)
+        batcher = _core.Batcher(self._seats.mailboxes, seat, most_rows, max_wait)
         self._thread = threading.Thread(
             target=self._run, args=(batcher,), name="shmreplay-server", daemon=True
         )
-
-    def _start(self) -> None:
         self._thread.start()
 
     def _run(self, batcher: _core.Batcher) -> None:

@@ -299,7 +299,9 @@ def test_a_groups_founder_fixes_its_start(table):
     add(jobs := table(), [1])
     member(jobs, start="now").close()
     add(jobs, [2])
-    assert codes(member(jobs, start="now").read()) == codes(member(jobs).read()) == [2]
+    for start in ("now", "oldest"):
+        with member(jobs, start=start) as cursor:
+            assert codes(cursor.read()) == [2]
 
 
 def test_starting_now_with_frames_and_read_only(make):

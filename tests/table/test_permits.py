@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
+from shmreplay._base import waiting
 from shmreplay import errors
 from shmreplay._api.shard import ShardSource
 from shmreplay._table.choosing.options import DrawOptions
@@ -165,6 +166,7 @@ def test_a_draw_has_one_deadline(limited, monkeypatch, draw):
 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     monkeypatch.setattr(time, "sleep", sleep)
+    monkeypatch.setattr(waiting.Event, "sleep", lambda event, ticket, seconds: sleep(seconds))
     with pytest.raises(TimeoutError, match="after 2 s waiting for rows to sample"):
         DRAWS[draw](table, where={"x": 1}, timeout=2)
     assert now[0] == pytest.approx(2)

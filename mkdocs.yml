@@ -57,6 +57,7 @@ nav:
       - writing.md
       - sampling.md
       - processes.md
+      - channel.md
       - tuning.md
       - checkpoints.md
       - episodes.md
@@ -104,6 +105,7 @@ nav:
           - details/writing.md
           - details/sampling.md
           - details/processes.md
+          - details/channel.md
           - details/checkpoints.md
           - details/episodes.md
           - details/curating.md

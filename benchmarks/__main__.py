@@ -9,6 +9,7 @@ from . import (
     choosing,
     curation,
     files,
+    inference,
     many_processes,
     on_ray,
     one_process,
@@ -16,6 +17,7 @@ from . import (
     rollouts,
     tables,
     varying,
+    waking,
     weights,
 )
 from .against import against
@@ -31,6 +33,7 @@ GROUPS = [
     *(choosing.filters, choosing.groups, curation.curation),
     *(varying.compression, varying.tokens, rollouts.stepping),
     *(files.checkpoints, on_ray.shards, weights.state_dicts),
+    *(waking.wake_ups, waking.round_trips, inference.inference),
 ]
 
 names = [group.__name__ for group in GROUPS]

@@ -66,11 +66,21 @@ TARGETS = [
     ("256 chunks of 16", "nearby and get", "sequences", 1 / 1.5),
     ("episode_ids of 200 steps", "1M rows", "2k rows", 0.9),
     ("remove, for each id", "100 times as many", "few ids", 0.9),
+    ("waking after 60 ms of quiet", "cursor", "Pipe", 1 / 2),
+    ("waking after 60 ms of quiet", "weights", "Pipe", 1 / 2),
+    ("a round trip of 8 rows", "Channel", "Pipe", 1 / 1.5),
+    ("Pong with the Nature CNN", "Channel", "copies", 1.25),
     *(
         (f"weights of {network}, {dtype}", "pull_state_dict", "load_state_dict", 1 / 1.3)
         for network in ("an MLP", "the Nature CNN", "a transformer")
         for dtype in ("float32", "bfloat16")
     ),
+]
+
+# Those that a short run leaves out, or that need a package which cannot be installed beside ours.
+FURTHER_TARGETS = [
+    ("CartPole with a small network", "Channel", "Sample Factory", 3),
+    ("CartPole with a small network", "Channel", "TorchRL", 3),
 ]
 
 
@@ -99,7 +109,7 @@ def ratios(results: Results) -> Iterator[tuple[str, str, str, float, float]]:
     by_commit = [
         (row, *names, 1 / 1.05) for row, names in results.rows.items() if "by commit" in row
     ]
-    for row, ours, theirs, target in TARGETS + by_commit:
+    for row, ours, theirs, target in TARGETS + FURTHER_TARGETS + by_commit:
         if {ours, theirs} <= results.rows.get(row, {}).keys():
             yield row, ours, theirs, results.ratio(row, ours, theirs), target
 

@@ -122,7 +122,9 @@ def _processor_seconds(pids: list[int]) -> float:
     return time.process_time() + sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
-def _race(results: Results, row: str, contenders: dict[str, Iterator[Stepping]]) -> None:
+def race_for_processor_time(
+    results: Results, row: str, contenders: dict[str, Iterator[Stepping]]
+) -> None:
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     with contextlib.ExitStack() as closing:
         started = {
@@ -140,7 +142,7 @@ def _race(results: Results, row: str, contenders: dict[str, Iterator[Stepping]])
 
 
 def stepping(results: Results) -> None:
-    race = partial(_race, results)
+    race = partial(race_for_processor_time, results)
     race(
         "stepping one CartPole",
         {

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shmreplay as sr
-from tests.helpers import rows, tokens
+from tests.helpers import calls, rows, tokens
 from tests.helpers.support import redescribed, succeed
 
 pytestmark = pytest.mark.filterwarnings("ignore::shmreplay.errors.ShmReplayWarning")
@@ -40,6 +40,7 @@ def use_everything(directory):
             lambda: (it.cursor().read(), it.cursor().missed),
             lambda: it.cursor(lossless=True).read(),
             lambda: (it.cursor(group="a").take(9, 0), it.cursor(group="b", lossless=True).missed),
+            lambda: (jobs := it.cursor(group="c", ack=True)).ack(jobs.read(9)["ids"]),
             lambda: it.sample(9, where={"action": (3, None)}, newest=20, timeout=0),
             lambda: it.sample_sequences(2, 30, burn_in=3, across_episodes=True, timeout=0),
             lambda: list(it.batches(9, epochs=1)),
@@ -111,6 +112,30 @@ def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, optio
 
     check()
     assert min(counts[number] for number in undamaged) >= 15  # the damage reached every call
+
+
+@pytest.mark.slow
+def test_any_words_in_a_channel(tmp_path):
+    with calls.channel(directory=tmp_path, max_clients=2, keep=True) as channel:
+        whole, body = (tmp_path / channel.name).read_bytes(), channel._segment.body
+        first, stride, _ = channel._seats.mailboxes.sizes()
+    mailboxes = [first + client * stride + 8 * word for client in (0, 1) for word in range(5)]
+    places, answered = st.sampled_from([0, 128, 256, *mailboxes]), []
+
+    @settings(max_examples=60)
+    @given(st.lists(st.tuples(places, WORDS), min_size=1, max_size=8))
+    def check(changes):
+        data = bytearray(whole)
+        for place, word in changes:
+            struct.pack_into("<q", data, body + place, word)
+        (tmp_path / "it").write_bytes(data)
+        with sr.Channel.attach("it", directory=tmp_path) as it, contextlib.suppress(TimeoutError):
+            with it.serve(lambda rows: {key: -column for key, column in rows.items()}):
+                it.stats()
+                answered.append(calls.call(it, [1, 2], timeout=0.5))
+
+    check()
+    assert len(answered) >= 30
 
 
 def test_any_flipped_bit_in_the_header_is_refused(make, tmp_path):

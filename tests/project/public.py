@@ -14,4 +14,4 @@ MODULES = {
     ".typing": None,
 }
 # Users get these from other calls, so their constructors are private.
-NEVER_CONSTRUCTED = {"Batches", "Cursor", "Writer", "TableWriter", "VectorWriter"}
+NEVER_CONSTRUCTED = {"Batches", "Cursor", "Server", "Writer", "TableWriter", "VectorWriter"}

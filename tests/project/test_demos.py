@@ -60,10 +60,16 @@ def test_atari(options, most):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_grpo_goes_on_after_a_generator_is_killed():
+def test_grpo_scores_every_prompt_despite_kills():
     need("transformers")
-    printed = succeed(demo("grpo", "--updates", 32, "--gain", 0.1), timeout=590).stdout
-    assert "has been killed" in printed and "The reward rose" in printed
+    printed = succeed(demo("grpo", "--prompts", 12, "--gain", -1, "--kill"), timeout=590).stdout
+    assert "All 12 prompts were scored" in printed and "Kills: 0" not in printed
+
+
+@pytest.mark.slow
+def test_impala():
+    need("torch")
+    assert succeed(demo("impala", "--stop-reward", 150)).stdout.endswith("\nSolved\n")
 
 
 @pytest.mark.slow

@@ -11,10 +11,12 @@ static _Atomic uint32_t *owner_of(const sr_ring *ring, sr_member member, int64_t
     return &member.group->owners[sr_position(ring, id)];
 }
 
+/* One load tells both. A second one could see the next row at this position, which is not done. */
 static bool is_undone(const sr_ring *ring, sr_member member, int64_t id) {
-    const sr_record *row = sr_record_of(ring, id);
-    return id >= 0 && id <= SR_MAX_ID && sr_is_row(ring, row, id) &&
-           !(sr_load(&row->stamp, relaxed) & sr_seen_bit(member.seat));
+    if (id < 0 || id > SR_MAX_ID) return false;
+    uint64_t stamp = sr_load(&sr_record_of(ring, id)->stamp, acquire);
+    if (stamp & sr_seen_bit(member.seat)) return false;
+    return (stamp & ~SR_SEEN_BITS) == sr_stamp(id, SR_ROW) && id >= sr_floor(ring);
 }
 
 /* For a word that was loaded just now. */

@@ -68,6 +68,7 @@ nav:
       - choosing.md
       - queues.md
       - offline.md
+      - robots.md
       - command.md
       - docker.md
   - Other libraries:
@@ -81,6 +82,7 @@ nav:
       - migrating.md
   - Examples:
       - recipes.md
+      - dataset-recipes.md
       - cleanrl.md
       - demos.md
   - Help:

@@ -8,6 +8,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads would spin on
 from . import (
     choosing,
     curation,
+    datasets,
     files,
     inference,
     many_processes,
@@ -34,6 +35,7 @@ GROUPS = [
     *(varying.compression, varying.tokens, rollouts.stepping),
     *(files.checkpoints, on_ray.shards, weights.state_dicts),
     *(waking.wake_ups, waking.round_trips, inference.inference),
+    *(datasets.cold_reads, datasets.robot_batches, datasets.loading_memory),
 ]
 
 names = [group.__name__ for group in GROUPS]

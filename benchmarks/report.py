@@ -70,6 +70,7 @@ TARGETS = [
     ("waking after 60 ms of quiet", "weights", "Pipe", 1 / 2),
     ("a round trip of 8 rows", "Channel", "Pipe", 1 / 1.5),
     ("Pong with the Nature CNN", "Channel", "copies", 1.25),
+    ("32 frames with chunks of 16 actions", US, "av on demand", 1),
     *(
         (f"weights of {network}, {dtype}", "pull_state_dict", "load_state_dict", 1 / 1.3)
         for network in ("an MLP", "the Nature CNN", "a transformer")

@@ -125,9 +125,10 @@ def main() -> int:
             if solved or buffer.added >= report_at:
                 report_at += 10_000
                 served = channel.stats()
+                batch = served["rows"] / served["batches"]
                 print(
                     f"{time.perf_counter() - start:5.1f} s  {buffer.added:7,} steps  return "
-                    f"{np.mean(returns):5.1f}  {served['rows'] / served['batches']:.1f} rows a batch",
+                    f"{np.mean(returns):5.1f}  {batch:.1f} rows a batch",
                     flush=True,
                 )
             if solved:

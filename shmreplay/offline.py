@@ -3,6 +3,20 @@
 Each loader checks all of the data before it adds any, so it reads the data twice.
 """
 
-from shmreplay._api.datasets import export_minari, load_arrays, load_minari, load_parquet
+from shmreplay._api.datasets import (
+    export_minari,
+    load_arrays,
+    load_lerobot,
+    load_minari,
+    load_parquet,
+    load_robomimic,
+)
 
-__all__ = ["export_minari", "load_arrays", "load_minari", "load_parquet"]
+__all__ = [
+    "export_minari",
+    "load_arrays",
+    "load_lerobot",
+    "load_minari",
+    "load_parquet",
+    "load_robomimic",
+]

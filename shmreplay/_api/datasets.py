@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeVar, overload
 
 from typing_extensions import Unpack
 
-from shmreplay import _core
 from shmreplay._api.base import TableBase
 from shmreplay._api.buffer import ReplayBuffer
+from shmreplay._api.loading import load
 from shmreplay._api.options import DatasetOptions, MinariOptions, TableOptions
 from shmreplay._api.table import Table
-from shmreplay._base import checks, limits
 from shmreplay._base.files import Path
-from shmreplay._formats import d4rl, minari, parquet_reading
+from shmreplay._formats import minari, parquet_reading, robomimic, unread
+from shmreplay._formats.arrays import D4RL_NAMES, Arrays
+from shmreplay._formats.declared import Declared
+from shmreplay._formats.lerobot import reading as lerobot
 from shmreplay._formats.parquet_parts import find_parts, recorded_schema
-from shmreplay._formats.steps import Steps, Survey, check_sizes, feed
+from shmreplay._formats.rows import Rows, end_episodes, to_steps
+from shmreplay._formats.steps import Steps
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
 
-_FIRST_RATIO = 256  # of compression; if the heap is then too small, the rows are loaded again
-_LISTS = "rewritable", "compress"
 _Into = TypeVar("_Into", bound=TableBase)
 
 
@@ -36,19 +38,26 @@ class _Dataset(Protocol):
 class _Columns(Protocol):
     """A dict, an HDF5 file, a DataFrame or their like."""
 
-    def keys(self) -> Any: ...
     def __getitem__(self, key: str, /) -> Any: ...
 
 
 @overload
 def load_parquet(
-    source: Path | Sequence[Path], into: _Into, *, progress: bool = ..., timeout: float | None = ...
+    source: Path | Sequence[Path],
+    into: _Into,
+    *,
+    columns: Mapping[str, str | None] | None = ...,
+    ignore: Sequence[str] = ...,
+    progress: bool = ...,
+    timeout: float | None = ...,
 ) -> _Into: ...
 @overload
 def load_parquet(
     source: Path | Sequence[Path],
     into: None = None,
     *,
+    columns: Mapping[str, str | None] | None = ...,
+    ignore: Sequence[str] = ...,
     progress: bool = ...,
     timeout: float | None = ...,
     **options: Unpack[DatasetOptions],
@@ -57,6 +66,8 @@ def load_parquet(
     source: Path | Sequence[Path],
     into: TableBase | None = None,
     *,
+    columns: Mapping[str, str | None] | None = None,
+    ignore: Sequence[str] = (),
     progress: bool = False,
     timeout: float | None = None,
     **options: Unpack[DatasetOptions],
@@ -64,14 +75,18 @@ def load_parquet(
     """Load Parquet files of steps, or of a table's rows. This needs the `parquet` extra.
 
     Files from a `Recorder` load as they are, also after a trip through pandas. Any other file needs
-    `into`, since it does not record its spaces. For steps it needs RLlib's names for the columns:
-    `obs`, `actions`, `rewards`, `new_obs` and `terminateds`. It may also have `truncateds` for time
-    limits, `eps_id` for the episode, and `t` for the step's number in the episode.
+    `into`, since it does not record its spaces. A step's columns have RLlib's names unless you give
+    others: `obs`, `actions`, `rewards`, `new_obs`, `terminateds`, and optionally `truncateds`,
+    `eps_id` for the episode, and `t` for the step's number in it.
 
     Args:
         source: A file, a directory, or a list of them.
         into: A buffer or a table to add the rows to. By default a new one is created, large enough
             for the whole dataset.
+        columns: Which column holds each field, where the names are not the usual ones, such as
+            `{"obs.state": "observation.state", "truncated": "timeout"}`. A flag that is mapped to
+            None is always false. `"episode"` names a column whose changes end episodes.
+        ignore: Columns to leave unread, even if they look as if they mark episodes.
         progress: Show a progress bar. This needs the `progress` extra.
         timeout: How many seconds each wait for a lossless cursor of `into` may take. By default
             there is no limit.
@@ -89,22 +104,21 @@ def load_parquet(
         FormatError: A file is damaged, or has a newer format.
         InputError: The data does not fit, or is ambiguous. Nothing was added.
     """
-    parts = find_parts(source)
+    parts, declared = find_parts(source), Declared(columns, ignore)
 
     def find_schema(**given: Any) -> Schema:
         schema = recorded_schema(parts)
         if isinstance(schema, StepSchema):
             given = {"extras": schema.extras, "reward_shape": schema.reward_shape} | given
             return StepSchema.from_spaces(schema.observation_space, schema.action_space, **given)
-        for name in options.keys() - {"capacity", *TableOptions.__annotations__}:
-            if name in given or name not in ("extras", "reward_shape"):
-                raise InputError(f"{name}: these are the rows of a Table, which has none")
+        _require_table_options(options, given)
         return schema
 
-    def read(schema: Schema) -> Iterator[Steps]:
-        return (steps for part in parts for steps in parquet_reading.read_steps(part, schema))
+    def read(schema: Schema, checking: bool) -> Iterator[Steps]:
+        each = (parquet_reading.read_rows(part, schema, declared, checking) for part in parts)
+        return _steps(itertools.chain.from_iterable(each), schema, declared, checking)
 
-    return _load(find_schema, read, into, progress, timeout, options)
+    return load(find_schema, read, into, progress, timeout, options)
 
 
 def load_minari(
@@ -140,10 +154,12 @@ def load_minari(
     """
     _require_steps(into)
     opened = minari.open_dataset(dataset)
-    schema = functools.partial(minari.infer_schema, opened)
-    buffer: ReplayBuffer = _load(
-        schema, functools.partial(minari.read_steps, opened), into, progress, timeout, options
-    )
+
+    def read(schema: StepSchema, checking: bool) -> Iterator[Steps]:
+        return minari.read_steps(opened, schema)
+
+    find_schema = functools.partial(minari.infer_schema, opened)
+    buffer: ReplayBuffer = load(find_schema, read, into, progress, timeout, options)
     return buffer
 
 
@@ -151,6 +167,8 @@ def load_arrays(
     arrays: _Columns,
     into: ReplayBuffer | None = None,
     *,
+    columns: Mapping[str, str | None] | None = None,
+    ignore: Sequence[str] = (),
     progress: bool = False,
     timeout: float | None = None,
     **options: Unpack[DatasetOptions],
@@ -164,6 +182,10 @@ def load_arrays(
             `timeouts` and `next_observations`. An open HDF5 file or a DataFrame works too.
         into: A buffer to add the steps to. By default a new buffer is created, large enough for the
             whole dataset.
+        columns: Which column holds each field, where the names are not the usual ones, such as
+            `{"obs.state": "observation.state", "truncated": "timeout"}`. A flag that is mapped to
+            None is always false. `"episode"` names a column whose changes end episodes.
+        ignore: Columns to leave unread, even if they look as if they mark episodes.
         progress: Show a progress bar. This needs the `progress` extra.
         timeout: How many seconds each wait for a lossless cursor of `into` may take. By default
             there is no limit.
@@ -179,10 +201,147 @@ def load_arrays(
         InputError: The data does not fit, or is ambiguous. Nothing was added.
     """
     _require_steps(into)
-    schema = functools.partial(d4rl.infer_schema, arrays)
-    buffer: ReplayBuffer = _load(
-        schema, functools.partial(d4rl.read_steps, arrays), into, progress, timeout, options
-    )
+    declared = Declared(columns, ignore)
+    data = Arrays(arrays, declared, D4RL_NAMES)
+
+    def read(schema: Schema, checking: bool) -> Iterator[Steps]:
+        return _steps(data.rows(schema, data.sources(schema), checking), schema, declared, checking)
+
+    buffer: ReplayBuffer = load(data.infer_schema, read, into, progress, timeout, options)
+    return buffer
+
+
+@overload
+def load_lerobot(
+    root: Path,
+    into: _Into,
+    *,
+    episodes: Iterable[int] | None = ...,
+    resize: tuple[int, int] | None = ...,
+    columns: Mapping[str, str | None] | None = ...,
+    ignore: Sequence[str] = ...,
+    progress: bool = ...,
+    timeout: float | None = ...,
+) -> _Into: ...
+@overload
+def load_lerobot(
+    root: Path,
+    into: None = None,
+    *,
+    episodes: Iterable[int] | None = ...,
+    resize: tuple[int, int] | None = ...,
+    ignore: Sequence[str] = ...,
+    progress: bool = ...,
+    timeout: float | None = ...,
+    **options: Unpack[DatasetOptions],
+) -> Table: ...
+def load_lerobot(
+    root: Path,
+    into: TableBase | None = None,
+    *,
+    episodes: Iterable[int] | None = None,
+    resize: tuple[int, int] | None = None,
+    columns: Mapping[str, str | None] | None = None,
+    ignore: Sequence[str] = (),
+    progress: bool = False,
+    timeout: float | None = None,
+    **options: Unpack[DatasetOptions],
+) -> Any:
+    """Load a LeRobot dataset of version 2.1 or 3, with its videos decoded.
+
+    A new `Table` has LeRobot's own keys, such as `"observation.state"`, and `task` as text. Cameras
+    are uint8 of shape (height, width, 3). This needs the `lerobot` extra.
+
+    Args:
+        root: The dataset's folder, which has `meta/info.json`.
+        into: A table or a buffer to add the rows to. By default a new table is created, large
+            enough for the whole dataset.
+        episodes: The indices of the episodes to load. By default all.
+        resize: The (height, width) to which every camera is scaled.
+        columns: With `into`, which feature holds each of its fields, such as
+            `{"obs.image": "observation.images.top", "reward": None}`.
+        ignore: Features to leave out, such as a camera that you do not need.
+        progress: Show a progress bar. This needs the `progress` extra.
+        timeout: How many seconds each wait for a lossless cursor of `into` may take. By default
+            there is no limit.
+        **options: The options of `Table` for the new table, if there is no `into`: `capacity`,
+            `name`, `keep`, `alpha`, `limiter`, `max_writers`, `directory`, `seed`, `rewritable`,
+            `eviction`, `rank`, `max_times_sampled`, `heap_bytes` and `compress`. The others of a
+            `ReplayBuffer` are refused: `extras`, `reward_shape`, `frame_stack`, `frame_axis` and
+            `frame_leaves`.
+
+    Returns:
+        `into`, or the new table.
+
+    Raises:
+        NotFoundError: There is no dataset there, or one of its files is missing.
+        FormatError: A file is damaged, or disagrees with the dataset's metadata.
+        InputError: The data does not fit. Nothing was added.
+    """
+    declared = Declared(columns, ignore)
+    if declared.columns and into is None:
+        raise InputError("columns needs into=, since a new table has LeRobot's own keys")
+    dataset = lerobot.Dataset(root, episodes, resize, declared)
+
+    def find_schema(**given: Any) -> Schema:
+        _require_table_options(options, given)
+        return dataset.infer_schema()
+
+    def read(schema: Schema, checking: bool) -> Iterator[Steps]:
+        decodes = into is not None or not checking  # a new table is dropped if a video is damaged
+        return _steps(dataset.rows(schema, decodes), schema, declared, checking=False)
+
+    return load(find_schema, read, into, progress, timeout, options)
+
+
+def load_robomimic(
+    path: Path,
+    into: ReplayBuffer | None = None,
+    *,
+    mask: str | None = None,
+    columns: Mapping[str, str | None] | None = None,
+    ignore: Sequence[str] = (),
+    progress: bool = False,
+    timeout: float | None = None,
+    **options: Unpack[DatasetOptions],
+) -> ReplayBuffer:
+    """Load a robomimic file, with one episode for each demo. This needs the `hdf5` extra.
+
+    Only a demo's last step has a flag: `terminated` if its `dones` is 1, and otherwise `truncated`.
+
+    Args:
+        path: The HDF5 file.
+        into: A buffer to add the steps to. By default a new buffer is created, large enough for the
+            whole dataset, whose observations are a `Dict` of all that the demos have.
+        mask: The name of one of the file's lists of demos, such as "train". By default all demos.
+        columns: Which of a demo's arrays holds each field, where the names are not the usual ones,
+            such as `{"obs": "states"}` or `{"action": "actions_abs"}`.
+        ignore: Arrays to leave out, such as `["obs/agentview_image"]`.
+        progress: Show a progress bar. This needs the `progress` extra.
+        timeout: How many seconds each wait for a lossless cursor of `into` may take. By default
+            there is no limit.
+        **options: The options of `ReplayBuffer` for the new buffer, if there is no `into`:
+            `capacity`, `extras`, `name`, `keep`, `alpha`, `frame_stack`, `frame_axis`,
+            `frame_leaves`, `limiter`, `max_writers`, `directory`, `seed`, `rewritable`,
+            `reward_shape`, `eviction`, `rank`, `max_times_sampled`, `heap_bytes` and `compress`.
+
+    Returns:
+        `into`, or the new buffer.
+
+    Raises:
+        NotFoundError: There is no such file.
+        FormatError: The file is damaged, or has no demos.
+        InputError: The data does not fit, or there is no such mask. Nothing was added.
+    """
+    _require_steps(into)
+    declared = Declared(columns, ignore)
+    with robomimic.opened(path) as file:
+        demos = robomimic.Demos(file, mask, declared)
+
+        def read(schema: StepSchema, checking: bool) -> Iterator[Steps]:
+            return _steps(demos.rows(schema), schema, declared, checking=False)
+
+        buffer: ReplayBuffer = load(demos.infer_schema, read, into, progress, timeout, options)
     return buffer
 
 
@@ -225,72 +384,14 @@ def _require_steps(target: Any) -> None:
         )
 
 
-def _load(
-    find_schema: Callable[..., Schema],
-    read: Callable[[Any], Iterator[Steps]],
-    into: TableBase | None,
-    progress: bool,
-    timeout: float | None,
-    asked: DatasetOptions,
-) -> Any:
-    options: dict[str, Any] = {k: v for k, v in asked.items() if v is not None or k not in _LISTS}
-    if options.keys() & {"observation_space", "action_space", "fields"}:
-        raise InputError(
-            "to choose the spaces or fields, create a buffer with them and pass it as into="
-        )
-    checks.keywords(options, DatasetOptions)
-    if into is not None and not isinstance(into, TableBase):
-        raise InputError(f"into: expected a ReplayBuffer or a Table, got {into!r}")
-    if into is not None and options:
-        raise InputError(f"{min(options)} is refused with into=, which has its own options already")
-    given = {k: v for k in ("extras", "reward_shape") if (v := options.pop(k, None)) is not None}
-    schema = find_schema(**given) if into is None else into._store.schema
-    if into is None:
-        schema = schema.with_units(checks.paths("rewritable", options.get("rewritable", ())))
-    if into is not None:
-        layout = into._store.layout
-        survey = Survey(schema, read(schema), layout.in_heap)
-        if survey.largest_row > min((layout.heap_bytes or 0) // 4, limits.MAX_ROW_BYTES):
-            check_sizes(into._store, read(schema))
-        feed(into._store, read(schema), survey, progress, timeout)
-        return into
-    compress = checks.paths("compress", options.get("compress", ()))
-    in_heap = sorted(schema.compressed_by(compress).union(schema.varying))
-    survey = Survey(schema, read(schema), in_heap)
-
-    stack = checks.integer("frame_stack", options.get("frame_stack") or 0, 0)
-    records = survey.rows + (survey.starts + 2) * stack
-    least_heap = max(4 * survey.largest_row, 1024 * (stack or 1))
-    chosen = {"capacity": max(records, getattr(options.get("limiter"), "min_size", 1))}
-    if in_heap:
-        needed = survey.heap_blocks * _core.HEAP_BLOCK
-        chosen["heap_bytes"] = max(least_heap, needed // (_FIRST_RATIO if compress else 1))
-    chosen = {name: size for name, size in chosen.items() if options.get(name) is None}
-    while True:
-        buffer = _create(schema, options | chosen)
-        try:
-            feed(buffer._store, read(schema), survey, progress, timeout)
-            counters, short = buffer._ring.counters(), {}
-            if buffer._store.has_wrapped():  # frames overlapped less than declared
-                short["capacity"] = counters["head"] + 1
-            if counters["heap_head"] > buffer._store.layout.heap_blocks:  # or values shrank less
-                short["heap_bytes"] = counters["heap_head"] * _core.HEAP_BLOCK
-            if not short.keys() & chosen:
-                return buffer
-            chosen = {name: short.get(name, size) for name, size in chosen.items()}
-        except BaseException:
-            buffer.unlink()
-            buffer.close()
-            raise
-        buffer.unlink()
-        buffer.close()
+def _require_table_options(options: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    for name in options.keys() - {"capacity", *TableOptions.__annotations__}:
+        if name in given or name not in ("extras", "reward_shape"):
+            raise InputError(f"{name}: these are the rows of a Table, which has none")
 
 
-def _create(schema: Schema, options: dict[str, Any]) -> TableBase:
-    capacity = options.pop("capacity")
-    if not isinstance(schema, StepSchema):
-        return Table(capacity, schema.fields, **options)
-    spaces = schema.observation_space, schema.action_space
-    return ReplayBuffer(
-        capacity, *spaces, extras=schema.extras, reward_shape=schema.reward_shape, **options
-    )
+def _steps(
+    pieces: Iterator[Rows], schema: Schema, declared: Declared, checking: bool
+) -> Iterator[Steps]:
+    pieces = end_episodes(pieces, schema)
+    return to_steps(unread.checked(pieces, schema, declared) if checking else pieces, schema)

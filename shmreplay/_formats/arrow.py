@@ -1,4 +1,4 @@
-"""Rows to Arrow columns and back."""
+"""Arrow columns, and the values in them."""
 
 from __future__ import annotations
 
@@ -54,41 +54,37 @@ def place_names(schema: Schema) -> tuple[str, str]:
     return f"{prefix}eps_id", f"{prefix}t"
 
 
-def _branches(template: Any) -> list[tuple[str, Any]]:
+def named_branches(template: Any) -> list[tuple[str, Any]]:
     return [(str(key), branch) for key, branch in branches(template)]
 
 
-def to_arrow(
-    template: Any, leaves: Sequence[Leaf], columns: Sequence[NDArray[Any]], path: str
-) -> Any:
-    """Dicts and tuples become structs, arrays fixed-shape tensors, and ragged ones lists."""
-    pa = pyarrow()
-    if not isinstance(template, int):
-        if not template:
-            raise InputError(f"{path}: Parquet cannot hold an empty Dict or Tuple")
-        parts = {k: to_arrow(b, leaves, columns, f"{path}.{k}") for k, b in _branches(template)}
-        return pa.StructArray.from_arrays(list(parts.values()), list(parts))
-    leaf, column = leaves[template], columns[template]
-    if not isinstance(leaf, VaryingLeaf):
-        return _tensors(column, path)
-    if leaf.kind != "ragged":
-        return pa.array(
-            column.tolist(), pa.large_string() if leaf.kind == "str" else pa.large_binary()
-        )
-    rows = leaf.for_batch(column)
-    return pa.LargeListArray.from_arrays(rows.offsets, _tensors(rows.values, path))
+def fields_by_path(fields: Any) -> dict[str, Any]:
+    """A file's columns, and the parts of its structs under dotted names."""
+    found = {field.name: field for field in fields}
+    for field in fields:
+        if pyarrow().types.is_struct(field.type):
+            for path, part in fields_by_path(field.type).items():
+                found.setdefault(f"{field.name}.{path}", part)
+    return found
 
 
-def _tensors(column: NDArray[Any], path: str) -> Any:
-    pa = pyarrow()
-    shape = column.shape[1:]
-    if column.dtype.kind == "c" or column.dtype.itemsize > 8 or 0 in shape:
-        raise InputError(f"{path}: Parquet cannot hold {column.dtype} arrays of shape {shape}")
-    values = pa.array(np.ascontiguousarray(column).reshape(-1))
-    if not shape:
-        return values
-    storage = pa.FixedSizeListArray.from_arrays(values, math.prod(shape))
-    return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(values.type, shape), storage)
+def column_at(table: Any, path: str) -> Any:
+    """For a path of `fields_by_path`."""
+    while path not in table.column_names:
+        table = pyarrow().table(table).flatten()
+    column = table[path]
+    return column.combine_chunks() if hasattr(column, "combine_chunks") else column
+
+
+def part_at(array: Any, keys: Sequence[Any], path: str) -> Any:
+    for key in keys:
+        (array,) = _parts({key: 0}, unwrap(array, path), path)
+    return array
+
+
+def is_scalar(field: Any) -> bool:
+    types = pyarrow().types
+    return not types.is_nested(getattr(field.type, "storage_type", field.type))
 
 
 def is_list(array: Any) -> bool:
@@ -97,16 +93,42 @@ def is_list(array: Any) -> bool:
     return any(is_kind(array.type) for is_kind in kinds)
 
 
-def unwrap(array: Any, path: str) -> Any:
-    """The plain storage of a column with no missing value."""
+def unwrap(array: Any, path: str, floats: bool = False) -> Any:
+    """The plain storage of a column with no missing value.
+
+    pandas writes NaN as null. So where the field holds `floats`, a missing number is NaN.
+    """
     pa = pyarrow()
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    if array.null_count:
+    if floats and pa.types.is_null(array.type):  # nothing but NaN, which left pandas no type
+        array = array.cast(pa.float64())
+    if array.null_count and not (floats and pa.types.is_floating(array.type)):
         raise InputError(f"column {path!r}: {array.null_count} values are missing")
     return array
+
+
+def without_nulls(array: Any) -> Any:
+    """For a column that is only looked at. A missing flag is not set, and missing text is empty."""
+    types = pyarrow().types
+    if types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if types.is_boolean(array.type):
+        return array.fill_null(False)
+    is_number = types.is_integer(array.type) or types.is_floating(array.type)
+    return (
+        array
+        if is_number
+        else array.cast("large_binary" if _is_text(array) else "string").fill_null("")
+    )
+
+
+def _is_text(array: Any) -> bool:
+    types = pyarrow().types
+    kinds = types.is_binary, types.is_large_binary, types.is_string, types.is_large_string
+    return any(is_kind(array.type) for is_kind in kinds)
 
 
 def list_lengths(array: Any) -> NDArray[np.int64]:
@@ -116,26 +138,26 @@ def list_lengths(array: Any) -> NDArray[np.int64]:
 def from_arrow(template: Any, array: Any, leaves: Sequence[Leaf], into: Any, path: str) -> None:
     """Set `into[number]` for each leaf, from tensors or from lists, flat or nested."""
     pa = pyarrow()
-    types, tensor, array = pa.types, array.type, unwrap(array, path)
-    texts = types.is_binary, types.is_large_binary, types.is_string, types.is_large_string
+    floats = isinstance(template, int) and leaves[template].dtype.kind == "f"
+    tensor, array = array.type, unwrap(array, path, floats)
     if isinstance(template, int) and isinstance(leaf := leaves[template], VaryingLeaf):
         into[template] = _varying(leaf, array, path)
         return
-    if any(is_text(array.type) for is_text in texts):
+    if _is_text(array):
         raise InputError(
             f"column {path!r} holds {array.type}, not numbers. RLlib pickles the columns that it "
             "compresses, and shmreplay never unpickles: record with output_compress_columns=[]"
         )
     if not isinstance(template, int):
         for (key, branch), part in zip(
-            _branches(template), _parts(template, array, path), strict=True
+            named_branches(template), _parts(template, array, path), strict=True
         ):
             from_arrow(branch, part, leaves, into, f"{path}.{key}")
         return
     leaf, rows, shape = leaves[template], len(array), []
     while is_list(array):
         shape.append(_one_length(array, path))
-        array = unwrap(array.flatten(), path)
+        array = unwrap(array.flatten(), path, floats)
     flat = shape == [math.prod(leaf.shape)] or not rows
     values = array.to_numpy(zero_copy_only=False).reshape(rows, *(leaf.shape if flat else shape))
     if isinstance(tensor, pa.FixedShapeTensorType):
@@ -178,7 +200,7 @@ def _one_length(array: Any, path: str) -> int:
 
 def _parts(template: Any, array: Any, path: str) -> list[Any]:
     """The fields of a struct. Ray writes a tuple of numbers as a list."""
-    keys = [key for key, _ in _branches(template)]
+    keys = [key for key, _ in named_branches(template)]
     if isinstance(template, tuple) and is_list(array) and _one_length(array, path) == len(keys):
         return [pyarrow(".compute").list_element(array, n) for n in range(len(keys))]
     names = [field.name for field in array.type] if pyarrow().types.is_struct(array.type) else []

@@ -16,8 +16,8 @@ from shmreplay._base.convert import Columns
 from shmreplay._base.progress import progress_bar
 from shmreplay._base.tree import branches, tree_map, tree_take
 from shmreplay._base.varying import rows_differ
+from shmreplay._formats.declared import warn_of_zeros
 from shmreplay._formats.export import held_runs
-from shmreplay._formats.lookalikes import warn_of_zeros
 from shmreplay._formats.steps import Steps, natural_key, reward_shape_of
 from shmreplay._replay.schema import StepSchema, observations_of, steps_in
 from shmreplay._table.store import Store
@@ -101,7 +101,8 @@ def _with_reset(column: Any) -> Any:
     """Infos have an entry for the reset too."""
     if column.dtype.hasobject:
         return ["", *column]
-    return np.concatenate([np.zeros_like(column[:1]), column])
+    column = np.concatenate([np.zeros_like(column[:1]), column])
+    return list(column) if column.ndim == 1 else column  # or its Arrow storage cannot read it back
 
 
 def _has_tuple(template: Any) -> bool:

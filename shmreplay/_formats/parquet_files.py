@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from shmreplay._base.files import whole_file
 from shmreplay._base.varying import rows_differ
 from shmreplay._formats import arrow
+from shmreplay._formats.arrow_writing import to_arrow
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
@@ -37,8 +38,12 @@ def choose_codecs(compress_columns: Any) -> dict[str, str]:
 class ParquetFiles:
     """Takes rows of `row_dtype`: the leaves by number, then the episode's number and the step's."""
 
-    def __init__(self, schema: Schema, episodes: bool, codecs: dict[str, str]) -> None:
-        self.schema, self._episodes = schema, episodes
+    _tensors = True  # in the pickles of earlier releases
+
+    def __init__(
+        self, schema: Schema, episodes: bool, codecs: dict[str, str], tensors: bool
+    ) -> None:
+        self.schema, self._episodes, self._tensors = schema, episodes, tensors
         if isinstance(schema, StepSchema):  # our own keys stand for their columns too
             codecs = {
                 arrow.COLUMN_NAMES.get(column, column): codec for column, codec in codecs.items()
@@ -85,11 +90,13 @@ class ParquetFiles:
         templates = arrow.column_templates(self.schema)
         if self._episodes and isinstance(self.schema, StepSchema):
             starts = _chunk_starts(self.schema, rows["episode"], leaves)
-            columns = _episode_columns(self.schema, templates, leaves, np.append(starts, len(rows)))
+            bounds = np.append(starts, len(rows))
+            columns = _episode_columns(self.schema, templates, leaves, bounds, self._tensors)
             rows = rows[["episode", "t"]][starts]
         else:
             columns = {
-                n: arrow.to_arrow(t, self.schema.leaves, leaves, n) for n, t in templates.items()
+                n: to_arrow(t, self.schema.leaves, leaves, n, self._tensors)
+                for n, t in templates.items()
             }
         numbers, inverse = np.unique(rows["episode"], return_inverse=True)
         names = pa.array([f"{run}-{number}" for number in numbers], pa.string())
@@ -119,7 +126,11 @@ def _chunk_starts(
 
 
 def _episode_columns(
-    schema: StepSchema, templates: dict[str, Any], leaves: list[NDArray[Any]], bounds: NDArray[Any]
+    schema: StepSchema,
+    templates: dict[str, Any],
+    leaves: list[NDArray[Any]],
+    bounds: NDArray[Any],
+    tensors: bool,
 ) -> dict[str, Any]:
     ends = bounds[1:]
     for obs, next_obs in zip(schema.obs, schema.next_obs, strict=True):
@@ -127,7 +138,7 @@ def _episode_columns(
     for flag in (schema.terminated, schema.truncated):
         leaves[flag] = leaves[flag][ends - 1]
     del templates["new_obs"]
-    columns = {n: arrow.to_arrow(t, schema.leaves, leaves, n) for n, t in templates.items()}
+    columns = {n: to_arrow(t, schema.leaves, leaves, n, tensors) for n, t in templates.items()}
     for name in columns.keys() - {"terminateds", "truncateds"}:
         offsets = bounds + np.arange(len(bounds)) if name == "obs" else bounds
         columns[name] = arrow.pyarrow().LargeListArray.from_arrays(offsets, columns[name])

@@ -34,21 +34,26 @@ def find_parts(source: Any) -> list[Part]:
     if os.path.isdir(path):
         with _arrow_errors(path):
             # Notes beside the data are left out, but a damaged file must fail when it is read.
-            listed = datasets.dataset(path, schema=arrow.pyarrow().schema([])).files
-            found: dict[str, Any] = {name: {} for name in listed if name.endswith(".parquet")}
-            valid = datasets.dataset(path, partitioning="hive", exclude_invalid_files=True)
-            for fragment in valid.get_fragments():
-                keys = datasets.get_partition_keys(fragment.partition_expression)
-                # Arrow has guessed types, and would make 7 of "007".
-                texts = arrow.pyarrow().schema([(key, "string") for key in keys])
-                inside = os.path.relpath(fragment.path, path)
-                found[fragment.path] = datasets.get_partition_keys(
-                    datasets.HivePartitioning(texts).parse(inside)
-                )
-        parts = [Part(name, found[name]) for name in sorted(found, key=natural_key)]
+            # With no columns to read, Arrow does not compare the files' types with the folders'.
+            no_columns = arrow.pyarrow().schema([])
+            listed = datasets.dataset(path, no_columns).files
+            valid = datasets.dataset(path, no_columns, exclude_invalid_files=True).files
+        names = {name for name in listed if name.endswith(".parquet")}.union(valid)
+        parts = [Part(name, _constants(name, path)) for name in sorted(names, key=natural_key)]
     if not parts:
         raise NotFoundError(f"there is no Parquet file at {path}")
     return parts
+
+
+def _constants(file: str, root: str) -> dict[str, str | None]:
+    """As text, since Arrow would guess their types, and make 7 of "007"."""
+    datasets, inside = arrow.pyarrow(".dataset"), os.path.relpath(file, root)
+    keys = [name.partition("=")[0] for name in inside.split(os.sep)[:-1] if "=" in name]
+    texts = arrow.pyarrow().schema([(key, "string") for key in keys])
+    found: dict[str, str | None] = datasets.get_partition_keys(
+        datasets.HivePartitioning(texts).parse(inside.replace(os.sep, "/"))
+    )
+    return found
 
 
 @contextlib.contextmanager
@@ -90,7 +95,8 @@ def stored_schema(file: Any, path: str) -> Schema | None:
 
 
 def recorded_schema(parts: list[Part]) -> Schema:
-    """That of the first file."""
+    """That of the first file. Some writers leave a file with no columns for a part with no rows."""
+    parts = [part for part in parts if _has_columns(part)] or parts
     with opened(parts[0].path) as file:
         if not (schema := stored_schema(file, parts[0].path)):
             raise InputError("this file does not record its spaces; pass a buffer as into=")
@@ -104,3 +110,8 @@ def recorded_schema(parts: list[Part]) -> Schema:
             )
             break
     return schema
+
+
+def _has_columns(part: Part) -> bool:
+    with opened(part.path) as file:
+        return bool(file.metadata.num_rows or stored_schema(file, part.path))

@@ -59,6 +59,8 @@ class Recorder(Handle):
             "zstd", "snappy", "gzip", "brotli" or "lz4".
         reward_shape: The shape of a reward, if rewards are vectors. Give it only together with the
             spaces.
+        tensors: Write arrays as Arrow's tensors, which RLlib needs for images. With False they are
+            nested lists, which Hugging Face `datasets` can open.
 
     Raises:
         InputError: An option is refused, or Parquet cannot hold a field.
@@ -79,6 +81,7 @@ class Recorder(Handle):
     """
 
     _pending: Pending | None = None
+    _tensors = True  # in the pickles of earlier releases
 
     def __init__(
         self,
@@ -91,6 +94,7 @@ class Recorder(Handle):
         max_rows_per_file: int | None = None,
         compress_columns: Sequence[str] | Mapping[str, str] = (),
         reward_shape: int | Sequence[int] = (),
+        tensors: bool = True,
     ) -> None:
         optional.require("pyarrow.parquet", "parquet")
         if max_rows_per_file is not None:
@@ -98,6 +102,7 @@ class Recorder(Handle):
         self.directory = os.path.abspath(checks.path("directory", directory))
         self._episodes, self._limit = checks.flag("episodes", episodes), max_rows_per_file
         self._codecs = choose_codecs(compress_columns)
+        self._tensors = checks.flag("tensors", tensors)
         self._files: ParquetFiles | None = None
         self._begin()
         if np.size(reward_shape) or any(
@@ -125,7 +130,7 @@ class Recorder(Handle):
     def _bind(self, schema: Schema) -> None:
         with self._lock:
             if self._files is None:
-                self._files = ParquetFiles(schema, self._episodes, self._codecs)
+                self._files = ParquetFiles(schema, self._episodes, self._codecs, self._tensors)
                 self._pending = Pending(schema, self._files.row_dtype)
             elif self._files.schema.leaves != schema.leaves:
                 raise InputError("record: the recorder was made for other spaces, extras or fields")
@@ -346,14 +351,14 @@ class Recorder(Handle):
             self._stop_unasked()
 
     def __getstate__(self) -> dict[str, Any]:
-        settings = ("directory", "_episodes", "_limit", "_codecs", "_files")
+        settings = ("directory", "_episodes", "_limit", "_codecs", "_tensors", "_files")
         return {name: getattr(self, name) for name in settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if (files := state["_files"]) and not isinstance(files, ParquetFiles):  # from release 0.1
             schema = StepSchema(files.schema.description)
-            self._files = ParquetFiles(schema, self._episodes, self._codecs)
+            self._files = ParquetFiles(schema, self._episodes, self._codecs, self._tensors)
         self._begin()
 
     def __repr__(self) -> str:

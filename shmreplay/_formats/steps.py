@@ -5,19 +5,18 @@ from __future__ import annotations
 import dataclasses
 import heapq
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shmreplay import _core
 from shmreplay._base.convert import Columns, Ids, as_array
 from shmreplay._base.progress import progress_bar
-from shmreplay._base.varying import bytes_of
 from shmreplay._table.schema import Schema
 from shmreplay._table.store import Store
 from shmreplay._table.writing.base import BaseWriter
-from shmreplay.errors import InputError
 
 _MOST_SPARE_STREAMS = 4096
 
@@ -29,6 +28,7 @@ class Steps(NamedTuple):
     episodes: Sequence[Hashable]  # None stands for rows that do not name their episode
     lanes: Ids  # for each row, its index in `episodes`
     times: Ids | None = None  # for each row, its place in its episode, if known
+    ends: NDArray[np.bool_] | None = None  # for a table, whose rows have no flag that says so
 
 
 def reward_shape_of(rewards: Any) -> tuple[int, ...]:
@@ -42,65 +42,6 @@ def natural_key(name: object) -> list[Any]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split("([0-9]+)", str(name)))]
 
 
-class Survey:
-    """What a first pass over a dataset finds: its size, and whether its rows are in order."""
-
-    def __init__(
-        self, schema: Schema, pieces: Iterable[Steps], in_heap: Sequence[int] = ()
-    ) -> None:
-        self._schema = schema
-        self.rows = self.starts = 0
-        self.heap_blocks = self.largest_row = 0  # for the leaves `in_heap`, if none were compressed
-        self._numbers: dict[Hashable, int] = {}
-        places = [np.zeros((2, 0), np.int64)]  # each row's episode, by number, and its time
-        for columns, episodes, lanes, times in pieces:
-            self.rows += len(lanes)
-            self.starts += len(episodes) + int(schema.ended(columns).sum())
-            if in_heap and len(lanes):
-                self._measure([columns[number] for number in in_heap])
-            if times is not None and None not in episodes:
-                numbers = [self._numbers.setdefault(e, len(self._numbers)) for e in episodes]
-                places.append(np.stack([np.array(numbers, np.int64)[lanes], times]))
-        self._places = np.concatenate(places, axis=1)
-        order = np.lexsort(self._places[::-1])
-        same_episode, same_time = np.diff(self._places[:, order]) == 0
-        repeated = np.append(False, same_episode & same_time)[: len(order)]
-        #: Whether each row has a place of its own. If so, places are believed over observations.
-        self.exact = len(order) == self.rows and not repeated.any()
-        firsts = order[~repeated]
-        self._shuffled = ((np.diff(firsts) < 0) & (np.diff(self._places[0, firsts]) == 0)).any()
-        if self._shuffled and not self.exact:
-            raise InputError(
-                "the rows are not in the order of 't', and cannot be sorted, because some share "
-                "their 'eps_id' and 't' or have none. Load each run by itself, or sort the rows"
-            )
-
-    def _measure(self, columns: Columns) -> None:
-        sizes = np.zeros(len(columns[0]), np.int64)
-        for column in columns:
-            sizes += (
-                [len(bytes_of(v)) for v in column] if column.dtype.hasobject else column[0].nbytes
-            )
-        sizes += sizes // 255 + 20 * len(columns)  # the most that LZ4 can add
-        self.heap_blocks += int((-(-sizes // _core.HEAP_BLOCK)).sum())
-        self.largest_row = max(self.largest_row, int(sizes.max()))
-
-    def in_order(self, pieces: Iterable[Steps]) -> Iterator[Steps]:
-        """The same pieces; or if they are shuffled, all their rows in memory, sorted."""
-        if not self._shuffled:
-            yield from pieces
-            return
-        parts = zip(*(piece.columns for piece in pieces), strict=True)
-        columns = [np.concatenate(column) for column in parts]
-        ranks = np.argsort([self._numbers[e] for e in sorted(self._numbers, key=natural_key)])
-        episodes, times = ranks[self._places[0]], self._places[1]
-        order, size = np.lexsort((times, episodes)), self._schema.piece_rows
-        for start in range(0, self.rows, size):
-            rows = order[start : start + size]
-            present, lanes = np.unique(episodes[rows], return_inverse=True)
-            yield Steps([column[rows] for column in columns], present.tolist(), lanes, times[rows])
-
-
 def check_sizes(store: Store, pieces: Iterable[Steps]) -> None:
     """Refuse a row that is too large for the heap. Only compressing it can tell."""
     with BaseWriter(store, None) as writer:
@@ -110,18 +51,22 @@ def check_sizes(store: Store, pieces: Iterable[Steps]) -> None:
 
 
 def feed(
-    store: Store, pieces: Iterable[Steps], survey: Survey, progress: bool, timeout: float | None
+    store: Store,
+    pieces: Iterable[Steps],
+    rows: int,
+    link: str,
+    progress: bool,
+    timeout: float | None,
 ) -> None:
     """The rate limiter is left out: there may be no learner yet, and none owes for these rows."""
     store = Store(store.segment, dataclasses.replace(store.layout, limiter=None), None)
-    link = "flags" if survey.exact else "obs"
     open_episodes: dict[Hashable, tuple[int, int]] = {}  # the stream's word, and the last time
     ended: list[int] = []  # the words of streams whose next episode has not come yet
     with (
-        progress_bar(progress, "loading", survey.rows) as advance,
+        progress_bar(progress, "loading", rows) as advance,
         BaseWriter(store, timeout, link) as writer,
     ):
-        for steps in survey.in_order(pieces):
+        for steps in pieces:
             if len(steps.lanes):
                 _add(writer, store.schema, steps, open_episodes, ended)
             advance(len(steps.lanes))
@@ -161,6 +106,9 @@ def _add(
     streams[order] = of_run[runs]
     writer._use_streams(np.append(words[breaks], ended).astype(np.int64))
     writer._add_columns(steps.columns, None, streams)
+    if steps.ends is not None:
+        ends = steps.ends[lasts]
+        writer._store.ring.mark_ends(writer._streams[of_run[ends]])
     last = np.roll(first, -1)
     states = zip(
         episodes,

@@ -167,6 +167,11 @@ class Segment:
                 self.close()
             raise
 
+    @property
+    def is_on_disk(self) -> bool:
+        """For a `directory` that is in memory after all, this does no harm."""
+        return not os.path.join(self.directory, "").startswith(system.memory_directory() + os.sep)
+
     def _build(self, text: bytes, janitor: contextlib.ExitStack, huge: bool, remedies: str) -> None:
         fd, size = self.file.fd, self.header.size
         self._keep_spare()

@@ -49,6 +49,8 @@ class Store:
         self.needs_owner = False
         limiter, placement = layout.limiter, layout.placement
         placed = enumerate(zip(self.schema.leaves, placement["fields"], strict=True))
+        if segment.is_on_disk:
+            segment.mapping.read_single_pages()
         self.ring = _core.Ring(
             mapping=segment.mapping,
             offset=segment.body,

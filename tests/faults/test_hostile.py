@@ -129,9 +129,10 @@ def test_any_words_in_a_channel(tmp_path):
         for place, word in changes:
             struct.pack_into("<q", data, body + place, word)
         (tmp_path / "it").write_bytes(data)
-        with sr.Channel.attach("it", directory=tmp_path) as it, contextlib.suppress(TimeoutError):
-            with it.serve(lambda rows: {key: -column for key, column in rows.items()}):
-                it.stats()
+        with sr.Channel.attach("it", directory=tmp_path) as it:
+            it.serve(lambda rows: {key: -column for key, column in rows.items()})
+            it.stats()
+            with contextlib.suppress(TimeoutError):
                 answered.append(calls.call(it, [1, 2], timeout=0.5))
 
     check()

@@ -224,7 +224,7 @@ def test_anothers_file_into_a_table(frame, tmp_path):
         batch = offline.load_parquet(tmp_path, table).sample_sequences(99, 20, burn_in=20)
         assert set(batch["mask"].sum(1)) == {10}
         frame.drop(columns="eps_id").to_parquet(tmp_path / "_b.parquet")
-        with pytest.warns(ShmReplayWarning, match="where episodes end.* 'eps_id'|_eps_id"):
+        with pytest.warns(ShmReplayWarning, match="where episodes end.* columns={'episode'"):
             offline.load_parquet(tmp_path / "_b.parquet", table)
     with (
         sr.Table(99, {"actions": int, "score": {"value": float}}, rewritable=["score"]) as table,

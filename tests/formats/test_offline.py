@@ -1,3 +1,6 @@
+import ast
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -60,7 +63,11 @@ def test_a_trip_through_pandas_changes_nothing(make, source, frame, tmp_path, ch
         (lambda f: f.drop(columns="new_obs"), "'new_obs' is missing"),
         (lambda f: f.assign(actions=0.5), "'actions': 0.5 cannot be stored"),
         (lambda f: f.assign(terminateds=2), "'terminateds': 2 cannot"),
-        (lambda f: f.assign(rewards=[1.0] * 9 + [None]), "'rewards': 1 values are missing"),
+        (lambda f: f.assign(actions=[1] * 9 + [None]), "'actions': nan cannot be stored"),
+        (
+            lambda f: f.assign(terminateds=[True] * 9 + [None]),
+            "'terminateds': 1 values are missing",
+        ),
         (
             lambda f: f.assign(obs=[[1] * n for n in range(10)]),
             "'obs': expected lists of one length",
@@ -232,7 +239,7 @@ def test_loaded_rows_are_free_of_the_limiter(make, tmp_path):
     [
         (lambda: offline.load_parquet([]), "source"),
         (lambda: offline.load_arrays("data.npz"), "mapping"),
-        (lambda: offline.load_arrays(D4RL | {"next_obs": 0}), "name it 'next_observations'"),
+        (lambda: offline.load_arrays(D4RL | {"next_obs": 0}), "columns={'next_obs': 'next_obs'}"),
         (lambda: offline.load_arrays(D4RL, action_space=NUMBER), "into="),
         (lambda: offline.load_arrays(D4RL, alhpa=1), "^alhpa: unknown option"),
     ],
@@ -256,20 +263,14 @@ def test_an_option_that_a_loader_cannot_honour_is_named(table, tmp_path):
         offline.load_parquet(tmp_path, frame_stack=2)
 
 
-def test_each_refusal_of_natural_column_names_says_what_to_rename(tmp_path):
+def test_each_refusal_of_natural_column_names_shows_what_to_declare(tmp_path):
     steps = {"obs": [0, 2], "action": 0, "reward": 1.0, "next_obs": [1, 3], "terminated": False}
-    frame = need("pandas").DataFrame(steps | {"truncated": True, "episode": [0, 1]})
-
-    def load(frame):
-        frame.to_parquet(tmp_path / "steps.parquet")
-        with sr.ReplayBuffer(9, spaces.Discrete(9), spaces.Discrete(2)) as buffer:
-            sr.offline.load_parquet(tmp_path / "steps.parquet", into=buffer)
-
-    with pytest.raises(sr.errors.InputError, match="actions.*rewards.*terminateds.*Rename.*eps_id"):
-        load(frame)
-    names = {"action": "actions", "reward": "rewards", "terminated": "terminateds"}
-    frame = frame.rename(columns=names | {"next_obs": "new_obs"})
-    with pytest.raises(sr.errors.InputError, match="name it 'truncateds'"):
-        load(frame.drop(columns="episode"))
-    with pytest.warns(sr.errors.ShmReplayWarning, match="'eps_id' and 't'"):
-        load(frame.drop(columns="truncated"))
+    need("pandas").DataFrame(steps | {"truncated": True}).to_parquet(tmp_path / "steps.parquet")
+    columns = {}
+    with sr.ReplayBuffer(9, spaces.Discrete(9), spaces.Discrete(2)) as buffer:
+        for _ in range(2):
+            with pytest.raises(errors.InputError) as refusal:
+                offline.load_parquet(tmp_path, buffer, columns=columns)
+            columns = ast.literal_eval(re.search("columns=({.*?})", str(refusal.value))[1])
+        loaded = contents(offline.load_parquet(tmp_path, buffer, columns=columns))
+    assert loaded["next_obs"].tolist() == [1, 3] and loaded["truncated"].all()

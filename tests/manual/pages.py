@@ -11,6 +11,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 _BLOCK = re.compile(r"^((?:<!--.*-->\n+)*)```(\w*).*\n((?s:.*?))^```$", re.M)
 _KNOWN_MARKS = re.compile(
     r"numbers vary|fails|killed here|as changed above|while `.+` runs|needs: [\w, ]+"
+    r"|a LeRobot dataset is in \w+"
 )
 
 

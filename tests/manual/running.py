@@ -12,6 +12,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.helpers import lerobot
 from tests.helpers.support import PATIENCE
 from tests.manual import pages
 
@@ -62,6 +63,9 @@ class Reader:
         self.mismatches = []
 
     def follow(self, block):
+        for mark in block.marks:
+            if mark.startswith("a LeRobot dataset is in"):
+                lerobot.write(self.folder / mark.split()[-1], "v3.0")
         if block.is_cell:
             self._run_cell(block)
         elif block.language == "python":

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.helpers import lerobot
 from tests.helpers.support import ROOT, need, run, succeed
 
 
@@ -120,3 +121,19 @@ def test_level_replay_beats_new_levels_with_every_seed():
     lines = succeed(demo("level_replay")).stdout.splitlines()[1:]
     failed = [[float(word.strip("%,")) for word in line.split() if "%" in word] for line in lines]
     assert len(failed) == 5 and all(replay < 0.75 * uniform for replay, uniform in failed)
+
+
+@pytest.mark.slow
+def test_the_chunking_policy_succeeds_on_its_own_recording():
+    need("torch"), need("mujoco")
+    printed = succeed(
+        demo("lerobot", "--episodes", 150, "--updates", 1500, "--success", 0.5)
+    ).stdout
+    assert "The policy succeeds" in printed
+
+
+@pytest.mark.slow
+def test_the_chunking_policy_trains_on_a_folder_with_cameras(tmp_path):
+    need("torch")
+    printed = succeed(demo("lerobot", lerobot.write(tmp_path, "v2.1"), "--updates", 5)).stdout
+    assert "48 rows of 4 episodes, with 2 cameras" in printed and "loss" in printed

@@ -14,6 +14,7 @@ from tests.project.installs import install_and_run
 from tests.project.public import MODULES, NEVER_CONSTRUCTED
 
 EXTRAS = {"torch", "stable_baselines3", "ray", "pyarrow", "minari", "tqdm", "ale_py", "pandas"}
+EXTRAS |= {"av", "h5py"}
 EXTRAS |= {"lz4.block", "pettingzoo.utils"}
 
 
@@ -41,6 +42,7 @@ def test_importing_loads_no_extra():
         ("import shmreplay.integrations.pettingzoo", "pettingzoo"),
         ("sr.Recorder(sys.argv[1])", "parquet"),
         ("sr.offline.load_minari('a-v0')", "minari"),
+        ("sr.offline.load_robomimic('a.hdf5')", "hdf5"),
         ("sr.ReplayBuffer(1, rows.OBS, rows.ACTION).save(sys.argv[1], progress=True)", "progress"),
     ],
 )

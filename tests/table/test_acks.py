@@ -219,7 +219,8 @@ def test_random_calls_agree_with_a_model(table, seed):
             members[index], held[index] = member(jobs), set()
             offered |= own
         elif undone := sorted(offered.union(*held)):
-            assert jobs.remove(gone := random.choice(undone))
+            gone = random.choice(undone)
+            assert jobs.remove(gone)
             for group in (offered, *held):
                 group.discard(gone)
         assert progress(jobs)[1:3] == [sum(map(len, held)), len(offered)]

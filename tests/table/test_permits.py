@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from shmreplay._base import waiting
 from shmreplay import errors
 from shmreplay._api.shard import ShardSource
+from shmreplay._base.waiting import Event
 from shmreplay._table.choosing.options import DrawOptions
 from shmreplay._table.permits import writers_may_add
 from tests.helpers.support import state_of, until, waiting
@@ -166,7 +166,7 @@ def test_a_draw_has_one_deadline(limited, monkeypatch, draw):
 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     monkeypatch.setattr(time, "sleep", sleep)
-    monkeypatch.setattr(waiting.Event, "sleep", lambda event, ticket, seconds: sleep(seconds))
+    monkeypatch.setattr(Event, "sleep", lambda event, ticket, seconds: sleep(seconds))
     with pytest.raises(TimeoutError, match="after 2 s waiting for rows to sample"):
         DRAWS[draw](table, where={"x": 1}, timeout=2)
     assert now[0] == pytest.approx(2)

@@ -30,7 +30,7 @@ typedef struct {
     PyObject_HEAD
     char *base;
     size_t size;
-    bool writable;
+    bool writable, on_disk;
 } Mapping;
 
 typedef struct {

@@ -116,6 +116,13 @@ static PyObject *mapping_collapse(Mapping *self, PyObject *offset) {
     return PyBool_FromLong(made);
 }
 
+/* See table/disk.h. */
+static PyObject *mapping_read_single_pages(Mapping *self, PyObject *Py_UNUSED(none)) {
+    sr_read_single_pages(self->base, self->size);
+    self->on_disk = true;
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {METHOD("load", mapping_load, METH_O),
                                 METHOD("store", mapping_store, METH_VARARGS),
                                 METHOD("swap", mapping_swap, METH_VARARGS),
@@ -123,6 +130,7 @@ static PyMethodDef methods[] = {METHOD("load", mapping_load, METH_O),
                                 METHOD("sleep", mapping_sleep, METH_VARARGS),
                                 METHOD("notify", mapping_notify, METH_O),
                                 METHOD("collapse", mapping_collapse, METH_O),
+                                METHOD("read_single_pages", mapping_read_single_pages, METH_NOARGS),
                                 {0}};
 static PyBufferProcs buffer = {.bf_getbuffer = (getbufferproc)mapping_get_buffer};
 

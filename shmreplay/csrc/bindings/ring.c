@@ -118,6 +118,7 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
         self->mapping = Py_NewRef(mapping);
         self->forks = sr_fork_count;
         view->writable = mapping->writable;
+        view->on_disk = mapping->on_disk;
         view->prioritized = view->alpha >= 0;
         if (read_layout(self, fields, units, roles) && offset % SR_APART == 0 &&
             offset <= mapping->size &&

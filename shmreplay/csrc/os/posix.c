@@ -1,4 +1,7 @@
 /* system.h for Linux and macOS. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE /* for RUSAGE_THREAD */
+#endif
 #include "system.h"
 
 #include <errno.h>
@@ -8,6 +11,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,6 +20,9 @@
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #endif
+
+#define CALLS_AFTER_A_FAULT 256
+#define ADVICE_BYTES (128 << 10) /* Linux may read no more than this for one call */
 
 #if defined(__linux__) && !defined(MADV_COLLAPSE)
 #define MADV_COLLAPSE 25
@@ -56,6 +63,30 @@ bool sr_make_huge_page(char *start) {
     (void)start;
     return false;
 #endif
+}
+
+void sr_read_single_pages(char *base, size_t size) { madvise(base, size, MADV_RANDOM); }
+
+/* Advice costs time for pages that are in memory, and then it is not worth giving. */
+static bool is_disk_in_use(void) {
+    static _Thread_local long last_faults, calls_left;
+    if (calls_left && --calls_left) return true;
+    struct rusage usage;
+#ifdef RUSAGE_THREAD
+    getrusage(RUSAGE_THREAD, &usage);
+#else
+    getrusage(RUSAGE_SELF, &usage);
+#endif
+    if (usage.ru_majflt != last_faults) calls_left = CALLS_AFTER_A_FAULT;
+    last_faults = usage.ru_majflt;
+    return calls_left;
+}
+
+void sr_expect_pages(const void *start, size_t size) {
+    if (!is_disk_in_use()) return;
+    uintptr_t end = (uintptr_t)start + size, page = (uintptr_t)sysconf(_SC_PAGESIZE);
+    for (uintptr_t at = (uintptr_t)start / page * page; at < end; at += ADVICE_BYTES)
+        madvise((void *)at, end - at < ADVICE_BYTES ? end - at : ADVICE_BYTES, MADV_WILLNEED);
 }
 
 void *sr_allocate_large(size_t size, size_t alignment) {

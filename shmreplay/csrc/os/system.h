@@ -14,6 +14,10 @@ char *sr_map_file(int fd, size_t size, bool writable);
 void sr_unmap_file(char *base, size_t size);
 /* Tries to make this part of a mapping one huge page. */
 bool sr_make_huge_page(char *start);
+/* Makes a fault in this mapping read one page from the disk, and not also the pages around it. */
+void sr_read_single_pages(char *base, size_t size);
+/* Asks for these bytes of such a mapping in one go, if this thread has lately waited for a disk. */
+void sr_expect_pages(const void *start, size_t size);
 
 /* For a large block of private memory, which gets huge pages where the system has them; or NULL. */
 void *sr_allocate_large(size_t size, size_t alignment);

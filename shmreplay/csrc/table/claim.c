@@ -7,6 +7,7 @@
 #include "floor.h"
 #include "removal.h"
 #include "removers.h"
+#include "disk.h"
 
 #define LONGEST_RUN 64
 #define AHEAD 16 /* rows prefetched; among other writers, only within one's own run */
@@ -78,6 +79,7 @@ static void reserve(sr_claimer *claimer) {
     sr_store(&claimer->slot->run_end, first + count, release);
     for (int64_t row = 0; claimer->crowded && row < count && row < AHEAD; row++)
         prefetch(ring, sr_near_position(claimer, first + row));
+    if (ring->on_disk) sr_expect_records(ring, sr_position(ring, first), (size_t)count);
     SR_PAUSE("add.reserved");
     sr_heed_floor(claimer);
 }

@@ -3,6 +3,7 @@
 #include "bytes.h"
 #include "links.h"
 #include "units.h"
+#include "disk.h"
 
 #define USUAL_VALUE 2048 /* a guess at the bytes of one in the heap */
 #define FORESIGHT 32     /* steps fetched ahead along a stream */
@@ -74,12 +75,25 @@ static void copy_apart(const sr_ring *ring, const sr_reading *reading, sr_pick *
     sr_read_units(ring, pick->row, columns, pick->index);
 }
 
+/* For all the picks at once, so that the disk works on them side by side. */
+static void expect_fields(const sr_ring *ring, char *const *columns, const sr_pick *picks,
+                          size_t count) {
+    for (const sr_pick *pick = picks; pick < picks + count; pick++)
+        for (size_t f = 0; f < ring->field_count && pick->ok; f++) {
+            const sr_field *field = &ring->fields[f];
+            const char *row = (const char *)(field->late ? pick->late_row : pick->row);
+            if (columns[f] && !field->outer && !field->in_heap)
+                sr_expect(ring, row + field->offset, field->size);
+        }
+}
+
 void sr_gather_rows(const sr_ring *ring, const sr_reading *reading, sr_pick *picks, size_t count) {
     /* Small rows go a field at a time, which keeps branches predictable. Large ones go a row at a
      * time, which gives a writer less time to spoil them. */
     size_t together = reading->bytes > 1024 ? 1 : count;
     bool any_apart = ring->stack || ring->unit_count || reading->arenas;
     SR_PAUSE("read.picked");
+    if (ring->on_disk && together == 1) expect_fields(ring, reading->columns, picks, count);
     for (sr_pick *group = picks; group < picks + count; group += together) {
         if (together == 1 && !group->ok) continue;
         copy_plain(ring, reading->columns, group, together); /* R2 */

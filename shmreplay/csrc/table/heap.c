@@ -1,6 +1,7 @@
 #include "heap.h"
 
 #include "removal.h"
+#include "disk.h"
 
 #define MOST_SKIPS (1 << 24) /* far more blocks than all writers together can keep busy */
 
@@ -11,6 +12,10 @@ static uint64_t heap_head(const sr_ring *ring) {
 static void reserve(const sr_ring *ring, sr_heap_writer *writer, size_t count) { /* H1 */
     writer->next = sr_add(&ring->control->heap_head, (int64_t)count) & (INT64_MAX >> 1);
     writer->end = writer->next + (int64_t)count;
+    if (ring->on_disk)
+        sr_read_ahead(ring->heap.bytes, ring->heap.blocks * SR_HEAP_BLOCK,
+                      (size_t)writer->next % ring->heap.blocks * SR_HEAP_BLOCK,
+                      count * SR_HEAP_BLOCK);
     SR_PAUSE("heap.reserved");
 }
 

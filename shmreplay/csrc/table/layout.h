@@ -165,6 +165,7 @@ typedef struct {
     const sr_eviction *eviction; /* NULL if the oldest row goes */
     sr_rank_field rank;
     bool prioritized, writable;
+    bool on_disk;        /* see disk.h */
     bool links_episodes; /* whether an episode's first row may link to the one before */
     bool format_3;       /* every process that uses it knows of tags (floor.h) and of open runs */
     bool has_census;     /* rows can go before they are overwritten: see removal.h */

@@ -6,6 +6,7 @@
 #include "removal.h"
 #include "stacks.h"
 #include "units.h"
+#include "disk.h"
 
 #define REREADS 8 /* a position that is being overwritten usually holds a new record at once */
 
@@ -30,6 +31,7 @@ static bool dump_one(const sr_ring *ring, const sr_packing *packing, size_t posi
     sr_entry *entry = &chunk->entries[chunk->count];
     char *record = chunk->records + chunk->count * packing->record_size;
     const sr_record *row = sr_record_at(ring, position);
+    if (ring->on_disk) sr_expect_records(ring, position, 1);
     uint64_t stamp = sr_load(&row->stamp, acquire); /* R1 */
     if (sr_state(stamp) != SR_ROW && sr_state(stamp) != SR_FRAME) return false;
     if (sr_id(stamp) < sr_floor(ring)) return false;

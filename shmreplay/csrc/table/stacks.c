@@ -1,6 +1,7 @@
 #include "stacks.h"
 
 #include "bytes.h"
+#include "disk.h"
 
 bool sr_frames_held(const sr_ring *ring, const sr_record *row, int64_t id) {
     for (size_t frame = 0; frame < 2 * ring->stack; frame++) {
@@ -55,6 +56,7 @@ bool sr_read_stack(const sr_ring *ring, const sr_field *field, const sr_record *
         if (!sr_has_frame(ring, record, ids[j])) return false;
         frames[j] = (const char *)record + field->offset;
         if (field->in_heap) sr_read_value(ring, field, record, ids[j], arena, (sr_value *)out + j);
+        else sr_expect(ring, frames[j], field->outer * field->inner);
     }
     SR_PAUSE("read.frames");
     if (stack && !field->in_heap) sr_join_stack(field, stack, frames, out);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "vacancy.h"
+#include "disk.h"
 
 /* Copies `size` bytes of the record's values from `skip` on, or with `compare` only compares. */
 static bool visit(const sr_ring *ring, const sr_record *row, int64_t id, size_t skip, size_t size,
@@ -19,6 +20,7 @@ static bool visit(const sr_ring *ring, const sr_record *row, int64_t id, size_t 
         size_t room = run * SR_HEAP_BLOCK, passed = skip < room ? skip : room;
         size_t part = size < room - passed ? size : room - passed;
         const char *from = heap->bytes + block * SR_HEAP_BLOCK + passed;
+        sr_expect(ring, from, part);
         if (!compare) memcpy(data, from, part);
         else if (memcmp(data, from, part)) return false;
         SR_PAUSE("heap.read");

@@ -11,3 +11,6 @@ void sr_futex_wait(const void *word, uint32_t expected, int64_t microseconds) {
 }
 
 void sr_futex_wake(const void *word) { sleepers = 0; }
+
+/* The model's ring is on no disk, but the linker does not know that. */
+void sr_expect_pages(const void *start, size_t size) {}

@@ -1,0 +1,1 @@
+"""LeRobot datasets of version 2.1 and 3."""

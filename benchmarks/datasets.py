@@ -1,4 +1,4 @@
-"""Robot datasets: batches beside decoding on demand, reads from a cold disk, and a load's memory."""
+"""Robot datasets: batches beside decoding on demand, cold reads, and the memory of a load."""
 
 import contextlib
 import os

@@ -110,7 +110,7 @@ class Seats:
             totals = {name: totals[name] + counts[name] for name in _COUNTS}
             if server in living:
                 servers.append({"slot": server, "role": "server", "pid": load(at)} | counts)
-        clients = [
+        clients: list[dict[str, Any]] = [
             {
                 "slot": client,
                 "role": "client",

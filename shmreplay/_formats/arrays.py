@@ -126,7 +126,8 @@ class Arrays:
         unread = self._unread(sources, count, has_next_obs) if checking else {}
         for start in range(0, count, schema.piece_rows):
             window = slice(start, min(start + schema.piece_rows, count))
-            rows, read = window.stop - start, {}
+            rows = window.stop - start
+            read: dict[int, Any] = {}
             for source, column in zip(sources, columns, strict=True):
                 values = tree_map(functools.partial(_window, window, source.name), column)
                 flatten(source.template, values, read, source.path, schema.is_rewritable)
@@ -162,8 +163,9 @@ class Arrays:
     def _unread(self, sources: Sequence[Source], count: int, has_next_obs: bool) -> dict[str, Any]:
         """Storing a column as an extra does not say what it means, so those count too."""
         read = {s.name for s in sources if not s.path.startswith("extras.")}
-        read = (read | {self._declared.episode}) - {"is_last"}  # which may still show false steps
-        found = {}
+        read.add(self._declared.episode or "")
+        read.discard("is_last")  # which may still show false steps
+        found: dict[str, Any] = {}
         for name, column in self._all_columns(read):
             found[name], shape = None, _shape(column)
             if shape in ((count,), (count, 1)):
@@ -176,7 +178,7 @@ class Arrays:
                 found[INDEX] = _jumps(column.index)
         return found
 
-    def _all_columns(self, read: set[str | None]) -> Iterator[tuple[str, Any]]:
+    def _all_columns(self, read: set[str]) -> Iterator[tuple[str, Any]]:
         names = list(self._names)
         for name in names:
             if name in read or name.replace("/", ".") in read or self._declared.ignores(name):

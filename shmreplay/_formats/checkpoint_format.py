@@ -177,7 +177,8 @@ class CheckpointReader:
             self.groups = {
                 checks.integer("a seat", seat, 0, _core.LOSSLESS_SEATS - 1): Saved(
                     check_name(name),
-                    *(checks.integer("a count", n, 0) for n in (taken, before)),
+                    checks.integer("a count", taken, 0),
+                    checks.integer("a count", before, 0),
                     *(checks.flag("ack", flag) for flag in acknowledges),
                 )
                 for seat, name, taken, before, *acknowledges in description.get("groups", ())

@@ -51,4 +51,4 @@ def _shape_in_pickle(data: bytes) -> list[int] | None:
         operations = list(pickletools.genops(data))
     except ValueError:
         return None
-    return [size for code, size, _ in operations if code.name.startswith("BININT")]
+    return [int(size or 0) for code, size, _ in operations if code.name.startswith("BININT")]

@@ -81,7 +81,7 @@ class Metadata:
         return dict(zip(columns["task_index"], map(str, texts), strict=True))
 
     def _episodes(self) -> list[Episode]:
-        episodes = []
+        episodes: list[Episode] = []
         for part in find_parts(self._in_meta("episodes")):
             with opened(part.path) as file:
                 names = [name for name in file.schema_arrow.names if not name.startswith("stats/")]

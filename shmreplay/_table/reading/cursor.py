@@ -43,6 +43,8 @@ class Cursor(Handle):
     one thread may read from a cursor, but any thread may close it.
     """
 
+    _hold: Seat | None  # the lock of a cursor that holds writers back
+
     def __init__(self, store: Store, lossless: bool, group: Any, starts_now: bool = False) -> None:
         store.layout.rule.require_order("a cursor")
         if lossless:
@@ -68,7 +70,7 @@ class Cursor(Handle):
             seats.lossless_seats(store)
         self._group = None if group is None else _join(store, groups.check_name(group), terms)
         self._seat = self._group.seat if self._group else -1
-        self._hold: Seat | None = None
+        self._hold = None
         self._select = functools.lru_cache(8)(functools.partial(_select, store.schema))
         self._fields = self._select(None)  # those of the rows that it keeps
         self._permit = Permit(store)  # it remembers for how long no learner has been at work

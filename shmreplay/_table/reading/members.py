@@ -49,7 +49,11 @@ class Members:
         return len(in_use)
 
     def _vacate_dead(self, number: int, lock: Seat) -> None:
-        interrupts.with_cleanup(lambda: lock.take([number]) and self.vacate(lock), lock.release)
+        def take_and_vacate() -> None:
+            if lock.take([number]):
+                self.vacate(lock)
+
+        interrupts.with_cleanup(take_and_vacate, lock.release)
 
     def count_rows(self, member: Member | None = None) -> int:
         """How many unacknowledged rows this member has, or by default all living ones."""

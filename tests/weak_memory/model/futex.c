@@ -10,7 +10,11 @@ void sr_futex_wait(const void *word, uint32_t expected, int64_t microseconds) {
     if ((uint32_t)atomic_fetch_add((uint64_t *)word, 0) == expected) sleepers++;
 }
 
-void sr_futex_wake(const void *word) { sleepers = 0; }
+/* It touches the word, because a thread can be killed only at an access. */
+void sr_futex_wake(const void *word) {
+    atomic_fetch_add_explicit((uint64_t *)word, 0, memory_order_relaxed);
+    sleepers = 0;
+}
 
 /* The model's ring is on no disk, but the linker does not know that. */
 void sr_expect_pages(const void *start, size_t size) {}

@@ -80,6 +80,7 @@ def _without_numbers(text):
     """Lines that differ only in their numbers count as one, since how many there are may vary."""
     text = re.sub(r"\[[#.]{10,}\]", "[bar]", text)  # in `shmreplay top`, as is a process's state
     text = re.sub(r"(?<=\d  ) *(running|idle|waiting for \w+) *$", "state", text, flags=re.M)
+    text = re.sub(r"(?<=held) +(terminated|none) *$", " end", text, flags=re.M)  # in `episodes`
     text = re.sub(r"-?\d+(,\d{3})*(\.(?!\.)\d*)?(e[-+]\d+)?", "0", text)
     text = re.sub(r"(?<=\[) +| +(?=[],])", "", text)  # NumPy's alignment
     lines = [" ".join(line.split()) for line in text.splitlines()]

@@ -181,7 +181,7 @@ MUTATIONS = {
     "K3": fails("acks", "a row was delivered after it was done", K3),
     "K4": fails("returns", "a returned row was never found", K4),
     "K5": fails("returns", "a returned row was never found", K5),
-    "E1": passes("events", E1),
+    "E1": fails("events", "a wake-up was lost", E1),  # as Relacy orders no access against E2
     "E2": fails("events", "a wake-up was lost", E2),
     "E3": fails("events", "a wake-up was lost", E3),
     "E4, quiet too early": fails("events", "a wake-up was lost", E4_EARLY),

@@ -73,6 +73,7 @@ class Client(Handle):
         answers: list[Batch | str] = []
 
         def is_answered() -> bool:
+            waiting.rest_if_paused()  # first, so that a reply is not missed for a long pause
             answer = self._mailboxes.collect(self._number, posted, 0.0)
             if not isinstance(answer, int):
                 answers.append(answer)
@@ -81,7 +82,6 @@ class Client(Handle):
             lock = SERVER_LOCKS[server_of(answer)]
             if state_of(answer) == TAKEN and not self._segment.is_locked(lock):
                 self._mailboxes.post_again(self._number, answer)
-            waiting.rest_if_paused()
             return False
 
         def why() -> str:

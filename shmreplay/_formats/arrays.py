@@ -18,7 +18,7 @@ from shmreplay._base.tree import flatten, tree_leaves, tree_map
 from shmreplay._formats.declared import Declared, Source
 from shmreplay._formats.rows import Rows, has_field, in_schema_order
 from shmreplay._formats.steps import Steps, reward_shape_of
-from shmreplay._formats.unread import INDEX, OTHER_LENGTH
+from shmreplay._formats.unread import INDEX, OTHER_LENGTH, meaning_of
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
 from shmreplay.errors import InputError
@@ -42,7 +42,7 @@ class Arrays:
         if not hasattr(data, "keys"):
             raise InputError(f"arrays: expected a mapping, such as np.load gives, got {data!r}")
         self._data, self._declared, self._usual = data, declared, usual
-        self._names = [str(key) for key in data.keys()]  # noqa: SIM118 - not all of them iterate
+        self._names = [key for key in data.keys() if isinstance(key, str)]  # noqa: SIM118
         self._find = functools.cache(self._look_up)  # an npz file reads an array each time
 
     def _look_up(self, name: str) -> Any:
@@ -157,12 +157,14 @@ class Arrays:
             return None
         column = self._column(name)
         if _shape(column) not in ((count,), (count, 1)):
-            raise InputError(f"{name}: expected one value for each of the {count:,} rows")
+            raise InputError(f"{name}: expected one number or name for each of the {count:,} rows")
         return column
 
     def _unread(self, sources: Sequence[Source], count: int, has_next_obs: bool) -> dict[str, Any]:
-        """Storing a column as an extra does not say what it means, so those count too."""
-        read = {s.name for s in sources if not s.path.startswith("extras.")}
+        """Storing a column does not say what it means, so an extra counts if its name does."""
+        read = {
+            s.name for s in sources if not (s.path.startswith("extras.") and meaning_of(s.name))
+        }
         read.add(self._declared.episode or "")
         read.discard("is_last")  # which may still show false steps
         found: dict[str, Any] = {}
@@ -246,9 +248,14 @@ def _length(values: Any) -> int:
 
 
 def _shape(values: Any) -> tuple[int, ...]:
-    if isinstance(values, list) and values:
-        return (len(values), *np.shape(np.array(values[0], object)))
-    return tuple(getattr(values, "shape", None) or ())
+    """Of a list or an array of objects, only two axes are looked at."""
+    shape = (
+        (len(values),) if isinstance(values, list) else tuple(getattr(values, "shape", ()) or ())
+    )
+    has_objects = isinstance(values, list) or getattr(values, "dtype", None) == np.dtype(object)
+    if has_objects and len(shape) == 1 and shape[0] and not isinstance(values[0], str | bytes):
+        return (*shape, *([_length(values[0])] if _length(values[0]) else []))
+    return shape
 
 
 def _common_length(sources: Sequence[Source], columns: Sequence[Any]) -> int:
@@ -274,11 +281,10 @@ def _window(window: slice, name: str, values: Any) -> Any:
 
 
 def _one_for_each_row(column: Any, window: slice) -> Any:
-    """None unless they are numbers or text."""
+    """For a column with one value in each row, of any type."""
     if column is None or column is OTHER_LENGTH:
         return column
-    with contextlib.suppress(InputError, ValueError):
-        values = as_array(column[window], "").reshape(window.stop - window.start)
-        if values.dtype != object or all(isinstance(v, str | bytes) for v in values):
-            return values
-    return None
+    try:
+        return as_array(column[window], "").reshape(window.stop - window.start)
+    except (InputError, ValueError):  # cells of several shapes, which are compared as text
+        return np.array(list(map(str, column[window])))

@@ -59,21 +59,31 @@ def named_branches(template: Any) -> list[tuple[str, Any]]:
 
 
 def fields_by_path(fields: Any) -> dict[str, Any]:
-    """A file's columns, and the parts of its structs under dotted names."""
+    """A file's columns, and the parts of its structs under names with dots or slashes."""
     found = {field.name: field for field in fields}
     for field in fields:
         if pyarrow().types.is_struct(field.type):
             for path, part in fields_by_path(field.type).items():
                 found.setdefault(f"{field.name}.{path}", part)
+                found.setdefault(f"{field.name}/{path}", part)
     return found
 
 
 def column_at(table: Any, path: str) -> Any:
     """For a path of `fields_by_path`."""
-    while path not in table.column_names:
-        table = pyarrow().table(table).flatten()
-    column = table[path]
-    return column.combine_chunks() if hasattr(column, "combine_chunks") else column
+    if path in table.schema.names:
+        return table.column(path)
+    for field in table.schema:
+        inner = path[len(field.name) + 1 :]
+        is_above = path.startswith((f"{field.name}.", f"{field.name}/"))
+        if (
+            is_above
+            and pyarrow().types.is_struct(field.type)
+            and inner in fields_by_path(field.type)
+        ):
+            parts, names = table.column(field.name).flatten(), [part.name for part in field.type]
+            return column_at(pyarrow().record_batch(parts, names), inner)
+    raise KeyError(path)
 
 
 def part_at(array: Any, keys: Sequence[Any], path: str) -> Any:
@@ -110,19 +120,14 @@ def unwrap(array: Any, path: str, floats: bool = False) -> Any:
     return array
 
 
-def without_nulls(array: Any) -> Any:
-    """For a column that is only looked at. A missing flag is not set, and missing text is empty."""
-    types = pyarrow().types
-    if types.is_dictionary(array.type):
+def plain_values(array: Any) -> NDArray[Any]:
+    """For a column of single values that is only looked at. Missing ones are None or NaN."""
+    if isinstance(array, pyarrow().ExtensionArray):
+        array = array.storage
+    if pyarrow().types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    if types.is_boolean(array.type):
-        return array.fill_null(False)
-    is_number = types.is_integer(array.type) or types.is_floating(array.type)
-    return (
-        array
-        if is_number
-        else array.cast("large_binary" if _is_text(array) else "string").fill_null("")
-    )
+    values: NDArray[Any] = array.to_numpy(zero_copy_only=False)
+    return values
 
 
 def _is_text(array: Any) -> bool:

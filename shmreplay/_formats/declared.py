@@ -133,10 +133,17 @@ class Declared:
         guesses = {path: _guess(path, name, unused) for path, name in lacking.items()}
         first, *others = dict.fromkeys(name or path for path, name in lacking.items())
         rest = f", and so are {others}" if others else ""
-        return InputError(
+        message = (
             f"column {first!r} is missing{rest}; the data has {list(names)}. Say which column "
             f"holds each field, as in {self.with_columns(guesses)}"
         )
+        if guesses.get("terminated"):
+            message += (
+                ". If those ends are time limits, map 'truncated' to it and 'terminated' to None"
+            )
+        if guesses.get("reward") == "...":
+            message += ". If there are no rewards, use 'reward': None"
+        return InputError(message)
 
 
 def _fields(
@@ -165,7 +172,7 @@ def _guess(path: str, wanted: str, names: Sequence[str]) -> str | None:
     likely = likely or difflib.get_close_matches(wanted, names, 1, 0.8)
     if likely:
         return likely[0]
-    return None if path in _MAY_BE_NONE else "..."
+    return None if path in (*FLAGS, "next_obs") else "..."
 
 
 def warn_of_zeros(name: str) -> None:

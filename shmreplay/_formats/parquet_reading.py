@@ -81,23 +81,23 @@ class _Reader:
         #: Rows with one value here are one episode, wherever they are.
         self._group = group if self._has(group) and EPISODE not in self._declared.columns else None
         self._time = time if self._has(time) and self._has_next_obs else None
-        #: A change here ends an episode.
-        self._episode = self._declared.episode
+        #: A change in any of these ends an episode.
+        self._episodes_by = [self._declared.episode] if self._declared.episode else []
         if not self._has_next_obs and self._group:  # then the rows must be in order
-            self._episode, self._group = self._group, None
+            self._episodes_by, self._group = [self._group], None
         if not self._is_steps and not self._group and EPISODE not in self._declared.columns:
-            named = (name for name in self._names if meaning_of(name) == "episode")
-            self._episode = next((name for name in named if self._is_scalar(name)), None)
+            named = [name for name in self._names if meaning_of(name) == "episode"]
+            self._episodes_by = list(filter(self._is_scalar, named))
 
     def _is_scalar(self, name: str) -> bool:
         return name in self._constants or arrow.is_scalar(self._fields[name])
 
     def _unread_names(self) -> list[str]:
         """Storing a column does not say what it means, so a stored one counts if its name does."""
-        table_has_episodes = not self._is_steps and (self._group or self._episode)
+        table_has_episodes = not self._is_steps and (self._group or self._declared.episode)
         if self._stored or self._of_episodes or table_has_episodes:
             return []
-        known = {self._group, self._time, self._episode, *(_AGENTS if self._group else ())}
+        known = {self._group, self._time, *self._episodes_by, *(_AGENTS if self._group else ())}
         for source in self._sources:
             is_only_stored = not self._is_steps or source.path.startswith("extras.")
             if not is_only_stored or meaning_of(source.name) is None:
@@ -113,20 +113,22 @@ class _Reader:
         unread = self._unread_names() if checking else []
         scalars = [name for name in unread if self._is_scalar(name)]
         needed = [source.name for source in self._sources] + scalars
-        needed += filter(None, (self._group, self._time, self._episode, *_AGENTS))
+        needed += filter(None, (self._group, self._time, *self._episodes_by, *_AGENTS))
         own = self._file.schema_arrow.names
-        wanted = [n for n in own if any(f"{name}.".startswith(f"{n}.") for name in needed)]
+        wanted = [
+            n for n in own if any(f"{name}.".startswith((f"{n}.", f"{n}/")) for name in needed)
+        ]
         size = max(1, self._schema.piece_rows // (_LONGEST_EPISODE if self._of_episodes else 1))
         for table in self._file.iter_batches(size, columns=wanted):
             steps, repeats = self._steps(table)
             values = {name: self._values(table, name) for name in scalars}
             yield Rows(
                 steps,
-                episode=np.repeat(self._episodes(table), repeats) if self._episode else None,
+                episode=np.repeat(self._episodes(table), repeats) if self._episodes_by else None,
                 unread=dict.fromkeys(unread) | values,
                 has_next_obs=self._has_next_obs,
                 sources=self._sources,
-                names_episodes=bool(self._group or self._episode),
+                names_episodes=bool(self._group or self._episodes_by),
             )
 
     def _array(self, table: Any, name: str, template: Any = None) -> Any:
@@ -143,13 +145,16 @@ class _Reader:
         return arrow.unwrap(self._array(table, name), name)
 
     def _episodes(self, table: Any) -> Any:
-        assert self._episode
-        if not self._is_scalar(self._episode):
-            raise InputError(f"column {self._episode!r}: expected one value for each row")
-        return self._ids(table, self._episode).to_numpy(zero_copy_only=False)
+        for name in self._episodes_by:
+            if not self._is_scalar(name):
+                raise InputError(f"column {name!r}: expected one value for each row")
+        if self._is_steps or self._declared.episode:
+            return arrow.plain_values(self._ids(table, self._episodes_by[0]))
+        columns = [self._values(table, name).tolist() for name in self._episodes_by]
+        return np.array(list(map(repr, zip(*columns, strict=True))), object)
 
     def _values(self, table: Any, name: str) -> Any:
-        return arrow.without_nulls(self._array(table, name)).to_numpy(zero_copy_only=False)
+        return arrow.plain_values(self._array(table, name))
 
     def _steps(self, table: Any) -> tuple[Steps, Any]:
         """With how many steps each of the table's rows has."""

@@ -15,6 +15,7 @@ from shmreplay._formats.declared import Declared, Source
 from shmreplay._formats.steps import Steps
 from shmreplay._replay.schema import StepSchema
 from shmreplay._table.schema import Schema
+from shmreplay.errors import InputError
 
 
 class Rows(NamedTuple):
@@ -63,9 +64,11 @@ def end_episodes(pieces: Iterable[Rows], schema: Schema) -> Iterator[Rows]:
         if (names := piece.episode) is None:
             yield piece
             continue
+        if missing := _count_missing(names):
+            raise InputError(f"the column of episodes: {missing} values are missing")
         goes_on = following and following.episode is not None and following.episode[0] == names[-1]
         ends = np.append(names[1:] != names[:-1], not goes_on)
-        if not begun and ends.mean() > 0.5 and ends.sum() > 2 * len(np.unique(names)):
+        if not begun and ends.mean() > 0.5 and ends.sum() > 2 * len(set(map(str, names))):
             warn(
                 "the episode changes at most rows, and each change ends one. If the rows of "
                 "several episodes are mixed, sort them by episode first"
@@ -81,6 +84,12 @@ def end_episodes(pieces: Iterable[Rows], schema: Schema) -> Iterator[Rows]:
             steps = steps._replace(episodes=episodes, lanes=lanes, ends=ends)
         begun += int(ends.sum())
         yield piece._replace(steps=steps)
+
+
+def _count_missing(names: NDArray[Any]) -> int:
+    if names.dtype == object:
+        return sum(name is None or name != name for name in names)
+    return int(np.count_nonzero(names != names))
 
 
 def to_steps(pieces: Iterable[Rows], schema: Schema) -> Iterator[Steps]:

@@ -7,6 +7,7 @@ say how its values are to be read.
 
 from __future__ import annotations
 
+import numbers
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -39,11 +40,11 @@ _PATTERNS = {
     "end": r"\b(is)?(dones?|terminals?|terminat\w+|terms?|trunc\w*|time ?outs?|timed ?out)\b"
     r"|time ?limit|is ?last|game ?over|(episode|ep|traj) ?(end|lengths)|end ?of"
     r"|^(ends?|ended|lasts?)$",
-    "start": r"is ?(first|init)|(episode|ep|traj) ?starts?|^(firsts?|starts?|resets?)$",
-    "episode": r"^(episode|traj|trajectory|rollout|game|demo)s? ?(ids?|idx|index|num|number)?$"
+    "start": r"is ?(first|init)|(episode|ep|traj) ?starts?|^(firsts?|starts?|resets?|step type)$",
+    "episode": r"^(episode|traj|trajectory|rollout|game|demo|trial)s? ?(ids?|idx|index|num|number)?$"
     r"|^ep$|^eps? ?(ids?|idx|index)$",
     "stream": r"^(agent|env|run) ?(ids?|idx|index)$",
-    "count": r"^(t|index|(time ?)?steps?|(step|frame) ?(id|idx|index|count))$",
+    "count": r"^(t|index|(time ?)?steps?|(step|frame) ?(id|idx|index|count)|index level \d)$",
 }
 _MOST_MARKED = 0.4  # of the rows, for a flag with an unknown name to be taken for ends
 _Flags = NDArray[np.bool_]
@@ -60,7 +61,12 @@ class _Known(NamedTuple):
     ended: _Flags
     terminated: _Flags
     after_open: _Flags  # the row before it has not ended
-    joined: _Flags  # and would be linked to it
+    jumps: _Flags  # its obs is not the next_obs of the row before
+
+    @property
+    def joined(self) -> _Flags:
+        """Whether it would be linked to the row before."""
+        return self.after_open & ~self.jumps
 
 
 class _Column:
@@ -77,6 +83,9 @@ class _Column:
         if values is None or values is OTHER_LENGTH:
             self.counts["other length"] += values is OTHER_LENGTH
             return
+        values = _comparable(values)
+        if self.name == "step_type":  # dm_env's, in which 0 is an episode's first step
+            values = values == 0
         is_first = self._last is None or self._last.dtype.kind != values.dtype.kind
         before = np.concatenate([values[:1] if is_first else self._last, values[:-1]])
         self._last = values[-1:].copy()
@@ -85,8 +94,9 @@ class _Column:
         if values.dtype.kind in "biuf":
             self._see_marks(values, before, known)
             self._see_gaps(values.astype(np.float64) - before, known)
-        else:
-            self._count("neither 0 nor 1", np.ones(1, bool))
+        else:  # text that is mostly empty is a flag too
+            self._count("text", np.ones(1, bool))
+            self._see_marks(values != "", before != "", known)
 
     def _count(self, what: str, rows: Any) -> None:
         self.counts[what] += int(np.count_nonzero(rows))
@@ -115,7 +125,8 @@ class _Column:
     def _see_gaps(self, gaps: NDArray[Any], known: _Known) -> None:
         if self._usual_gap is None and len(gaps) > 1:
             self._usual_gap = float(np.median(gaps[1:]))
-        self._count("steps of one", gaps == 1)
+        if self._usual_gap and self._usual_gap > 0:
+            self._count("even rises", np.isclose(gaps, self._usual_gap, rtol=0.02, atol=0))
         self._count("falls", (gaps < 0) & known.after_open)
         self._count(
             "jumps", ((gaps <= 0) | (gaps > 1.5 * (self._usual_gap or 1))) & known.after_open
@@ -140,11 +151,15 @@ class _Column:
             return "order" if counts["jumps"] else None
         if meaning == "goes on":
             return "boundaries" if counts["clear on an open row"] else None
+        if 2 * counts["even rises"] > counts["rows"] and counts["falls"] and meaning is None:
+            return "order"
         if counts["fractions"]:
             return None
         if meaning in ("episode", "stream"):
             return "ids" if counts["changes in an episode"] else None
-        if meaning == "end":
+        if counts["text"] and not self._is_rarely("set"):
+            return self._shows_without_a_name()
+        if meaning == "end" and not counts["text"]:
             return "ends" if counts["set on an open row"] else None
         if meaning == "start":
             return "boundaries" if counts["set after an open row"] else None
@@ -154,15 +169,25 @@ class _Column:
         counts = self.counts
         if not counts["neither 0 nor 1"]:
             if self._is_rarely("set"):
-                return "ends"
-            if self._is_rarely("clear"):
+                return "boundaries" if counts["text"] else "ends"
+            if self._is_rarely("clear") and not counts["text"]:
                 return "boundaries"
         is_id = not counts["repeated runs"] and 2 * (counts["changes"] + 1) <= counts["rows"]
         if is_id and counts["changes in an episode"]:
             return "ids"
-        if 2 * counts["steps of one"] > counts["rows"] and counts["falls"]:
-            return "order"
         return None
+
+
+def _comparable(values: NDArray[Any]) -> NDArray[Any]:
+    """As numbers or as text. What is missing becomes 0, or empty."""
+    if values.dtype.kind in "mM":
+        values = values.astype(np.int64)
+    if values.dtype.kind not in "biuf":
+        items = [None if str(item) in ("nan", "<NA>") else item for item in values.tolist()]
+        if not all(item is None or isinstance(item, numbers.Real | np.bool_) for item in items):
+            return np.array(["" if item is None else str(item) for item in items], object)
+        values = np.array([item or 0 for item in items], np.float64)
+    return np.where(np.isfinite(values), values, 0) if values.dtype.kind == "f" else values
 
 
 def checked(pieces: Iterable[Rows], schema: Schema, declared: Declared) -> Iterator[Rows]:
@@ -173,6 +198,7 @@ def checked(pieces: Iterable[Rows], schema: Schema, declared: Declared) -> Itera
         judge.see(piece)
         if piece.unread:
             known = _known(schema, piece, last_row)
+            judge.see_jumps(known)
             for name, values in piece.unread.items():
                 columns.setdefault(name, _Column(name)).see(values, known)
         last_row = [column[-1:].copy() for column in piece.steps.columns]
@@ -186,22 +212,22 @@ def _known(schema: Schema, piece: Rows, last_row: Columns | None) -> _Known:
     columns = piece.steps.columns
     ended = schema.ended(columns)
     after_open = np.append(last_row is not None and not schema.ended(last_row)[0], ~ended[:-1])
+    jumps = np.zeros(len(ended), bool)
     if not isinstance(schema, StepSchema):
-        return _Known(ended, ended, after_open, after_open)
-    joined = after_open.copy()
+        return _Known(ended, ended, after_open, jumps)
     if piece.has_next_obs:
         for obs, next_obs in zip(schema.obs, schema.next_obs, strict=True):
-            joined[1:] &= ~rows_differ(columns[obs][1:], columns[next_obs][:-1])
+            jumps[1:] |= rows_differ(columns[obs][1:], columns[next_obs][:-1])
             if last_row is not None:
-                joined[:1] &= ~rows_differ(columns[obs][:1], last_row[next_obs])
-    return _Known(ended, columns[schema.terminated], after_open, joined)
+                jumps[:1] |= rows_differ(columns[obs][:1], last_row[next_obs])
+    return _Known(ended, columns[schema.terminated], after_open, jumps)
 
 
 class _Judge:
     def __init__(self, schema: Schema, declared: Declared) -> None:
         self._schema, self._declared = schema, declared
         self._has_next_obs = self._has_truncated = self._names_episodes = True
-        self._ends = 0
+        self._ends = self._truncations = self._jumps_at_ends = self._other_jumps = 0
         self._columns: dict[str, str] = {}  # by field
 
     def see(self, piece: Rows) -> None:
@@ -210,6 +236,17 @@ class _Judge:
         self._columns |= {source.path: source.name for source in piece.sources}
         self._names_episodes &= piece.names_episodes
         self._ends += int(self._schema.ended(piece.steps.columns)[:-1].sum())
+        if isinstance(self._schema, StepSchema):
+            self._truncations += int(piece.steps.columns[self._schema.truncated].sum())
+
+    def see_jumps(self, known: _Known) -> None:
+        self._jumps_at_ends += int((known.jumps & ~known.after_open).sum())
+        self._other_jumps += int((known.jumps & known.after_open).sum())
+
+    def _knows_all_ends(self) -> bool:
+        """It does if the observations jump at the flags, and nowhere else."""
+        is_declared = self._names_episodes and isinstance(self._schema, StepSchema)
+        return is_declared or (self._jumps_at_ends > 0 and not self._other_jumps)
 
     def _message(self, name: str, problem: str, remedy: str) -> str:
         ignoring = self._declared.with_ignored(name)
@@ -237,7 +274,7 @@ class _Judge:
                 column.meaning == "goes on"
                 and name != "mask"
                 and says_go_on
-                and not self._has_truncated
+                and not self._truncations
             ):
                 problem = "is 1 on rows that would be loaded as terminated, which says they are not"
                 option = self._declared.with_columns(
@@ -245,7 +282,8 @@ class _Judge:
                 )
                 remedy = f"If those ends are time limits, declare that, as in {option}"
                 raise InputError(self._message(name, problem, remedy))
-            if name == "is_last" and counts["set on a terminal row"] and not self._has_next_obs:
+            is_rlds = name == "is_last" or (name == "is_terminal" and "is_first" in columns)
+            if is_rlds and counts["set on a terminal row"] and not self._has_next_obs:
                 problem = (
                     "marks rows that hold only an episode's final observation, as in RLDS, and "
                     "they would be loaded as steps"
@@ -263,7 +301,9 @@ class _Judge:
                 _report(message, refuse=not self._has_next_obs)
             return
         shown = column.shows()
-        if shown is None or (self._names_episodes and column.meaning is None and name != INDEX):
+        if shown is None or (self._knows_all_ends() and column.meaning is None and name != INDEX):
+            return
+        if self._names_episodes and not isinstance(self._schema, StepSchema) and shown != "ids":
             return
         if shown == "order":
             if not self._has_next_obs:
@@ -275,9 +315,9 @@ class _Judge:
     def _needs(self, column: _Column, shown: str) -> bool:
         """Whether the rows would be wrong without the column, if it means what it seems to."""
         if not isinstance(self._schema, StepSchema):
-            return shown == "ids" and column.meaning is None
+            return False  # its rows are true, and may have no episodes at all
         if not self._has_next_obs:
-            return not (self._names_episodes and shown != "ids")
+            return True
         if self._has_truncated and (self._ends or self._names_episodes):
             return False
         if shown == "ids":

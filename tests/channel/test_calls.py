@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
+from shmreplay._base import waiting
 from shmreplay.errors import ClosedError, FormatError, InputError, NoSlotError, WorkerError
 from tests.helpers import calls
 from tests.helpers.interrupting import at_each_line
@@ -156,6 +157,15 @@ def test_a_full_batch_or_max_wait_ends_the_wait(channel):
     for options in ({"batch_rows": 4, "max_wait": 3600}, {"max_wait": 0.01}):
         with channel.serve(calls.negate, **options), ThreadPoolExecutor(1) as thread:
             thread.submit(calls.call, channel, [1, 2, 3, 4]).result()
+
+
+def test_a_pause_that_outlasts_the_timeout_loses_no_reply(channel, monkeypatch):
+    def rest():
+        with channel.serve(calls.negate):
+            until(lambda: not channel.stats()["waiting"])
+
+    monkeypatch.setattr(waiting.cancellation, "rest", rest)
+    calls.call(channel, [1], timeout=0)
 
 
 def test_a_late_reply_reaches_no_later_call(channel):

@@ -1,6 +1,7 @@
 """`columns=` and `ignore=`, and the refusals that ask for them."""
 
 import ast
+import datetime
 import re
 import warnings
 
@@ -73,7 +74,16 @@ def test_a_flag_or_the_reward_can_be_none(load):
     assert (loaded["next_obs"] == loaded["obs"] + 1).all()
 
 
-@pytest.mark.parametrize("names", [EPISODE, EPISODE % 2, np.array(["b", "a", "c"])[EPISODE]])
+@pytest.mark.parametrize(
+    "names",
+    [
+        EPISODE,
+        EPISODE % 2,
+        np.array(["b", "a", "c"])[EPISODE],
+        EPISODE.astype(object),
+        np.array([datetime.date(2020, 1, 1 + n) for n in EPISODE]),
+    ],
+)
 def test_changes_of_the_episode_end_episodes(load, names):
     data = steps(terminals=ROWS == 6, demo=names)
     loaded = load(data | {"next_observations": ROWS + 1}, {"episode": "demo"})
@@ -94,10 +104,11 @@ def test_the_parts_of_a_field_and_extras(load):
         assert_same(contents(new)["next_obs"], loaded["next_obs"])
 
 
-def test_a_name_may_lead_into_a_nested_column(make, tmp_path):
+@pytest.mark.parametrize("name", ["observations.b.c", "observations/b/c"])
+def test_a_name_may_lead_into_a_nested_column(make, tmp_path, name):
     nested = steps(observations=[{"a": n, "b": {"c": -n}} for n in ROWS.tolist()])
     pd.DataFrame(nested).to_parquet(tmp_path / "a.parquet")
-    columns = {"obs": "observations.b.c", "terminated": "terminals"}
+    columns = {"obs": name, "terminated": "terminals"}
     for loaded in (
         offline.load_parquet(tmp_path, make(99, NUMBER, NUMBER), columns=columns),
         offline.load_arrays(steps(observations={"a": ROWS, "b": {"c": -ROWS}}), columns=columns),
@@ -150,10 +161,47 @@ def test_an_unread_column_is_judged_by_its_values(load, unread, next_obs):
     assert not load(data, ignore=offered(refusal, "ignore"))["truncated"].any()
 
 
-@pytest.mark.parametrize("unread", [{"alive": ~LASTS}, {"k": ROWS % 7}], ids=["flag", "counter"])
-def test_so_are_those_that_no_declaration_can_use(load, unread):
-    with pytest.raises(InputError, match=r"'(alive|k)' .*'episode'.*ignore="):
-        load(steps(**unread))
+MARKERS = {
+    "alive": ~LASTS,
+    "k": ROWS % 7,
+    "seconds": np.float32(ROWS % 7 * 0.05),
+    "step_type": 1 + LASTS - np.roll(LASTS, 1),
+    "outcome": np.where(LASTS, "timeout", ""),
+    "timeout": [True if last else None for last in LASTS],
+    "cut": np.where(LASTS, 1, np.nan),
+    "over": LASTS.astype(object),
+}
+
+
+@pytest.mark.parametrize("name", MARKERS)
+def test_other_ways_to_mark_episodes_are_noticed(load, name):
+    with pytest.raises(InputError, match=f"'{name}' .*columns=.*ignore="):
+        load(steps(**{name: MARKERS[name]}))
+
+
+def test_a_missing_episode_is_refused(load):
+    with pytest.raises(InputError, match="1 values are missing"):
+        load(steps(demo=[*EPISODE[1:].tolist(), None]), {"episode": "demo"})
+
+
+def test_rare_events_pass_where_the_observations_show_every_end(load):
+    obs = ROWS + 10 * EPISODE
+    events = {"collision": ROWS == 3, "version": ROWS // 5, "key": [bytes([200, n]) for n in ROWS]}
+    data = steps(observations=obs, next_observations=obs + 1, terminals=LASTS, **events)
+    assert where("terminated", load(data)) == [6, 22, 39]
+    assert load(steps(cost=ROWS == 3), extras={"cost": bool})["extras"]["cost"].sum() == 1
+
+
+def test_columns_that_cannot_be_looked_at_are_left_alone():
+    odd = {0: ROWS, "boxes": [[np.zeros((2, 3)), np.zeros((2, 4))]] * 20, "version": "1.0"}
+    assert len(offline.load_arrays(steps() | odd)) == 19
+
+
+def test_a_shuffled_frames_index_is_noticed_in_its_file(make, tmp_path):
+    pd.DataFrame(steps()).sample(frac=1, random_state=0).to_parquet(tmp_path / "a.parquet")
+    columns = {"obs": "observations", "terminated": "terminals"}
+    with pytest.raises(InputError, match="index_level_0__' shows that some rows do not follow"):
+        offline.load_parquet(tmp_path, make(99, NUMBER, NUMBER), columns=columns)
 
 
 def test_harmless_columns_pass_without_a_word(load):
@@ -204,6 +252,8 @@ def test_rlds_is_refused_by_its_last_rows(load):
     for columns in (None, {"truncated": "is_last"}):
         with pytest.raises(InputError, match="'is_last' marks rows that hold only"):
             load(steps(terminals=ROWS == 6, **keys), columns)
+    with pytest.raises(InputError, match="'is_terminal' marks rows that hold only"):
+        load(steps(terminals=LASTS, is_terminal=LASTS, is_first=keys["is_first"]))
     loaded = load(steps(terminals=ROWS == 5, **keys), {"truncated": "is_last"})
     assert (where("terminated", loaded), where("truncated", loaded)) == ([5], [11, 18])
     assert loaded["obs"].tolist() == ROWS[~LASTS].tolist()
@@ -213,11 +263,13 @@ def test_rlds_is_refused_by_its_last_rows(load):
 @pytest.mark.parametrize("name", ["episode", "episode_index", "clip"])
 def test_a_tables_windows_stay_within_episodes(tmp_path, monkeypatch, name, stored):
     monkeypatch.setattr(schema.Schema, "piece_rows", 30)
-    pd.DataFrame({"x": range(200), name: np.arange(200) // 20}).to_parquet(tmp_path / "a.parquet")
+    pd.DataFrame({"x": range(200), "game": "pong", name: np.arange(200) // 20}).to_parquet(
+        tmp_path / "a.parquet"
+    )
     with sr.Table(200, {"x": int} | ({name: int} if stored else {})) as table:
         if name == "clip" and not stored:
-            with pytest.raises(InputError, match="columns={'episode': 'clip'}"):
-                offline.load_parquet(tmp_path, table)
+            with pytest.warns(ShmReplayWarning, match="columns={'episode': 'clip'}"):
+                offline.load_parquet(tmp_path, table).clear()
         offline.load_parquet(tmp_path, table, columns={"episode": name} if name == "clip" else None)
         windows, episodes = table.sample_sequences(500, 3), table.list_episodes()
         assert ((windows["x"] // 20 == windows["x"][:, :1] // 20) | ~windows["mask"]).all()

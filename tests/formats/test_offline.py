@@ -63,7 +63,7 @@ def test_a_trip_through_pandas_changes_nothing(make, source, frame, tmp_path, ch
         (lambda f: f.drop(columns="new_obs"), "'new_obs' is missing"),
         (lambda f: f.assign(actions=0.5), "'actions': 0.5 cannot be stored"),
         (lambda f: f.assign(terminateds=2), "'terminateds': 2 cannot"),
-        (lambda f: f.assign(actions=[1] * 9 + [None]), "'actions': nan cannot be stored"),
+        (lambda f: f.assign(actions=[1] * 9 + [None]), "'actions': 1 values are missing"),
         (
             lambda f: f.assign(terminateds=[True] * 9 + [None]),
             "'terminateds': 1 values are missing",

@@ -10,7 +10,8 @@ import pytest
 
 import shmreplay as sr
 from shmreplay import cli
-from shmreplay.errors import ClosedError, InputError, NoSlotError
+from shmreplay._table.reading import groups
+from shmreplay.errors import ClosedError, EmptyError, InputError, NoSlotError
 from tests.helpers import boards, rows, tokens
 from tests.helpers.interrupting import at_each_line
 from tests.helpers.support import FORK, PATIENCE, ROOT
@@ -311,3 +312,37 @@ def test_starting_now_with_frames_and_read_only(make):
         cursor = monitor.cursor(start="now")
         rows.fill(buffer, 5, 2)
         assert len(rows.check(cursor.read())) == 5 and cursor.missed == 0
+
+
+def test_a_founder_who_loses_a_race_hides_no_row_from_the_next_group(table, monkeypatch):
+    def lose(group, *arguments):
+        monkeypatch.undo()
+        jobs.cursor(group="live", start="now")
+
+    add(jobs := table(), range(6))
+    monkeypatch.setattr(groups.Group, "describe", lose)
+    assert codes(jobs.cursor(group="live", start="now").read()) == []
+    assert codes(member(jobs).read()) == list(range(6))
+
+
+def test_closing_in_the_middle_of_a_read_strands_no_row(table):
+    """As a signal handler can."""
+    add(jobs := table(), range(4))
+    cursor, other = member(jobs), member(jobs)
+    fill = cursor._sweep.fill
+    cursor._sweep.fill = lambda *arguments: (fill(*arguments), cursor.close())
+    with pytest.raises(ClosedError):
+        cursor.take(2)
+    assert codes(other.read()) == [0, 1, 2, 3]
+
+
+@pytest.mark.slow
+def test_a_take_that_the_writers_wait_for_does_not_wait_for_them(table, children):
+    add(jobs := table(4), range(4))
+    with member(jobs) as cursor:
+        cursor.ack(cursor.take(4)["ids"][1:])
+    children.start(lambda: jobs.writer().add(boards.row(4)))
+    with pytest.raises(EmptyError, match=r"Use wait\(\) and read"):
+        (cursor := member(jobs)).take(2)
+    cursor.ack(cursor.read()["ids"])
+    children.join()

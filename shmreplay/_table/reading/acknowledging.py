@@ -20,10 +20,11 @@ from shmreplay._table.reading.kept import KeptRows
 from shmreplay._table.reading.sweep import Sweep
 from shmreplay._table.slots import slots_in_use
 from shmreplay._table.store import Store
-from shmreplay.errors import ClosedError, InputError
+from shmreplay.errors import ClosedError, EmptyError, InputError
 
 # While it waits, a member looks for dead ones more rarely the more there are, since all of them do.
 _SECONDS_PER_MEMBER = 0.002
+_DEADLOCK_SECONDS = 1.0  # in which another member, with a smaller take, could still end it
 
 
 class AcknowledgingCursor(Cursor):
@@ -73,7 +74,22 @@ class AcknowledgingCursor(Cursor):
 
     def _begin(self, fields: Any) -> _core.Query:
         self._look_for_dead_at = 0.0
+        self._last_seen = -1, 0.0  # the rows added, and when that count was last news
         return super()._begin(fields)
+
+    def _check_for_deadlock(self, count: int) -> None:
+        """An old row that has come back holds the writers, however few rows there are beside it."""
+        added, now = self._ring.added(), time.monotonic()
+        if added != self._last_seen[0]:
+            self._last_seen = added, now
+        elif now - self._last_seen[1] >= _DEADLOCK_SECONDS:
+            self._last_seen = added, now
+            if not self._members.count_rows() and self._holds_writers():
+                raise EmptyError(
+                    f"there are fewer than {count:,} rows to take, and the writers have no room "
+                    "until the oldest of those is acknowledged. Use wait() and read(), which "
+                    "returns what is there"
+                )
 
     def _find_returned_rows(self) -> None:
         self._check()

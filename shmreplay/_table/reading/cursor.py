@@ -118,6 +118,8 @@ class Cursor(Handle):
         Raises:
             WaitTimeoutError: The `timeout` ran out. The cursor keeps the rows that it has gathered
                 for the next call, which must ask for the same `fields`.
+            EmptyError: In an acknowledging group, there are too few rows, and the writers have no
+                room for more until those are done. With a `timeout`, the call waits instead.
             ClosedError: The cursor was closed, or the creator of the buffer has closed it or died.
         """
         count = checks.integer("count", count, 0, limits.MAX_BATCH)
@@ -143,6 +145,8 @@ class Cursor(Handle):
             if lacking <= 0:
                 self._permit.fulfil()
                 return True
+            if deadline.timeout is None:
+                self._check_for_deadlock(count)
             self._permit.offer(added + min(lacking, layout.capacity))
             return False
 
@@ -153,6 +157,9 @@ class Cursor(Handle):
 
         event = self._store.event(RingEvent.ROWS_CAME, due)
         self._store.wait(has_enough, lambda: self._why_short(lacking, count), deadline, event)
+
+    def _check_for_deadlock(self, count: int) -> None:
+        """There is none here, since rows move into the cursor and so make room for the writers."""
 
     def _why_short(self, lacking: int, count: int) -> str:
         return f"{lacking:,} more of {count:,} rows"
@@ -272,9 +279,15 @@ class Cursor(Handle):
         if not ours or self._closed or self._pid != os.getpid() or not self._hold:
             return False
         with self._lock:
+            if self._closed or not self._hold.is_only_holder():
+                return False
+            return self._holds_writers()
+
+    def _holds_writers(self) -> bool:
+        """Whether a writer is waiting for a row that this cursor could read."""
+        with self._lock:
             oldest = self._ring.counters()["head"] - self._store.layout.capacity
-            first = self._sweep.first()
-            if first is None or self._closed or not self._hold.is_only_holder():
+            if (first := self._sweep.first()) is None:
                 return False
             slots = [s["slot"] for s in slots_in_use(self._store) if s["waiting_for"] == "cursor"]
             in_the_heap = np.array(list(map(self._ring.in_the_way, slots)), np.int64)

@@ -128,12 +128,17 @@ def existing(store: Store, taken: int | None = None) -> list[Group]:
     return [Group(store, seat) for seat in range(len(CURSOR_LOCKS)) if taken >> seat & 1]
 
 
+def _deactivate(store: Store, seat: int) -> None:
+    """For the holder of the seat's lock: writers no longer wait for it."""
+    while (word := store.ring.counters()["lossless"]) >> seat & 1:
+        store.ring.release_seat(seat, word)
+
+
 def take_free_seat(store: Store, lock: Seat) -> bool:
     """Lock a seat that no group and no cursor has, and wipe its bits."""
     for seat, number in enumerate(CURSOR_LOCKS):
         if lock.take([number]) and not seats(store) >> seat & 1:
-            while (word := store.ring.counters()["lossless"]) >> seat & 1:  # a dead holder's
-                store.ring.release_seat(seat, word)
+            _deactivate(store, seat)  # after a dead holder
             store.ring.wipe_seat(seat)
             return True
         lock.leave()
@@ -189,6 +194,9 @@ def _found(store: Store, name: str, terms: Terms, lock: Seat) -> None:
         store.ring.activate_seat(seat)
     before = store.rows_gone()
     if terms.starts_now:
+        if not terms.acknowledges:  # a seat is wiped only once some seat has been in use
+            store.ring.activate_seat(seat)
+            _deactivate(store, seat)
         Sweep(store).skip_held(seat)
         unseen = store.ring.count_unseen(seat)  # first, so that no later row looks missed
         before = store.ring.added() - unseen

@@ -54,6 +54,8 @@ static bool may_read(Reader *self, PyObject *const *args, Py_ssize_t count, size
         return PyErr_Format(PyExc_TypeError, "expected a query and a count");
     *most = PyLong_AsSize_t(args[1]);
     if (PyErr_Occurred()) return false;
+    /* A signal handler may have closed it in the middle of this read, and given up its seat. */
+    if (self->dropped) return PyErr_Format(ClosedError, "this cursor is closed");
     return self->seat < 0 ? ring_is_open(self->ring) : ring_is_writable(self->ring);
 }
 
@@ -169,6 +171,7 @@ static PyObject *untaken(Reader *self, PyObject *argument) {
 static PyObject *give_back_undelivered(Reader *self, PyObject *Py_UNUSED(none)) {
     if (!self->marking.member.group)
         return PyErr_Format(PyExc_TypeError, "it acknowledges nothing");
+    if (self->dropped) Py_RETURN_NONE; /* closing has given them back */
     if (!ring_is_writable(self->ring)) return NULL;
     PyObject *key, *value;
     for (Py_ssize_t at = 0; PyDict_Next(self->parts, &at, &key, &value);) {

@@ -172,6 +172,14 @@ def _race_numpy(results: Results, row: str, workload) -> None:
     results.race(row, {name: peer.filled().sample for name, peer in peers.items()})
 
 
+def tensors(results: Results) -> None:
+    from shmreplay.integrations.torch import to_tensors
+
+    sample = ShmReplay(workloads.vector(results.size(1_000_000))).filled().buffer.sample
+    ways = {"to_tensors": lambda: to_tensors(sample(256)), "arrays": lambda: sample(256)}
+    results.race("a batch of tensors", ways)
+
+
 def capacities(results: Results) -> None:
     for capacity in (10_000, 100_000, 10_000_000):
         _race_numpy(

@@ -71,6 +71,10 @@ TARGETS = [
     ("a round trip of 8 rows", "Channel", "Pipe", 1 / 1.5),
     ("Pong with the Nature CNN", "Channel", "copies", 1.25),
     ("32 frames with chunks of 16 actions", US, "av on demand", 1),
+    ("Pong compressed add", "compressed", "uncompressed and LZ4", 1 / 1.5),
+    ("MsPacman compressed add", "compressed", "uncompressed and LZ4", 1 / 1.5),
+    ("add of a short row", "Ragged", "fixed", 1 / 3),
+    ("a batch of tensors", "to_tensors", "arrays", 1 / 1.4),
     *(
         (f"weights of {network}, {dtype}", "pull_state_dict", "load_state_dict", 1 / 1.3)
         for network in ("an MLP", "the Nature CNN", "a transformer")

@@ -9,7 +9,7 @@ import shmreplay as sr
 
 from . import workloads
 from .peers import ShmReplay, TorchRL
-from .timing import Results
+from .timing import Results, seconds
 
 HEAP_PER_STEP = {"Pong": 400, "MsPacman": 2100}  # as `stats` would lead a user to choose
 
@@ -37,6 +37,34 @@ def _lz4_for_torchrl() -> dict:
     return {"compression_fn": compress, "decompression_fn": decompress}
 
 
+def _add_and_compress(peer) -> None:
+    """The least that a compressed add could cost: it also compresses the step's one new frame."""
+    from lz4.block import compress
+
+    add = peer.writer.add_transition
+    for step in peer.workload.steps:
+        add(*step)
+        compress(step[3][-1], store_size=False)
+
+
+def short_rows(results: Results) -> None:
+    """16 tokens, in a ragged field and in a fixed one."""
+    capacity, row = results.size(1_000_000), {"tokens": np.arange(16, dtype=np.int32)}
+    tables = {
+        "Ragged": sr.Table(capacity, {"tokens": sr.Ragged(np.int32)}, heap_bytes=128 * capacity),
+        "fixed": sr.Table(capacity, {"tokens": np.dtype((np.int32, 16))}),
+    }
+
+    def add_rows(add) -> None:
+        for _ in range(1000):
+            add(row)
+
+    adds = {name: partial(add_rows, table.writer().add) for name, table in tables.items()}
+    for add in adds.values():
+        seconds(add, capacity // 1000)
+    results.race("add of a short row", adds, 1000)
+
+
 def compression(results: Results) -> None:
     for game, room in HEAP_PER_STEP.items():
         workload = workloads.atari(game, results.size(100_000))
@@ -48,6 +76,7 @@ def compression(results: Results) -> None:
         buffer = peers["compressed"].buffer
         results.notes[f"{game} bytes per step, compressed"] = buffer.nbytes / len(buffer)
         adds = {name: partial(peer.add_steps, workload.steps) for name, peer in peers.items()}
+        adds["uncompressed and LZ4"] = partial(_add_and_compress, peers["uncompressed"])
         results.race(f"{game} compressed add", adds, len(workload.steps))
         peers["TorchRL"] = _torchrl(workload)
         peers["TorchRL with LZ4"] = _torchrl(workload, **_lz4_for_torchrl())

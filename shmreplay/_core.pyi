@@ -281,7 +281,7 @@ class Ring:
         rank: tuple[int, bool, int],
         ack_groups: int,
     ) -> Ring:
-        """A field is (dtype, shape, offset, outer, inner, late, in_heap, varies), and `heap` is
+        """A field is (dtype, shape, offset, outer, inner, late, in_heap, varies, kind). `heap` is
         (blocks, most, extent, values): see csrc/table/layout.h."""
     @property
     def closed(self) -> bool: ...

@@ -41,7 +41,8 @@ _PATTERNS = {
     r"|time ?limit|is ?last|game ?over|(episode|ep|traj) ?(end|lengths)|end ?of"
     r"|^(ends?|ended|lasts?)$",
     "start": r"is ?(first|init)|(episode|ep|traj) ?starts?|^(firsts?|starts?|resets?|step type)$",
-    "episode": r"^(episode|traj|trajectory|rollout|game|demo|trial)s? ?(ids?|idx|index|num|number)?$"
+    "episode": r"^(episode|traj|trajectory|rollout|game|demo|trial)s?"
+    r" ?(ids?|idx|index|num|number)?$"
     r"|^ep$|^eps? ?(ids?|idx|index)$",
     "stream": r"^(agent|env|run) ?(ids?|idx|index)$",
     "count": r"^(t|index|(time ?)?steps?|(step|frame) ?(id|idx|index|count)|index level \d)$",

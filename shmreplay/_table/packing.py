@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,11 @@ class Packer:
         return tuple(self._compress(value) if len(value) else b"" for value in stored)
 
 
+class _Stack(NamedTuple):
+    raw: bytes  # the frames, end to end
+    packed: tuple[bytes, ...]
+
+
 class _Frames:
     """Compresses a leaf of fixed shape, with its twin in next_obs if it has one.
 
@@ -66,46 +71,65 @@ class _Frames:
     """
 
     def __init__(self, layout: Layout, numbers: list[int], compress: Callable[..., bytes]) -> None:
-        self._leaves = {number: layout.schema.leaves[number] for number in numbers}
+        self._numbers, self._leaves = numbers, layout.schema.leaves
+        leaf = self._leaves[numbers[0]]
         frame = layout.placement["fields"][numbers[0]].get("frame")
-        outer, inner = frame or (1, self._leaves[numbers[0]].nbytes)
-        self._stack, self._compress = layout.stack if frame else 1, compress
-        self._shape, self._size = (-1, outer, self._stack, inner), outer * inner
-        self._last: list[tuple[list[bytes], list[bytes]]] = []  # each row's last stack, both ways
+        self._outer, self._inner = frame or (1, leaf.nbytes)
+        self._frames, self._compress = layout.stack if frame else 1, compress
+        self._frame_bytes, self._row_bytes = self._outer * self._inner, leaf.nbytes
+        self._last: list[_Stack] = []  # for each row of the last call, that of its next_obs
 
     def pack(self, values: list[Any], rows: int) -> None:
-        stack, size, last = self._stack, self._size, self._last
-        sides = [
-            np.ascontiguousarray(
-                leaf.convert(values[number], rows)
-                .reshape(-1)
-                .view(np.uint8)
-                .reshape(self._shape)
-                .swapaxes(1, 2)
-            ).reshape(-1, stack, size)
-            for number, leaf in self._leaves.items()
-        ]
-        remembers = len(sides) > 1 and sides[0].nbytes <= _MOST_REMEMBERED_BYTES
-        packed: list[list[bytes]] = [[] for _ in sides]
-        raw, small, self._last = list[bytes](), list[bytes](), []
-        for row in range(len(sides[0])):
-            if row < len(last):
-                raw, small = raw + last[row][0], small + last[row][1]
-            for side, into in zip(sides, packed, strict=True):
-                for frame in map(np.ndarray.tobytes, side[row]):
-                    small.append(small[raw.index(frame)] if frame in raw else self._shrink(frame))
-                    raw.append(frame)
-                into += small[-stack:]
-            raw, small = raw[-stack:], small[-stack:]
-            if remembers:
-                self._last.append((raw[:], small[:]))
-        for number, into in zip(self._leaves, packed, strict=True):
-            values[number] = tuple(into)
+        if len(self._numbers) == 1:
+            (number,) = self._numbers
+            stacks = [self._pack(row, ()) for row in self._rows(number, values[number], rows)]
+            values[number] = _frames_of(stacks)
+            return
+        obs, next_obs = self._numbers
+        given = self._rows(obs, values[obs], rows), self._rows(next_obs, values[next_obs], rows)
+        before: list[_Stack] = []
+        after: list[_Stack] = []
+        for row, (seen, next_seen) in enumerate(zip(*given, strict=True)):
+            before.append(self._pack(seen, self._last[row : row + 1] + after[-1:]))
+            after.append(self._pack(next_seen, before[-1:]))
+        self._last = after if len(after) * self._row_bytes <= _MOST_REMEMBERED_BYTES else []
+        values[obs], values[next_obs] = _frames_of(before), _frames_of(after)
+
+    def _rows(self, number: int, value: Any, rows: int) -> Any:
+        """A contiguous array for each row, with its frames one after the other."""
+        leaf = self._leaves[number]
+        is_plain = type(value) is np.ndarray and value.dtype == leaf.dtype and self._outer == 1
+        if is_plain and rows < 0 and value.shape == leaf.shape and value.flags.c_contiguous:
+            return (value,)
+        data = leaf.convert(value, rows).reshape(-1).view(np.uint8)
+        by_frame = data.reshape(-1, self._outer, self._frames, self._inner).swapaxes(1, 2)
+        return np.ascontiguousarray(by_frame)
+
+    def _pack(self, row: Any, known: Sequence[_Stack]) -> _Stack:
+        for stack in known:
+            if stack.raw.startswith(row):  # which compares without a copy
+                return stack
+        raw, size = row.tobytes(), self._frame_bytes
+        for stack in known:
+            if raw.startswith(memoryview(stack.raw)[size:]):  # it has moved on by one frame
+                return _Stack(raw, (*stack.packed[1:], self._shrink(raw[-size:])))
+        packed: list[bytes] = []
+        for start in range(0, len(raw), size):
+            frame = raw[start : start + size]
+            is_padding = start > 0 and raw.startswith(frame, start - size)
+            packed.append(packed[-1] if is_padding else self._shrink(frame))
+        return _Stack(raw, tuple(packed))
 
     def _shrink(self, frame: bytes) -> bytes:
         """One that does not shrink is stored as it is, which readers see from its size."""
         small = self._compress(frame, store_size=False)
         return small if len(small) < len(frame) else frame
+
+
+def _frames_of(stacks: list[_Stack]) -> tuple[bytes, ...]:
+    if len(stacks) == 1:
+        return stacks[0].packed
+    return tuple(frame for stack in stacks for frame in stack.packed)
 
 
 class Unpacker:

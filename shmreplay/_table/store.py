@@ -13,6 +13,7 @@ import numpy as np
 from shmreplay import _core
 from shmreplay._base import checks, waiting
 from shmreplay._base.files import Path, described_by
+from shmreplay._base.varying import VaryingLeaf
 from shmreplay._base.warning import warn
 from shmreplay._shm.segment import Segment
 from shmreplay._table.events import RingEvent
@@ -69,6 +70,9 @@ class Store:
                     layout.is_late(n),
                     leaf.varies or n in layout.compressed,
                     leaf.varies,
+                    leaf.kind
+                    if isinstance(leaf, VaryingLeaf) and n not in layout.compressed
+                    else "",
                 )
                 for n, (leaf, field) in placed
             ),

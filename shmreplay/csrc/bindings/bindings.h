@@ -38,7 +38,8 @@ typedef struct {
     int axes;
     npy_intp shape[MAX_LEAF_AXES];
     /* For one in the heap: */
-    bool varies;        /* or else it is compressed, and comes back as an ordinary array */
+    bool varies; /* or else it is compressed, and comes back as an ordinary array */
+    enum { PACKED_BY_PYTHON, RAGGED, TEXT, BYTES } kind;
     sr_field plain;     /* as it would be outside the heap */
     size_t usual_bytes; /* of a value, going by the last batch */
 } Leaf;

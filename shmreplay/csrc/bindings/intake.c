@@ -43,7 +43,8 @@ bool take_fields(Writer *self, PyObject *const *args, npy_intp rows) {
         PyObject **value = &self->values[f];
         if (!*value) return PyErr_Format(PyExc_TypeError, "bad template");
         if (self->ring->view.fields[f].in_heap) continue;
-        if (take_value(value, leaf, rows, self->scalars + 16 * f, &self->columns[f])) continue;
+        if (take_value(value, leaf, rows, self->scalars + SCALAR_BYTES * f, &self->columns[f]))
+            continue;
         Py_SETREF(*value, HOOK(self, convert, "nOn", f, *value, rows));
         if (!*value) return false;
         if (!is_array_of(*value, leaf, rows >= 0, &rows))

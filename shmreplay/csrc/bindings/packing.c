@@ -77,15 +77,52 @@ static bool take_columns(Writer *self, PyObject *packed, size_t rows) {
     return true;
 }
 
-bool take_heap_fields(Writer *self, npy_intp rows) {
+/* For a value that the heap can take as it is. */
+static bool take_as_it_is(PyObject *given, const Leaf *leaf, sr_value *value) {
+    Py_ssize_t size;
+    char *data;
+    if (leaf->kind == RAGGED && PyArray_CheckExact(given) && PyArray_NDIM((PyArrayObject *)given)) {
+        if (!is_array_of(given, leaf, 1, PyArray_DIMS((PyArrayObject *)given))) return false;
+        data = DATA(given);
+        size = PyArray_NBYTES((PyArrayObject *)given);
+    } else if (leaf->kind == BYTES && PyBytes_CheckExact(given)) {
+        data = PyBytes_AS_STRING(given);
+        size = PyBytes_GET_SIZE(given);
+    } else if (leaf->kind == TEXT && PyUnicode_CheckExact(given) && PyUnicode_IS_ASCII(given)) {
+        data = PyUnicode_DATA(given);
+        size = PyUnicode_GET_LENGTH(given);
+    } else return false;
+    point_at(value, data, (size_t)size);
+    return true;
+}
+
+/* The short way, with no call into Python. Each field's `scalars` has room for its value. */
+static bool take_one_row(Writer *self) {
+    const sr_ring *view = &self->ring->view;
+    for (size_t f = 0; f < view->field_count; f++) {
+        if (!view->fields[f].in_heap) continue;
+        self->columns[f] = self->scalars + SCALAR_BYTES * f;
+        if (!take_as_it_is(self->values[f], &self->ring->leaves[f], (sr_value *)self->columns[f]))
+            return false;
+    }
+    return true;
+}
+
+static bool pack_in_python(Writer *self, npy_intp rows, size_t count) {
     const sr_ring *view = &self->ring->view;
     PyObject *given = PyList_New((Py_ssize_t)view->field_count);
     for (size_t f = 0; given && f < view->field_count; f++)
         PyList_SET_ITEM(given, f, Py_NewRef(self->values[f]));
     PyObject *packed = given ? HOOK(self, pack, "Nn", given, rows) : NULL;
-    size_t count = rows < 0 ? 1 : (size_t)rows;
     bool ok = packed && take_columns(self, packed, count);
     Py_XDECREF(packed);
+    return ok;
+}
+
+bool take_heap_fields(Writer *self, npy_intp rows) {
+    const sr_ring *view = &self->ring->view;
+    size_t count = rows < 0 ? 1 : (size_t)rows;
+    bool ok = (rows < 0 && take_one_row(self)) || pack_in_python(self, rows, count);
     for (size_t row = 0; ok && row < count; row++)
         if (bytes_in_row(self, row) > view->heap.most)
             return PyErr_Format(InputError,

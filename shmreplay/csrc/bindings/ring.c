@@ -38,9 +38,10 @@ static bool read_field(Ring *self, size_t index, PyObject *description) {
     Leaf *leaf = &self->leaves[index];
     PyObject *dtype, *shape;
     int late, in_heap, varies;
-    if (!PyArg_ParseTuple(description, "O!O!nnnppp", &PyArrayDescr_Type, &dtype, &PyTuple_Type,
+    const char *kind;
+    if (!PyArg_ParseTuple(description, "O!O!nnnppps", &PyArrayDescr_Type, &dtype, &PyTuple_Type,
                           &shape, &field->offset, &field->outer, &field->inner, &late, &in_heap,
-                          &varies))
+                          &varies, &kind))
         return false;
     field->late = late;
     if (!read_leaf(dtype, shape, leaf, &field->size)) return false;
@@ -51,6 +52,9 @@ static bool read_field(Ring *self, size_t index, PyObject *description) {
                          !stack || field->size % stack || frame != field->size / stack))
         return false;
     leaf->varies = varies;
+    if (!strcmp(kind, "ragged")) leaf->kind = RAGGED;
+    else if (!strcmp(kind, "str")) leaf->kind = TEXT;
+    else if (!strcmp(kind, "bytes")) leaf->kind = BYTES;
     leaf->plain = *field;
     *field = (sr_field){.offset = field->offset,
                         .size = stack * sizeof(sr_value),

@@ -20,7 +20,7 @@ static int writer_init(Writer *self, PyObject *args, PyObject *Py_UNUSED(keyword
     if (!(self->nodes = compile_template(templates, fields))) return -1;
     self->values = PyMem_Calloc(fields, sizeof(PyObject *));
     self->steps.base.columns = self->columns = PyMem_Calloc(fields, sizeof(char *));
-    self->scalars = PyMem_Calloc(fields, 16);
+    self->scalars = PyMem_Calloc(fields, SCALAR_BYTES);
     self->steps.base.heap.values = PyMem_Calloc(ring->view.heap.values, sizeof(sr_value *));
     sr_claimer_open(&self->steps.base.claimer, &ring->view, slot);
     if (ring->view.eviction) self->steps.base.claimer.random = ring_seed(ring);

@@ -6,7 +6,8 @@
 
 #include "../replay/resets.h"
 
-#define MOST_VALUES 7 /* arguments of an add that hold fields */
+#define MOST_VALUES 7                 /* arguments of an add that hold fields */
+#define SCALAR_BYTES sizeof(sr_value) /* for each field, in `scalars`. No number is larger */
 
 typedef struct {
     PyObject_HEAD

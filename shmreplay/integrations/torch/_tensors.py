@@ -85,9 +85,22 @@ def to_tensors(batch: Batch, device: torch.device | str | int | None = None) -> 
         >>> batch["value"]
         tensor([0.5000, 1.5000])
     """
-    tensors: Batch = tree_map(_as_tensor, batch)
-    target = _device(device)
+    tensors: Batch = _as_tensors(batch)
+    target = None if device is None else _device(device)
     return tensors if target is None else _move(tensors, lambda tensor: tensor.to(target))
+
+
+def _as_tensors(batch: Any) -> Any:
+    """A plain dict of plain arrays goes the short way, since this is called for every batch."""
+    if type(batch) is not dict:
+        return tree_map(_as_tensor, batch)
+    tensors = {}
+    for key, column in batch.items():
+        if type(column) is np.ndarray and column.dtype.kind not in "OSU":
+            tensors[key] = torch.from_numpy(column)
+        else:
+            tensors[key] = _as_tensors(column)
+    return tensors
 
 
 def _device(device: torch.device | str | int | None) -> torch.device | None:

@@ -67,6 +67,35 @@ def _on_demand(root: Path, rows: int) -> Callable[[], object]:
     return batch
 
 
+@contextlib.contextmanager
+def _lerobot(python: str, folder: Path) -> Iterator[Callable[[], object]]:
+    """It needs Python 3.12 and its own PyTorch. It records the same scenes for itself."""
+    np.save(
+        folder / "frames.npy",
+        np.reshape([*map(_scene, range(10 * EPISODE))], (10, EPISODE, *CAMERA.shape)),
+    )
+    script = Path(__file__).with_name("with_lerobot.py")
+    command = [
+        python,
+        "-P",
+        script,
+        folder / "theirs",
+        folder / "frames.npy",
+        str(BATCH),
+        str(CHUNK),
+    ]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(
+        command, text=True, env=os.environ | {"HF_HUB_OFFLINE": "1"}, **pipes
+    ) as child:
+
+        def batch() -> object:
+            print(file=child.stdin, flush=True)
+            return next(line for line in child.stdout if line == "done\n")
+
+        yield batch
+
+
 def _write(root: Path, episodes: int, **video) -> Path:
     return lerobot.write(root, "v3.0", [EPISODE] * episodes, [lerobot.VIDEO], _scene, **video)
 
@@ -85,7 +114,10 @@ def robot_batches(results: Results) -> None:
                 "shmreplay": lambda: _chunks(table, ["observation.state", lerobot.VIDEO]),
                 "av on demand": _on_demand(root, len(table)),
             }
-            results.race("32 frames with chunks of 16 actions", contenders)
+            with contextlib.ExitStack() as closing:
+                if python := os.environ.get("LEROBOT_PYTHON"):
+                    contenders["LeRobot"] = closing.enter_context(_lerobot(python, root))
+                results.race("32 frames with chunks of 16 actions", contenders)
 
 
 def bytes_read_cold(path: Path, read: Callable[[sr.Table], object]) -> int:

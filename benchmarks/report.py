@@ -86,6 +86,7 @@ TARGETS = [
 FURTHER_TARGETS = [
     ("CartPole with a small network", "Channel", "Sample Factory", 3),
     ("CartPole with a small network", "Channel", "TorchRL", 3),
+    ("32 frames with chunks of 16 actions", US, "LeRobot", 1),
 ]
 
 

@@ -6,7 +6,6 @@ import subprocess
 import time
 import warnings
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -160,10 +159,14 @@ def inference(results: Results) -> None:
         contenders["TorchRL"] = torchrl(2000)
     if python := os.environ.get("SAMPLE_FACTORY_PYTHON"):
         contenders["Sample Factory"] = sample_factory(python, 8000)
-    race_for_processor_time(results, "CartPole with a small network", contenders)
+    for name, contender in contenders.items():  # one at a time, since the peers collect ahead
+        race_for_processor_time(results, "CartPole with a small network", {name: contender})
 
     workers, steps = (8, 60) if results.effort >= 0.5 else (2, 5)
     sizes = pong, _nature_cnn, workers, 2, steps
-    serve = partial(central, *sizes, frame_stack=4)
-    contenders = {"Channel": serve({"max_wait": 0.01}), "copies": copies(*sizes, frame_stack=4)}
+    serving = {"max_wait": 0.01, "batch_rows": workers}  # half the envs step while half are served
+    contenders = {
+        "Channel": central(*sizes, serving, frame_stack=4),
+        "copies": copies(*sizes, frame_stack=4),
+    }
     _race_for_seconds(results, "Pong with the Nature CNN", contenders)

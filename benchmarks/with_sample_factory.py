@@ -30,7 +30,7 @@ def main(workers: str, envs: str, folder: str) -> None:
     info = obtain_env_info_in_a_separate_process(cfg)
     preprocess_cfg(cfg, info)
     sampler = SyncSamplingAPI(cfg, info)
-    sampler.traj_queue.maxsize = 1  # so that it stands still between its turns
+    sampler.traj_queue.maxsize = 1  # so that it cannot collect far ahead of the count
     sampler.start()
     for line in sys.stdin:
         steps = 0

@@ -43,7 +43,12 @@ class Arrays:
             raise InputError(f"arrays: expected a mapping, such as np.load gives, got {data!r}")
         self._data, self._declared, self._usual = data, declared, usual
         self._names = [key for key in data.keys() if isinstance(key, str)]  # noqa: SIM118
-        self._find = functools.cache(self._look_up)  # an npz file reads an array each time
+        self._found: dict[str, Any] = {}
+
+    def _find(self, name: str) -> Any:
+        if name not in self._found:  # an npz file reads an array each time that it is asked
+            self._found[name] = self._look_up(name)
+        return self._found[name]
 
     def _look_up(self, name: str) -> Any:
         """The column, or None. A name may lead into nested dicts, by dots or slashes."""

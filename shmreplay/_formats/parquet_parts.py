@@ -59,7 +59,11 @@ def _constants(file: str, root: str) -> dict[str, str | None]:
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[Any]:
     parquet = arrow.pyarrow(".parquet")
-    with _arrow_errors(path), parquet.ParquetFile(path, page_checksum_verification=True) as file:
+    in_pieces = {"pre_buffer": False, "buffer_size": 1 << 20}  # or it would hold the whole file
+    with (
+        _arrow_errors(path),
+        parquet.ParquetFile(path, page_checksum_verification=True, **in_pieces) as file,
+    ):
         yield file
 
 

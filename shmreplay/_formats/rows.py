@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,17 +49,27 @@ def _obs_pairs(schema: StepSchema) -> Iterator[tuple[int, int]]:
     return zip(schema.obs, schema.next_obs, strict=True)
 
 
-def _with_following(pieces: Iterable[Rows]) -> Iterator[tuple[Rows, Rows | None]]:
-    filled = (piece for piece in pieces if len(piece.steps.lanes))
-    for piece, following in itertools.pairwise(itertools.chain(filled, [None])):
-        assert piece is not None
-        yield piece, following
+def _with_following(
+    pieces: Iterable[Rows], needs_it: Callable[[Rows], bool]
+) -> Iterator[tuple[Rows, Rows | None]]:
+    """Each piece that has rows, with the next one if it `needs_it`, which takes more memory."""
+    held = None
+    for piece in pieces:
+        if not len(piece.steps.lanes):
+            continue
+        if held:
+            yield held, piece
+        held = piece if needs_it(piece) else None
+        if not held:
+            yield piece, None
+    if held:
+        yield held, None
 
 
 def end_episodes(pieces: Iterable[Rows], schema: Schema) -> Iterator[Rows]:
     """End an episode wherever the `episode` column changes, and at the end of the data."""
     begun = 0
-    for piece, following in _with_following(pieces):
+    for piece, following in _with_following(pieces, lambda piece: piece.episode is not None):
         if (names := piece.episode) is None:
             yield piece
             continue
@@ -93,7 +102,7 @@ def _count_missing(names: NDArray[Any]) -> int:
 
 
 def to_steps(pieces: Iterable[Rows], schema: Schema) -> Iterator[Steps]:
-    for piece, following in _with_following(pieces):
+    for piece, following in _with_following(pieces, lambda piece: not piece.has_next_obs):
         if piece.has_next_obs:
             yield piece.steps
         else:

@@ -74,7 +74,8 @@ class _Frames:
         self._numbers, self._leaves = numbers, layout.schema.leaves
         leaf = self._leaves[numbers[0]]
         frame = layout.placement["fields"][numbers[0]].get("frame")
-        self._outer, self._inner = frame or (1, leaf.nbytes)
+        self._outer: int = frame[0] if frame else 1
+        self._inner: int = frame[1] if frame else leaf.nbytes
         self._frames, self._compress = layout.stack if frame else 1, compress
         self._frame_bytes, self._row_bytes = self._outer * self._inner, leaf.nbytes
         self._last: list[_Stack] = []  # for each row of the last call, that of its next_obs

@@ -25,7 +25,7 @@ struct sr_lowest_list {
     candidate heap[];
 };
 
-uint64_t sr_rank_of(const sr_ring *ring, const char *value) {
+__attribute__((noinline)) uint64_t sr_rank_of(const sr_ring *ring, const char *value) {
     size_t size = ring->fields[ring->rank.field].size;
     uint64_t bits = 0, sign = UINT64_C(1) << (8 * size - 1);
     if (size == 4) memcpy(&bits, value, 4);

@@ -75,7 +75,9 @@ def test_every_public_name_is_on_a_page():
 
     assert [path for path in entries() if path not in anchors and not is_shown(path)] == []
     for name in NEVER_CONSTRUCTED:
-        assert re.search(rf"::: shmreplay.{name}\n( .*\n)* +merge_init_into_class: false", text)
+        assert re.search(
+            rf"::: shmreplay[.\w]*\.{name}\n( .*\n)* +merge_init_into_class: false", text
+        )
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ class Undeclared:
 
 
 def agents():
-    return need("mpe2.simple_spread_v3").parallel_env(max_cycles=5)
+    return need("mpe2.simple_spread_v4").parallel_env(max_cycles=5)
 
 
 def make_policy(worker):

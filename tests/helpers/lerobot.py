@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -27,7 +28,14 @@ def indices_in(pictures):
     return (bits << np.arange(8)).sum(1).tolist()
 
 
-def write_video(path, pictures, codec="libx264", keyframes=7):
+def write_video(path, pictures, **options):
+    """Run as root, the AV1 encoder gives its caller's thread real-time priority, which child
+    processes would inherit. So it gets a thread of its own."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_encode, path, pictures, **options).result()
+
+
+def _encode(path, pictures, codec="libx264", keyframes=7):
     av = need("av")
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as file:

@@ -69,7 +69,7 @@ def test_a_ratio_is_taken_turn_by_turn_against_the_fastest_way():
 
 
 def compared_in(page):
-    return set(re.findall(r"^\| (.+) \| (.+) \| (.+) \| [\d.,]+ \|$", page.read_text(), re.M))
+    return set(re.findall(r"^\| (.+) \| (.+) \| (.+) \| [\d.,e-]+ \|$", page.read_text(), re.M))
 
 
 def test_the_published_results_have_every_comparison():

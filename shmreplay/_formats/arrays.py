@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from shmreplay._base.convert import as_array
 from shmreplay._base.ragged import RaggedArray
-from shmreplay._base.tree import flatten, tree_leaves, tree_map
+from shmreplay._base.tree import branches, flatten, tree_leaves, tree_map
 from shmreplay._formats.declared import Declared, Source
 from shmreplay._formats.rows import Rows, has_field, in_schema_order
 from shmreplay._formats.steps import Steps, reward_shape_of
@@ -66,7 +66,7 @@ class Arrays:
     def _column(self, name: str, keys: Sequence[Any] = ()) -> Any:
         value = self._plain(self._find(name), name)
         for key in keys:
-            if not isinstance(value, Mapping | tuple) or key not in dict(_items(value)):
+            if key not in dict(branches(value)):
                 raise InputError(f"{name}: expected a dict with {key!r}")
             value = value[key]
         return value
@@ -197,10 +197,6 @@ class Arrays:
             if isinstance(column, Mapping) and name in ("info", "infos", "next"):
                 names += [f"{name}/{key}" for key in column]
             yield name, column.to_numpy() if hasattr(column, "to_numpy") else column
-
-
-def _items(value: Any) -> Any:
-    return value.items() if isinstance(value, Mapping) else enumerate(value)
 
 
 def _with_part(whole: Any, keys: list[str], part: Any) -> Any:

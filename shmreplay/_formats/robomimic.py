@@ -12,7 +12,7 @@ from shmreplay._base import checks, optional
 from shmreplay._base.files import storage_errors
 from shmreplay._formats.arrays import Arrays
 from shmreplay._formats.declared import Declared
-from shmreplay._formats.rows import Rows
+from shmreplay._formats.rows import Rows, with_following
 from shmreplay._formats.steps import natural_key
 from shmreplay._replay.schema import StepSchema
 from shmreplay.errors import FormatError, InputError, ShmReplayError
@@ -74,16 +74,13 @@ class Demos:
         arrays = Arrays(demo, declared, _NAMES)
         sources = arrays.sources(schema)
         pieces = arrays.rows(schema, sources, checking=False)
-        piece = next(pieces, None)
-        while piece:
-            following = next(pieces, None)
+        for piece, following in with_following(pieces, lambda piece: True):
             columns, rows = list(piece.steps.columns), len(piece.steps.lanes)
             is_last = (np.arange(rows) == rows - 1) & (following is None)
             for flag in (schema.terminated, schema.truncated):  # `dones` is 1 on every success
                 columns[flag] = columns[flag] & is_last
             steps = piece.steps._replace(columns=columns)
             yield piece._replace(steps=steps, episode=np.full(rows, number), names_episodes=True)
-            piece = following
 
     def _with_next_obs(self, demo: dict[str, Any]) -> Declared:
         """What is declared for the observations holds for the next ones too."""

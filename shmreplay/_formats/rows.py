@@ -49,7 +49,7 @@ def _obs_pairs(schema: StepSchema) -> Iterator[tuple[int, int]]:
     return zip(schema.obs, schema.next_obs, strict=True)
 
 
-def _with_following(
+def with_following(
     pieces: Iterable[Rows], needs_it: Callable[[Rows], bool]
 ) -> Iterator[tuple[Rows, Rows | None]]:
     """Each piece that has rows, with the next one if it `needs_it`, which takes more memory."""
@@ -69,7 +69,7 @@ def _with_following(
 def end_episodes(pieces: Iterable[Rows], schema: Schema) -> Iterator[Rows]:
     """End an episode wherever the `episode` column changes, and at the end of the data."""
     begun = 0
-    for piece, following in _with_following(pieces, lambda piece: piece.episode is not None):
+    for piece, following in with_following(pieces, lambda piece: piece.episode is not None):
         if (names := piece.episode) is None:
             yield piece
             continue
@@ -102,7 +102,7 @@ def _count_missing(names: NDArray[Any]) -> int:
 
 
 def to_steps(pieces: Iterable[Rows], schema: Schema) -> Iterator[Steps]:
-    for piece, following in _with_following(pieces, lambda piece: not piece.has_next_obs):
+    for piece, following in with_following(pieces, lambda piece: not piece.has_next_obs):
         if piece.has_next_obs:
             yield piece.steps
         else:

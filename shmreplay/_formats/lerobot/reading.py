@@ -31,6 +31,13 @@ from shmreplay.errors import FormatError, InputError
 _PART_BYTES = 16 << 20  # of decoded frames
 _FEWEST_ROWS, _MOST_ROWS = 16, 1024  # of a part. Each part costs a seek in every video
 _ALWAYS_READ = ("episode_index", "frame_index", "timestamp", "task_index")
+_NAMES: dict[str, str | None] = {
+    "obs": "observation.state",
+    "action": "action",
+    "reward": "next.reward",
+    "next_obs": None,
+    "truncated": None,
+}
 
 
 class _Part(NamedTuple):
@@ -80,10 +87,8 @@ class Dataset:
     def rows(self, schema: Schema, decodes: bool) -> Iterator[Rows]:
         """Unless it `decodes`, the frames are black."""
         declared = self._declared
-        usual = {"obs": "observation.state", "action": "action", "reward": "next.reward"}
         # `next.done` is set at time limits too, so it must be declared as one flag or the other.
-        usual["terminated"] = "terminated" if "next.done" in self._names else ""
-        names = {"next_obs": None, "truncated": None} | {k: v or None for k, v in usual.items()}
+        names = _NAMES | {"terminated": "terminated" if "next.done" in self._names else None}
         sources = declared.sources(schema, names, self._names, self._names.__contains__)
         wanted = list(dict.fromkeys(filter(None, [*(s.name for s in sources), declared.episode])))
         for part, columns in self._decoded(wanted, decodes):

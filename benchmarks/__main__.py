@@ -7,6 +7,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS threads would spin on
 
 from . import (
     choosing,
+    contention,
     curation,
     datasets,
     files,
@@ -16,6 +17,7 @@ from . import (
     one_process,
     report,
     rollouts,
+    sharing,
     tables,
     varying,
     waking,
@@ -30,6 +32,7 @@ GROUPS = [
     *(one_process.pixels, one_process.pong, one_process.first_lap),
     *(one_process.small_pages, one_process.recording, one_process.cursors),
     *(many_processes.scaling, many_processes.parallel_batches),
+    *(contention.two_writers, contention.two_learners, sharing.shared_lines),
     *(tables.tables, tables.fields),
     *(choosing.filters, choosing.groups, curation.curation),
     *(

@@ -1,6 +1,7 @@
 """Throughput while several processes or threads work at once."""
 
 import multiprocessing
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -13,12 +14,15 @@ FORK = multiprocessing.get_context("fork")
 Job = Callable[[], Callable[[], int]]  # sets up in its process; the result does some operations
 
 
-def _rates(results: Results, jobs: list[Job]) -> list[float]:
+def _rates(results: Results, jobs: list[Job], pinned: bool) -> list[float]:
     """Operations a second for each job, over one window that all of them share."""
     window, rates = 0.15 * min(results.effort, 1) + 0.02, FORK.Array("d", len(jobs))
     barrier, start = FORK.Barrier(len(jobs)), FORK.Value("d")
 
     def work(index: int) -> None:
+        if pinned:
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cores[index % len(cores)]])
         run, done = jobs[index](), 0
         run()
         if barrier.wait() == 0:
@@ -40,12 +44,14 @@ def _rates(results: Results, jobs: list[Job]) -> list[float]:
     return list(rates)
 
 
-def _race(results: Results, row: str, teams: dict[str, tuple[list[Job], list[Job]]]) -> None:
+def race_teams(
+    results: Results, row: str, teams: dict[str, tuple[list[Job], list[Job]]], pinned: bool = False
+) -> None:
     """A team is the jobs whose operations count, and those that only run beside them."""
     samples: dict[str, list[float]] = {name: [] for name in teams}
     for _ in results.repeats(15):
         for name, (counted, beside) in teams.items():
-            rate = sum(_rates(results, counted + beside)[: len(counted)])
+            rate = sum(_rates(results, counted + beside, pinned)[: len(counted)])
             samples[name].append(1e6 / max(rate, 1))
     results.record(row, samples)
 
@@ -72,8 +78,8 @@ def scaling(results: Results) -> None:
         teams = {f"{n} writing": ([write] * n, []) for n in counts}
         if peer is ours:  # what the machine gives two writers that share nothing
             teams["2 writing, a buffer each"] = [write, _writing(ShmReplay(workload).filled())], []
-        _race(results, f"writers, {name}", teams | {"1 beside a learner": ([write], [sample])})
-        _race(
+        race_teams(results, f"writers, {name}", teams | {"1 beside a learner": ([write], [sample])})
+        race_teams(
             results, f"learners, {name}", {f"{n} sampling": ([sample] * n, []) for n in counts[:3]}
         )
 
@@ -116,4 +122,6 @@ def parallel_batches(results: Results) -> None:
         return lambda: bare.sample() or 1
 
     copying = [copy]
-    _race(results, "256 pixel rows, bare copy", {f"{n} copying": (copying * n, []) for n in (1, 2)})
+    race_teams(
+        results, "256 pixel rows, bare copy", {f"{n} copying": (copying * n, []) for n in (1, 2)}
+    )

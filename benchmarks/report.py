@@ -143,7 +143,16 @@ def summary(results: Results, earlier: dict) -> dict:
         "ratios": kept + [list(ratio[:4]) for ratio in ratios(results)],
         "microseconds": earlier.get("microseconds", {}) | rows,
         "notes": earlier.get("notes", {}) | results.notes,
+        "sharing": results.sharing or earlier.get("sharing", []),
     }
+
+
+def _sharing_table(counts: list[dict]) -> list[str]:
+    lines = ["", "## Shared cache lines, for each row added", ""]
+    lines += ["| Option | Writers | Writes | To the busiest line | Reads that miss |"]
+    lines += ["|---|--:|--:|--:|--:|"]
+    form = "| {option} | {writers} | {writes:.3f} | {busiest:.3f} | {reads:.3f} |"
+    return lines + [form.format_map(count) for count in counts]
 
 
 def tables(data: dict) -> str:
@@ -157,6 +166,7 @@ def tables(data: dict) -> str:
     lines += ["| Workload | Speed of | Over that of | Ratio |", "|---|---|---|--:|"]
     lines += [f"| {row} | {a} | {b} | {_figure(ratio)} |" for row, a, b, ratio in data["ratios"]]
     lines += ["", *(f"- {note}: {_figure(value)}" for note, value in data["notes"].items())]
+    lines += _sharing_table(data["sharing"])
     lines += ["", "## Microseconds per operation", ""]
     lines += ["| Workload | Contender | Median | Quartiles |", "|---|---|--:|--:|"]
     for row, contenders in data["microseconds"].items():

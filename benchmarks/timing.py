@@ -13,6 +13,7 @@ class Results:
     effort: float = 1.0
     rows: dict[str, dict[str, dict]] = field(default_factory=dict)
     notes: dict[str, float] = field(default_factory=dict)
+    sharing: list[dict] = field(default_factory=list)  # the counts of sharing.py
 
     def repeats(self, usual: int) -> range:
         return range(max(1, round(usual * self.effort)))

@@ -189,7 +189,7 @@ class Request:
         """Before filling it again, unless it has begun to spend."""
     def unpack(self, rows: int, /) -> dict[str, Any]:
         """The batch, with the values of its fields in the heap for the first so many rows."""
-    def spend(self) -> bool:
+    def spend(self, slot: int, /) -> bool:
         """The same, for sr_spend in csrc/table/draw.h."""
     @property
     def exhausted(self) -> bool:
@@ -447,6 +447,7 @@ class Tap(Protocol):
         """The values of an add whose rows cannot be staged, before any is written."""
 
 class Writer:
+    _crowded: int  # see csrc/table/claim.h. Tests set it
     _stages: bool
     _needs_owner: bool
     _checks_only: bool

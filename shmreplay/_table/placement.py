@@ -18,10 +18,11 @@ Placement = dict[str, Any]
 #: As the core takes them.
 REGIONS = (
     *("slots", "updaters", "tree", "records", "owners"),
-    *("heap", "groups", "undelivered", "removers", "acks"),
+    *("heap", "groups", "undelivered", "removers", "acks", "subtotals", "logs"),
 )
 CLOCK_BYTES = 16  # for each slot
 _REMOVER_BYTES = 40  # for each updater's seat
+_SUBTOTALS_BYTES, _LOG_BYTES = 128, 1024  # for each slot that has them
 GROUP_BYTES = 128  # for each seat, and once more for the seats that groups have
 _GROUPS_BYTES = GROUP_BYTES * (1 + _core.LOSSLESS_SEATS)
 ACK_HEADER_BYTES = 128  # of an acknowledging group, before its word for each position
@@ -84,6 +85,11 @@ def _regions(layout: Layout, slots: int, ack_groups: int) -> dict[str, int]:
     sizes["removers"] = _REMOVER_BYTES * _core.UPDATER_SEATS
     sizes["clocks"] = CLOCK_BYTES * (slots + _core.READER_SLOTS)
     sizes["acks"] = ack_groups * ack_group_bytes(layout)
+    if layout.heap_blocks or layout.limiter:
+        sizes["subtotals"] = _SUBTOTALS_BYTES * slots
+    if layout.has_census or layout.alpha is not None:
+        learners = _core.READER_SLOTS if layout.max_times_sampled else 0
+        sizes["logs"] = _LOG_BYTES * (slots + learners)
     if layout.heap_blocks:
         sizes["owners"] = _WORD * layout.heap_blocks
         sizes["heap"] = _core.HEAP_BLOCK * layout.heap_blocks

@@ -128,6 +128,30 @@ BREAKAGES = {
         [*STAGE, "census"],
         "len is too high after a clear",
     ),
+    "summing a log before it is marked": (
+        (
+            "csrc/table/changes.c",
+            'SR_PAUSE("log.reading");',
+            'log->summed = range.end; SR_PAUSE("log.reading");',
+        ),
+        [*STAGE, "logs"],
+        "the sums lack a row",
+    ),
+    "a read-only handle's look at the logs": (
+        ("csrc/table/cover.c", "if (!ring->writable) list_changes", "if (false) list_changes"),
+        [*PYTEST, "tests/table/test_crowding.py", "-k", "put_off"],
+        "the draws are biased",
+    ),
+    "a subtotal's floor": (
+        ("csrc/table/counts.c", "sr_load(&own->floor, acquire) == floor", "floor >= 0"),
+        [*STAGE, "subtotals"],
+        "cleared rows are credited",
+    ),
+    "evicting from the end of a run of blocks": (
+        ("csrc/table/heap.c", "clear_the_way(claimer, *run);", ""),
+        [*PYTEST, "tests/table/test_crowding.py", "-k", "in_runs"],
+        "has outlasted newer ones",
+    ),
     "opening a run": (
         ("csrc/table/claim.c", "run_end, SR_RUN_OPEN, release)", "run_end, 0, release)"),
         [*STAGE, "vacancy"],

@@ -130,6 +130,13 @@ def assert_frequencies(draws, ids, weights):
     assert need("scipy.stats").chisquare(counts, expected).pvalue > 1e-7, "the draws are biased"
 
 
+def crowded_writer(table, **options):
+    """A writer that acts as if it had just collided with another."""
+    writer = table.writer(**options)
+    writer._crowded = 10**6
+    return writer
+
+
 class Children:
     """Processes that a test started. Whatever still runs at the end is killed."""
 

@@ -51,6 +51,16 @@ S1 = relax("cursor.c", "sr_swap(&row->stamp, &stamp, stamp | bit)")
 T1 = relax("tree.c", "atomic_load(node); /* T1 */")
 T2 = relax("tree.c", "sr_swap(node, word,")
 T3 = relax("tree.c", "atomic_fetch_add(node, 0)")
+P1 = relax("changes.c", "family, release); /* P1 */")
+P2 = relax("changes.c", "entry + 1, release); /* P2 */")
+P3_SUMMED = relax("changes.c", "first = sr_load(&log->summed, acquire)")
+P3_APPENDED = relax("changes.c", "sr_load(&log->appended, acquire)")
+P4 = relax("changes.c", "sr_swap(&log->summed,")
+P4_NO_ROOM = ("changes.c", ">= SR_LOG_ENTRIES) sr_sum_log", "> SR_LOG_ENTRIES) sr_sum_log")
+B1_LEFT_OUT = ("limiter.c", "granted, lot, claimer->floor", "granted, 0, claimer->floor")
+B2 = relax("limiter.c", "credited, release); /* B2 */")
+B3 = relax("counts.c", "sr_load(&own->counts[which], acquire)")
+B4 = relax("claim.c", "floor, release); /* B4 */")
 U1 = relax("units.c", "sr_swap(at, &word, claimed)")
 U2 = relax("units.c", "atomic_load(&row->stamp)")
 U3 = relax("units.c", "atomic_thread_fence(memory_order_release)")
@@ -138,6 +148,16 @@ MUTATIONS = {
     "T3": fails("tree", "a sum has lost a leaf's change", T3),
     "T3, a level up": fails("tree", "a sum has lost a lower sum's change", T3),
     "T3, in a repair": fails("tree_repair", "a sum has lost a leaf's change", T3),
+    "P1": fails("changes", "a read-only handle lacks a row", P1),
+    "P2": fails("changes", "a sum has lost a leaf's change", P2),
+    "P3": fails("changes", "a sum has lost a leaf's change", P3_APPENDED),
+    "P3, on summed": fails("changes", "the mass lacks a row", P3_SUMMED),
+    "P4": fails("changes", "the mass lacks a row", P4),
+    "P4, in a full log": fails("changes", "a sum has lost a leaf's change", P4_NO_ROOM),
+    "B1, left out": fails("subtotals", "a credit is missing", B1_LEFT_OUT),
+    "B2": fails("subtotals", "a credit came before its row", B2),
+    "B3": fails("subtotals", "a credit came before its row", B3),
+    "B4": fails("subtotals", "a credit outlived the clear", B4),
     "U1": fails("units", "a unit has an earlier row's bytes", U1),
     "U2": fails("units", "a unit has an earlier row's bytes", U2),
     "U3": fails("units", "a unit is torn", U3),

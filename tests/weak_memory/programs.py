@@ -18,7 +18,7 @@ MISSING = "needs g++ and Relacy: apt-get install g++ relacy-dev"
 
 # Without optimization, every access in the source reaches the model, and in the source's order.
 C_FLAGS = [
-    *("-std=gnu11", "-O0", "-fwrapv", "-DSR_STAGED", "-DSR_PORTABLE"),
+    *("-std=gnu11", "-O0", "-fwrapv", "-DSR_STAGED", "-DSR_PORTABLE", "-DSR_LOG_ENTRIES=2"),
     *("-Werror=implicit-function-declaration", "-I", HERE / "model", "-include", "model.h"),
     *("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0"),
 ]

@@ -88,12 +88,18 @@ class Draw:
     def finish(self, filled: bool, beta: float | None) -> Batch:
         """`filled` says whether all ranges were. With no `beta`, weights are left as masses."""
         request, layout = self.request, self._sampler.store.layout
-        if not filled or (layout.max_times_sampled and not request.spend()):
+        if not filled or not self._spend():
             self._try_again(filled)
         batch = request.unpack(request.rows) if layout.in_heap else request.batch
         if self._plan.weighted and beta is not None:
             _core.weigh(batch["weights"], beta)
         return batch
+
+    def _spend(self) -> bool:
+        """Count a draw of each row, where those are limited. False if too few had any left."""
+        if not self._sampler.store.layout.max_times_sampled:
+            return True
+        return self.request.spend(self._sampler.learner.slot_index())
 
     def count(self) -> None:
         sampler = self._sampler
@@ -148,9 +154,7 @@ class Draw:
             self.aim()
             # A clear and new rows may have come since the look above.
             self._is_filled = self.fill(0, request.rows) and not self._is_below_min_size()
-        if self._is_filled and (
-            not self._sampler.store.layout.max_times_sampled or request.spend()
-        ):
+        if self._is_filled and self._spend():
             return True
         if plan.demands and (request.exhausted or self._sampler.learner.limited):
             self._shortage = (

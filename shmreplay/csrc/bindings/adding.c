@@ -1,6 +1,7 @@
 /* One add, from its checked arguments to committed rows, with the waits between. */
 #include "writer.h"
 
+#include "../table/limiter.h"
 #include "../table/random.h"
 
 #define STRETCH 1024     /* rows between two looks at Ctrl-C */

@@ -5,7 +5,7 @@
 #include "bindings.h"
 
 #include "../replay/returns.h"
-#include "../table/counts.h"
+#include "../table/limiter.h"
 #include "../table/request.h"
 
 typedef struct {

@@ -2,8 +2,9 @@
 #include "bindings.h"
 
 #include "../table/counts.h"
+#include "../table/cover.h"
 #include "../table/floor.h"
-#include "../table/tree.h"
+#include "../table/limiter.h"
 #include "../table/values.h"
 
 static PyObject *ring_added(Ring *self, PyObject *Py_UNUSED(none)) {
@@ -20,15 +21,17 @@ static PyObject *ring_counters(Ring *self, PyObject *Py_UNUSED(none)) {
     sr_control *control = view->control;
     int clearing = sr_is_clearing(view); /* before the floor */
     sr_totals totals = sr_counts(view);  /* before the head, which is then above all of them */
+    long long heap_evicted = (atomic_load(&control->heap_evicted) & SR_ID_BITS) +
+                             sr_sum_subtotals(view, SR_HEAP_EVICTED);
 #define COUNTER(name) #name, (long long)atomic_load(&control->name)
 #define TAGGED(name) #name, (long long)(atomic_load(&control->name) & SR_ID_BITS)
     return Py_BuildValue("{sisLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsLsL}", "clearing", clearing, "added",
                          totals.added, "evicted", totals.evicted, "held", totals.held, "removed",
                          totals.removed, "head", sr_head(view), "origin", view->origin, "floor",
-                         sr_floor(view), TAGGED(inserted), TAGGED(charged), COUNTER(sampled),
-                         COUNTER(updated), COUNTER(dropped), COUNTER(slots_used), COUNTER(lossless),
-                         TAGGED(offered), COUNTER(heap_head), TAGGED(heap_evicted),
-                         COUNTER(excused));
+                         sr_floor(view), "inserted", (long long)sr_inserted(view), TAGGED(charged),
+                         COUNTER(sampled), COUNTER(updated), COUNTER(dropped), COUNTER(slots_used),
+                         COUNTER(lossless), TAGGED(offered), COUNTER(heap_head), "heap_evicted",
+                         heap_evicted, COUNTER(excused));
 }
 
 static PyObject *ring_links(Ring *self, PyObject *Py_UNUSED(none)) {

@@ -161,14 +161,18 @@ static PyObject *request_fill(Request *self, PyObject *const *args, Py_ssize_t c
     return is_range(self, start, stop) ? outcome(self, fill_range(self, start, stop)) : NULL;
 }
 
-static PyObject *request_spend(Request *self, PyObject *Py_UNUSED(none)) {
+/* Takes the learner's slot, or -1. Its threads share the slot's log, so only the GIL's holder may
+ * use that. */
+static PyObject *request_spend(Request *self, PyObject *index) {
     Ring *ring = self->ring;
-    if (!ring_is_writable(ring)) return NULL;
+    size_t slot = (size_t)PyLong_AsSsize_t(index);
+    if (PyErr_Occurred() || !ring_is_writable(ring)) return NULL;
     if (!ring->view.max_draws) Py_RETURN_TRUE;
+    bool slow = self->request.rows >= MANY_IDS;
+    sr_change_log *log = slow ? NULL : sr_open_log(&ring->view, slot);
     uint64_t seed = ring_seed(ring);
     sr_status status;
-    WITH_RING(ring, self->request.rows >= MANY_IDS,
-              status = sr_spend(&ring->view, &self->request, seed));
+    WITH_RING(ring, slow, status = sr_spend(&ring->view, &self->request, log, seed));
     return outcome(self, status);
 }
 
@@ -221,7 +225,7 @@ static PyObject *request_read(Request *self, PyObject *args) {
 static PyMethodDef methods[] = {METHOD("fill", request_fill, METH_FASTCALL),
                                 METHOD("restart", request_restart, METH_NOARGS),
                                 METHOD("unpack", request_unpack, METH_O),
-                                METHOD("spend", request_spend, METH_NOARGS),
+                                METHOD("spend", request_spend, METH_O),
                                 METHOD("eligible", request_eligible, METH_NOARGS),
                                 METHOD("read", request_read, METH_VARARGS),
                                 METHOD("admit", request_admit, METH_NOARGS),

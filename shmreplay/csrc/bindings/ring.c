@@ -102,15 +102,15 @@ static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     int version, census, rank_is_signed;
     const char *eviction;
     if (PyArg_ParseTupleAndKeywords(
-            args, keywords, "O!n(nnnnnnnnnn)LnnnnO!O!O!ddLdKispnI(nnnn)O(npK)n", names,
+            args, keywords, "O!n(nnnnnnnnnnnn)LnnnnO!O!O!ddLdKispnI(nnnn)O(npK)n", names,
             &MappingType, &mapping, &offset, &at.slots, &at.updaters, &at.trees, &at.records,
             &at.owners, &at.heap, &at.groups, &at.undelivered, &at.removers, &at.acks,
-            &view->capacity, &view->stride, &view->slot_count, &view->stack, &view->distances,
-            &PyTuple_Type, &fields, &PyTuple_Type, &units, &PyTuple_Type, &roles, &view->alpha,
-            &view->ratio, &view->min_size, &view->tolerance, &self->random, &version, &eviction,
-            &census, &view->draws, &view->max_draws, &view->heap.blocks, &view->heap.most,
-            &view->heap.extent, &view->heap.values, &unpacker, &rank, &rank_is_signed,
-            &view->rank.infinity, &view->ack_group_count)) {
+            &at.subtotals, &at.logs, &view->capacity, &view->stride, &view->slot_count,
+            &view->stack, &view->distances, &PyTuple_Type, &fields, &PyTuple_Type, &units,
+            &PyTuple_Type, &roles, &view->alpha, &view->ratio, &view->min_size, &view->tolerance,
+            &self->random, &version, &eviction, &census, &view->draws, &view->max_draws,
+            &view->heap.blocks, &view->heap.most, &view->heap.extent, &view->heap.values, &unpacker,
+            &rank, &rank_is_signed, &view->rank.infinity, &view->ack_group_count)) {
         self->unpacker = Py_NewRef(unpacker);
         view->links_episodes = version >= 2;
         view->format_3 = version >= 3;

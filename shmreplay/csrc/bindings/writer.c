@@ -125,6 +125,7 @@ static PyMemberDef members[] = {MEMBER("_streams", T_OBJECT_EX, streams, READONL
                                 MEMBER("_closing", T_BOOL, closing, READONLY),
                                 MEMBER("_written", T_PYSSIZET, written, READONLY),
                                 MEMBER("_added", T_LONGLONG, steps.base.rows, READONLY),
+                                MEMBER("_crowded", T_UINT, steps.base.claimer.crowded, 0),
                                 MEMBER("_stages", T_BOOL, stages, 0),
                                 MEMBER("_needs_owner", T_BOOL, needs_owner, 0),
                                 MEMBER("_checks_only", T_BOOL, checks_only, 0),

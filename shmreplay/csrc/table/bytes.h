@@ -59,4 +59,21 @@ static SR_INLINE void sr_prefetch(const void *row, size_t size) {
     if (size % 64) __builtin_prefetch(start + size - 1);
 }
 
+/* This takes a line out of other cores' caches too. A compare-and-swap would otherwise wait for
+ * that, and unlike loads, several of those cannot wait side by side. */
+static SR_INLINE void sr_prefetch_line_to_write(const void *at) {
+#ifdef __x86_64__ /* where compilers leave the instruction out unless they are told the model */
+    __asm__("prefetchw %a0" : : "p"(at));
+#else
+    __builtin_prefetch(at, 1);
+#endif
+}
+
+static SR_INLINE void sr_prefetch_to_write(const void *row, size_t size) {
+    const char *start = row;
+    if (size > 384) size = 384;
+    for (size_t at = 0; at < size; at += 64) sr_prefetch_line_to_write(start + at);
+    if (size % 64) sr_prefetch_line_to_write(start + size - 1);
+}
+
 #endif

@@ -22,12 +22,24 @@ static int64_t clamp(int64_t value, int64_t most) {
 
 static SR_INLINE void prefetch(const sr_ring *ring, size_t position) {
     if (position < (size_t)ring->capacity && ring->stride <= 512)
-        sr_prefetch(sr_record_at(ring, position), ring->stride);
+        sr_prefetch_to_write(sr_record_at(ring, position), ring->stride);
+}
+
+/* A run lies among other writers' runs, so the processor does not see it coming. */
+static SR_INLINE void prefetch_run(const sr_ring *ring, size_t first, size_t count) {
+    size_t end = first + count < (size_t)ring->capacity ? first + count : (size_t)ring->capacity;
+    for (size_t t = 0; t < ring->tree_count; t++)
+        for (size_t position = first; position < end; position += 8)
+            sr_prefetch_line_to_write((const void *)&ring->trees[t].levels[0][position]);
+    for (size_t position = first; position < end && position < first + AHEAD; position++)
+        prefetch(ring, position);
 }
 
 void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot) {
     *claimer = (sr_claimer){.ring = ring, .slot = &ring->slots[slot], .lap_start = ring->origin};
     claimer->floor = sr_load(&claimer->slot->floor, relaxed);
+    claimer->log = sr_open_log(ring, slot);
+    if (ring->subtotals) claimer->subtotals = &ring->subtotals[slot];
     uint32_t used = atomic_load(&ring->control->slots_used);
     while (used <= slot && !sr_swap(&ring->control->slots_used, &used, (uint32_t)slot + 1)) {}
     /* Go on with the last holder's ids if they are still the newest; claims skip the used ones. */
@@ -37,6 +49,11 @@ void sr_claimer_open(sr_claimer *claimer, const sr_ring *ring, size_t slot) {
         claimer->next = start;
         claimer->end = head;
     }
+}
+
+static void reset_subtotals(sr_subtotals *own, int64_t floor) {
+    for (size_t i = 0; i < SR_SUBTOTALS; i++) sr_store(&own->counts[i], 0, relaxed);
+    sr_store(&own->floor, floor, release); /* B4 */
 }
 
 /* Drops the ids below a new floor, and has the slot count its held rows from zero. */
@@ -49,6 +66,7 @@ void sr_heed_floor(sr_claimer *claimer) {
     uint64_t held =
         (uint64_t)sr_load(&slot->count, relaxed) - (uint64_t)sr_load(&slot->evicted, relaxed);
     sr_store(&slot->cleared, (int64_t)held, release);
+    if (claimer->subtotals) reset_subtotals(claimer->subtotals, floor);
     SR_PAUSE("add.heeding");
     sr_store(&slot->floor, claimer->floor = floor, release);
 }
@@ -77,8 +95,7 @@ static void reserve(sr_claimer *claimer) {
     claimer->end = first + count;
     sr_store(&claimer->slot->run_start, first, release);
     sr_store(&claimer->slot->run_end, first + count, release);
-    for (int64_t row = 0; claimer->crowded && row < count && row < AHEAD; row++)
-        prefetch(ring, sr_near_position(claimer, first + row));
+    if (claimer->crowded) prefetch_run(ring, sr_near_position(claimer, first), (size_t)count);
     if (ring->on_disk) sr_expect_records(ring, sr_position(ring, first), (size_t)count);
     SR_PAUSE("add.reserved");
     sr_heed_floor(claimer);
@@ -100,7 +117,7 @@ void sr_begin(sr_claimer *claimer) {
 
 void sr_end(sr_claimer *claimer) {
     if (!claimer->unsummed) return;
-    sr_tree_refresh(claimer->ring, claimer->unsummed - 1);
+    sr_note_change(claimer->ring, claimer->log, claimer->unsummed - 1);
     claimer->unsummed = 0;
 }
 
@@ -145,7 +162,7 @@ bool sr_own(sr_claimer *claimer, int64_t id, size_t position, uint64_t old, unsi
         sr_count_removal(ring, row, old);
         return false;
     }
-    /* Sums are put off within one group of leaves only, which recovery finds by the note. */
+    /* Changes are noted for each family of leaves. Recovery finds the last one by the id. */
     if (claimer->unsummed && (claimer->unsummed - 1) / SR_FANOUT != position / SR_FANOUT)
         sr_end(claimer);
     SR_PAUSE("add.inspected");
@@ -156,8 +173,8 @@ bool sr_own(sr_claimer *claimer, int64_t id, size_t position, uint64_t old, unsi
     SR_PAUSE("add.claimed");
     sr_store(&claimer->slot->claimed, id + 1, relaxed);
     sr_store(&row->next, ~id, relaxed);
-    if (ring->tree_count) claimer->unsummed = position + 1;
     claimer->id = id;
+    claimer->position = position;
     claimer->row = row;
     return true;
 }
@@ -218,6 +235,7 @@ static void give_up(const sr_ring *ring, sr_slot *slot, int64_t id) {
 
 __attribute__((noinline)) void sr_abandon(sr_claimer *claimer) {
     give_up(claimer->ring, claimer->slot, claimer->id);
+    if (claimer->ring->tree_count) claimer->unsummed = claimer->position + 1;
 }
 
 sr_status sr_commit(sr_claimer *claimer, unsigned state, float mass) {
@@ -226,7 +244,8 @@ sr_status sr_commit(sr_claimer *claimer, unsigned state, float mass) {
     if (ring->tree_count) {
         if (ring->max_draws)
             sr_store(sr_draws_word(ring, claimer->row), sr_leaf(ring, claimer->id, 0), relaxed);
-        sr_set_leaves(ring, claimer->unsummed - 1, claimer->id, state == SR_ROW, mass);
+        if (sr_set_leaves(ring, claimer->position, claimer->id, state == SR_ROW, mass))
+            claimer->unsummed = claimer->position + 1;
         SR_PAUSE("add.prioritized");
     }
     uint64_t busy = sr_stamp(claimer->id, SR_BUSY), done = sr_stamp(claimer->id, state);
@@ -237,7 +256,7 @@ sr_status sr_commit(sr_claimer *claimer, unsigned state, float mass) {
     }
     SR_PAUSE("add.committed");
     if (ring->has_census && claimer->id < atomic_load(&ring->control->floor)) /* F6 */
-        sr_unweigh(ring, claimer->unsummed - 1, sr_leaf(ring, claimer->id, 0));
+        sr_unweigh(ring, NULL, claimer->position, sr_leaf(ring, claimer->id, 0));
     count_commit(claimer->slot);
     claimer->uncredited += state == SR_ROW;
     SR_PAUSE("add.counted");

@@ -21,16 +21,19 @@ typedef struct sr_lowest_list sr_lowest_list; /* see lowest.c */
 typedef struct {
     const sr_ring *ring;
     sr_slot *slot;
-    int64_t next, end;  /* ids reserved and not yet used */
-    int64_t lap_start;  /* an id at position 0 */
-    int64_t floor;      /* as its slot has it */
-    int64_t uncredited; /* rows above that floor of which the limiter has not heard */
-    size_t wanted;      /* rows left in this call */
-    unsigned crowded;   /* reservations for which to go on taking runs */
-    bool exact;         /* it takes no runs, so that it leaves no gaps between ids */
-    size_t unsummed;    /* 1 + a leaf whose ancestors are out of date, or 0 */
-    uint64_t random;    /* for an eviction rule */
-    int64_t id;         /* the record that it owns between claim and commit */
+    sr_subtotals *subtotals; /* the slot's, or NULL */
+    sr_change_log *log;      /* the same */
+    int64_t next, end;       /* ids reserved and not yet used */
+    int64_t lap_start;       /* an id at position 0 */
+    int64_t floor;           /* as its slot has it */
+    int64_t uncredited;      /* rows above that floor of which the limiter has not heard */
+    size_t wanted;           /* rows left in this call */
+    unsigned crowded;        /* reservations for which to go on taking runs */
+    bool exact;              /* it takes no runs, so that it leaves no gaps between ids */
+    size_t unsummed;         /* 1 + a leaf whose change it has yet to note, or 0 */
+    uint64_t random;         /* for an eviction rule */
+    int64_t id;              /* the record that it owns between claim and commit */
+    size_t position;
     sr_record *row;
     uint64_t rank;          /* of the row being added, if the ring has ranks */
     sr_lowest_list *lowest; /* from malloc, for the length of one call */

@@ -1,9 +1,7 @@
 #include "counts.h"
 
-#include "events.h"
-#include "floor.h"
+#include "cover.h"
 #include "removers.h"
-#include "tree.h"
 
 static sr_totals counts_above(const sr_ring *ring, int64_t floor) {
     uint64_t added = 0, held = 0;
@@ -44,6 +42,17 @@ sr_totals sr_counts(const sr_ring *ring) {
     }
 }
 
+int64_t sr_sum_subtotals(const sr_ring *ring, sr_subtotal which) {
+    uint64_t sum = 0;
+    int64_t floor = sr_floor(ring);
+    size_t used = ring->subtotals ? sr_load(&ring->control->slots_used, acquire) : 0;
+    for (size_t s = 0; s < used && s < ring->slot_count; s++) {
+        const sr_subtotals *own = &ring->subtotals[s];
+        if (sr_load(&own->floor, acquire) == floor) sum += sr_load(&own->counts[which], acquire);
+    }
+    return (int64_t)(sum & SR_ID_BITS);
+}
+
 sr_links sr_count_links(const sr_ring *ring) {
     uint64_t joined = 0, broken = 0;
     size_t used = sr_load(&ring->control->slots_used, acquire);
@@ -63,89 +72,4 @@ void sr_note_links(const sr_ring *ring, sr_slot *slot, sr_links more) {
     sr_store(&slot->broken, (int64_t)broken, relaxed);
     if (broken > joined && !sr_load(&ring->control->links_in_doubt, relaxed))
         sr_store(&ring->control->links_in_doubt, 1, relaxed);
-}
-
-/* Rows that the learners have yet to sample; negative when they are ahead. */
-static double owed(const sr_ring *ring, int64_t inserted, int64_t charged) {
-    return ((double)inserted - (double)ring->min_size) * ring->ratio - (double)charged;
-}
-
-bool sr_may_add(const sr_ring *ring) {
-    if (ring->ratio == 0) return true;
-    return owed(ring, sr_inserted(ring), sr_charged(ring)) <= ring->tolerance;
-}
-
-static void notify_writers(const sr_ring *ring) {
-    sr_event *event = &ring->control->events[SR_MAY_ADD];
-    if (sr_is_awaited(event) && sr_may_add(ring)) sr_wake_waiters(event);
-}
-
-static void notify_learners(const sr_ring *ring) {
-    sr_event *event = &ring->control->events[SR_MAY_SAMPLE];
-    if (!sr_is_awaited(event) || sr_inserted(ring) < ring->min_size) return;
-    if (ring->ratio == 0 || owed(ring, sr_inserted(ring), sr_charged(ring)) >= -ring->tolerance)
-        sr_wake_waiters(event);
-}
-
-static int64_t tag_of(int64_t word) { return word & ~SR_ID_BITS; }
-
-/* The word with so many more rows in its count, which stops at zero. */
-static int64_t with_more(int64_t word, int64_t rows) {
-    int64_t count = (int64_t)((uint64_t)(word & SR_ID_BITS) + (uint64_t)rows);
-    return tag_of(word) | (count < 0 ? 0 : count & SR_ID_BITS);
-}
-
-sr_receipt sr_charge(const sr_ring *ring, int64_t rows) {
-    if (ring->ratio == 0) return (sr_receipt){0, 0};
-    int64_t word = atomic_load(&ring->control->charged);
-    while (!sr_swap(&ring->control->charged, &word, with_more(word, rows))) {}
-    notify_writers(ring);
-    return (sr_receipt){rows, tag_of(word)};
-}
-
-void sr_refund(const sr_ring *ring, sr_receipt *receipt) {
-    int64_t word = atomic_load(&ring->control->charged), rows = receipt->rows;
-    receipt->rows = 0;
-    while (rows && tag_of(word) == receipt->tag &&
-           !sr_swap(&ring->control->charged, &word, with_more(word, -rows))) {}
-    if (rows) notify_learners(ring);
-}
-
-void sr_credit(const sr_ring *ring, int64_t rows, int64_t floor) {
-    int64_t word = atomic_load(&ring->control->inserted);
-    while ((ring->ratio > 0 || (word & SR_ID_BITS) < ring->min_size) && !sr_is_clearing(ring) &&
-           sr_floor(ring) == floor) {
-        SR_PAUSE("add.crediting");
-        if (sr_swap(&ring->control->inserted, &word, (int64_t)((uint64_t)word + (uint64_t)rows)))
-            break;
-    }
-    notify_learners(ring);
-}
-
-/* The rows inserted, or -1 while they are fewer than the limiter's least. */
-static int64_t inserted_if_enough(const sr_ring *ring) {
-    int64_t word = atomic_load(&ring->control->inserted);
-    while ((word & SR_ID_BITS) < ring->min_size) {
-        if (sr_is_clearing(ring) || sr_counts(ring).held < ring->min_size) return -1;
-        /* A writer that is killed inside a call never credits the rows that it has committed. */
-        int64_t enough = tag_of(word) | ring->min_size;
-        if (sr_swap(&ring->control->inserted, &word, enough)) word = enough;
-    }
-    return word & SR_ID_BITS;
-}
-
-/* A clear resets `inserted` first, and this loads it last. So if the swap succeeds, both counts are
- * from after the last clear, or else that clear has yet to reset the charge. */
-bool sr_admit(const sr_ring *ring, int64_t rows, sr_receipt *receipt) {
-    if (ring->ratio == 0) return inserted_if_enough(ring) >= 0;
-    int64_t word = atomic_load(&ring->control->charged);
-    do {
-        int64_t inserted = inserted_if_enough(ring);
-        if (inserted < 0 || owed(ring, inserted, word & SR_ID_BITS) < -ring->tolerance)
-            return false;
-        SR_PAUSE("draw.admitting");
-    } while (!sr_swap(&ring->control->charged, &word, with_more(word, rows)));
-    *receipt = (sr_receipt){rows, tag_of(word)};
-    notify_writers(ring);
-    return true;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "candidates.h"
+#include "cover.h"
 #include "descent.h"
 
 #define AHEAD 32 /* rows prefetched ahead of the copy */
@@ -101,7 +102,7 @@ static bool admit(const sr_ring *ring, const sr_request *request, const sr_pick 
     if (!request->spent)
         return sr_repeats_add(&request->repeats, pick->id,
                               sr_allowance(ring, request, pick->row, pick->id));
-    return sr_spend_draw(ring, pick->id) &&
+    return sr_spend_draw(ring, NULL, pick->id) &&
            (!request->distinct || sr_repeats_add(&request->repeats, pick->id, 1));
 }
 
@@ -202,17 +203,18 @@ sr_status sr_fill(const sr_ring *ring, const sr_request *request, size_t start, 
     return status;
 }
 
-sr_status sr_spend(const sr_ring *ring, sr_request *request, uint64_t seed) {
+sr_status sr_spend(const sr_ring *ring, sr_request *request, sr_change_log *log, uint64_t seed) {
     bool begun = request->spent;
     if (!begun && !(request->spent = calloc(request->rows + 1, 1))) return SR_NO_MEMORY;
     memset(request->repeats.entries, 0, request->repeats.size * sizeof(sr_repeats_entry));
     size_t missing = 0;
     for (size_t row = 0; row < request->rows; row++) {
         int64_t id = request->ids[sr_place_of(request, row)];
-        if (!begun) request->spent[row] = sr_spend_draw(ring, id);
+        if (!begun) request->spent[row] = sr_spend_draw(ring, log, id);
         if (request->spent[row] && request->distinct) sr_repeats_add(&request->repeats, id, 1);
         missing += !request->spent[row];
     }
+    sr_sum_logs(ring);
     sampler self = new_sampler(ring, request, missing, seed);
     sr_status status = SR_OK;
     for (size_t row = 0; row < request->rows && status == SR_OK; row++)

@@ -16,7 +16,8 @@ static void zero(const sr_ring *ring, _Atomic int64_t *count, bool tagged) {
 __attribute__((noinline, cold)) void sr_finish_clear(const sr_ring *ring) {
     sr_control *control = ring->control;
     for (int64_t word; (word = atomic_load(&control->head)) & SR_CLEARING;) {
-        /* This one first: with none inserted, writers go on and help. */
+        /* These two first: with none inserted, writers go on and help. */
+        if (ring->subtotals) zero(ring, &control->granted, true);
         zero(ring, &control->inserted, true);
         zero(ring, &control->charged, ring->format_3);
         if (ring->heap.blocks) zero(ring, &control->heap_evicted, ring->format_3);

@@ -9,7 +9,8 @@
  * A writer that finds SR_CLEARING does F2 to F4 itself and drops any ids that it took, so nobody
  * waits for the clearer, and the floor is in place before any id above it is handed out. A writer
  * therefore knows which side of the floor each of its rows is on. Its slot counts those above the
- * floor that it saw last, and slots that have not seen the current one hold no row.
+ * floor that it saw last, and slots that have not seen the current one hold no row. The same goes
+ * for its subtotals.
  *
  * A count's tag is in the bits above SR_ID_BITS. Whoever changes a count loads it, checks that no
  * clear has come between, and swaps. The tag makes that swap fail after a later F2, even if the

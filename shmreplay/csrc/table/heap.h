@@ -26,11 +26,16 @@ typedef struct {
     uint32_t span;
 } __attribute__((packed)) sr_blocks;
 
+typedef struct {
+    int64_t next, end; /* ids of blocks */
+} sr_block_range;
+
 /* A writer's private state. */
 typedef struct {
     const sr_value **values; /* of the next record, by their place in it; NULL for none */
     size_t bytes;            /* of the last record that it tried */
-    int64_t next, end;       /* blocks reserved and not yet used */
+    sr_block_range reserved; /* for that record, unless it has used them */
+    sr_block_range run;      /* for later records */
 } sr_heap_writer;
 
 static inline sr_blocks sr_blocks_of(const sr_ring *ring, const sr_record *row) {

@@ -102,6 +102,20 @@ static bool acks_fit(const sr_ring *ring, sr_regions at) {
                       sr_within(at.acks, count * sr_ack_group_bytes(ring), at.trees, at.records));
 }
 
+/* Learners change leaves too, where draws are limited. */
+static size_t logs_in(const sr_ring *ring, sr_regions at) {
+    if (!at.logs) return 0;
+    return ring->slot_count + (ring->max_draws ? SR_READER_SLOTS : 0);
+}
+
+static bool subtotals_and_logs_fit(const sr_ring *ring, sr_regions at) {
+    size_t subtotals = ring->slot_count * sizeof(sr_subtotals);
+    size_t logs = logs_in(ring, at) * sizeof(sr_change_log);
+    if ((at.subtotals | at.logs) % SR_APART) return false;
+    if (at.subtotals && !sr_within(at.subtotals, subtotals, at.trees, at.records)) return false;
+    return !at.logs || sr_within(at.logs, logs, at.trees, at.records);
+}
+
 static bool rank_fits(const sr_ring *ring) {
     if (!ring->rank.is_used) return true;
     if (ring->rank.field >= ring->field_count) return false;
@@ -113,6 +127,7 @@ bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
     sr_regions packed;
     if (!sr_pack_regions(ring, &packed) || !heap_fits(ring, at) || !fields_fit(ring) ||
         !groups_fit(ring, at) || !removers_fit(at) || !acks_fit(ring, at) || !rank_fits(ring) ||
+        !subtotals_and_logs_fit(ring, at) ||
         (at.slots | at.updaters | at.trees | at.records) % SR_APART ||
         !sr_within(at.records, (size_t)ring->capacity * ring->stride, 0, size) ||
         !sr_within(at.trees, packed.records - packed.trees, 0, at.records) ||
@@ -133,6 +148,9 @@ bool sr_map(sr_ring *ring, sr_regions at, char *base, size_t size) {
     if (at.undelivered) ring->undelivered = (_Atomic uint64_t *)(base + at.undelivered);
     if (at.removers) ring->removers = (sr_remover *)(base + at.removers);
     ring->ack_groups = base + at.acks;
+    if (at.subtotals) ring->subtotals = (sr_subtotals *)(base + at.subtotals);
+    ring->logs = (sr_change_log *)(base + at.logs);
+    ring->log_count = logs_in(ring, at);
     if (ring->heap.blocks) {
         ring->heap.owners = (_Atomic uint64_t *)(base + at.owners);
         ring->heap.bytes = base + at.heap;

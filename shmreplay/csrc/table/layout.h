@@ -23,6 +23,9 @@ _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_LONG_LOCK_FREE == 2 && size
 #define SR_LOSSLESS_SEATS 8
 #define SR_UPDATER_SEATS 255
 #define SR_ACK_MEMBERS 254
+#ifndef SR_LOG_ENTRIES     /* tests/weak_memory has shorter logs */
+#define SR_LOG_ENTRIES 252 /* which makes a log 1,024 bytes */
+#endif
 #define SR_HEAP_BLOCK 128     /* bytes */
 #define SR_EXTENT_BYTES 12    /* where a record's blocks begin (8), and how far they reach (4) */
 #define SR_FAR UINT32_MAX     /* a distance in ids that no held row can be at */
@@ -34,8 +37,8 @@ typedef _Atomic uint64_t sr_event; /* see events.h */
 /* What a ring's waiters wait for. _table/events.py has the same list. */
 enum { SR_ROWS_CAME, SR_MAY_SAMPLE, SR_MAY_ADD, SR_ROOM_FREED, SR_RING_EVENTS };
 
-/* A clear resets `heap_evicted`, `inserted`, `offered` and `charged`: see floor.h for their tags.
- */
+/* A clear resets `heap_evicted`, `inserted`, `offered`, `granted` and `charged`: see floor.h for
+ * their tags. */
 typedef struct {
     alignas(SR_APART) _Atomic int64_t head;      /* the next id to hand out; see SR_CLEARING */
     _Atomic int64_t heap_head;                   /* the same for the heap's blocks */
@@ -48,9 +51,11 @@ typedef struct {
     _Atomic uint32_t removers_used;              /* removers' seats above this were never taken */
     _Atomic int64_t floor;                       /* no lower id is held */
     sr_event events[SR_RING_EVENTS];
+    _Atomic uint32_t learner_logs_used;         /* learners' logs above this were never used */
     alignas(SR_APART) _Atomic int64_t inserted; /* the limiter's two counts */
     _Atomic int64_t offered; /* rows that have come to a full ring, for an eviction rule */
     _Atomic int64_t excused; /* `added` when a permit had last done its job: see permits.py */
+    _Atomic int64_t granted; /* rows that writers may credit to their subtotals: see limiter.h */
     alignas(SR_APART) _Atomic int64_t charged;
     _Atomic int64_t sampled, updated, dropped;
 } sr_control;
@@ -68,6 +73,20 @@ typedef struct {
     _Atomic int64_t evicting;   /* 1 + the last record that it removed for the sake of its blocks */
     _Atomic int64_t in_the_way; /* 1 + an unread row that has blocks which it needs, or 0 */
 } sr_slot;
+
+typedef enum { SR_CREDITED, SR_ALLOWANCE, SR_HEAP_EVICTED, SR_SUBTOTALS } sr_subtotal;
+
+/* A writer's parts of counts that a clear resets. They are written by its slot's holder alone. */
+typedef struct {
+    alignas(SR_APART) _Atomic int64_t floor; /* they count only while this is the ring's */
+    _Atomic uint64_t counts[SR_SUBTOTALS];
+} sr_subtotals;
+
+/* The families of leaves that a slot's holders have changed: see changes.h. */
+typedef struct {
+    _Atomic uint64_t appended, summed; /* numbers of entries, which only rise */
+    _Atomic uint32_t families[SR_LOG_ENTRIES];
+} sr_change_log;
 
 /* A group of cursors: see groups.h, and _table/reading/groups.py for how one is founded. */
 typedef struct {
@@ -91,7 +110,7 @@ typedef struct {
 } sr_remover;
 
 _Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128 && sizeof(sr_group) == 128 &&
-                   sizeof(sr_remover) == 40,
+                   sizeof(sr_remover) == 40 && sizeof(sr_subtotals) == 128,
                "the formats fix these");
 
 /* The header of a record. Fields follow unaligned. */
@@ -140,6 +159,7 @@ typedef struct {
 /* Offsets from the control block, or 0 for a region that this ring lacks. */
 typedef struct {
     size_t slots, updaters, trees, records, owners, heap, groups, undelivered, removers, acks;
+    size_t subtotals, logs;
 } sr_regions;
 
 typedef struct {
@@ -184,6 +204,9 @@ typedef struct {
     sr_remover *removers; /* one for each updater's seat; NULL before format 3 */
     char *ack_groups;     /* see sr_ack_group_at */
     size_t ack_group_count;
+    sr_subtotals *subtotals; /* one for each writer's slot, or NULL */
+    sr_change_log *logs;     /* one for each of the first `log_count` slots */
+    size_t log_count;
     char *rows;
     sr_heap heap;
     size_t tree_count, level_count, level_size[SR_MAX_LEVELS];

@@ -36,6 +36,7 @@
  * its own within its record (units.h). A row may be removed before it is overwritten (removal.h and
  * removers.h), and an eviction rule chooses ids another way (eviction.h). Values of varying size
  * lie in a second ring (heap.h). A group may keep its rows until they are acknowledged (acks.h).
+ * Sums of priorities are put off (changes.h), and so are the limiter's (limiter.h).
  * Waiters are woken through events (events.h).
  *
  * R2 races with W4 by design, as in every sequence lock. Nothing that R2 read is trusted before R4.

@@ -2,7 +2,7 @@
  *
  * Anyone may remove a row, and anyone may finish a removal:
  *   D1 swap the stamp from ROW to VOID, or to FRAME if other rows may need its frame
- *   D2 take the mass off its leaves, and recompute the sums
+ *   D2 take the mass off its leaves, and note the change (changes.h)
  *
  * removers.h covers rows that a user removes. The heap and limited draws remove far more, which
  * neither slots nor seats count. Instead the census, a tree in which every row has a mass
@@ -14,7 +14,7 @@
 #ifndef SR_REMOVAL_H
 #define SR_REMOVAL_H
 
-#include "tree.h"
+#include "changes.h"
 
 static inline _Atomic uint64_t *sr_draws_word(const sr_ring *ring, const sr_record *row) {
     return (_Atomic uint64_t *)((const char *)row + ring->draws);
@@ -27,10 +27,10 @@ static inline uint32_t sr_draws_left(const sr_ring *ring, uint64_t word, int64_t
                : 0;
 }
 
-/* Counts one draw, and removes the row after its last. False if it had none left. */
-bool sr_spend_draw(const sr_ring *ring, int64_t id);
-void sr_remove(const sr_ring *ring, int64_t id);
-void sr_unweigh(const sr_ring *ring, size_t position, uint64_t leaf); /* D2 */
+/* Counts one draw, and removes the row after its last. False if it had none left. Here and in the
+ * next function, `log` is the caller's own, or NULL. */
+bool sr_spend_draw(const sr_ring *ring, sr_change_log *log, int64_t id);
+void sr_unweigh(const sr_ring *ring, sr_change_log *log, size_t position, uint64_t leaf); /* D2 */
 /* For a draw that has failed: if the leaf's row is gone for good or has no draws left, sees to it
  * that no other lands there. */
 void sr_tidy(const sr_ring *ring, size_t position, uint64_t leaf);

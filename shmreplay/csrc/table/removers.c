@@ -76,7 +76,7 @@ static bool remove_row(const sr_ring *ring, size_t seat, int64_t id) {
     } while (!sr_swap(&row->stamp, &stamp, tagged)); /* X2 */
     sr_count_removal(ring, row, tagged);
     SR_PAUSE("removal.untagged");
-    sr_unweigh(ring, sr_position(ring, id), sr_leaf(ring, id, 0));
+    sr_unweigh(ring, NULL, sr_position(ring, id), sr_leaf(ring, id, 0));
     return true;
 }
 

@@ -5,8 +5,8 @@
 
 #include "bytes.h"
 
-#define GROUP 256         /* updates that climb the tree together */
-#define NARROW_LEVEL 4096 /* in a level this small, a group's paths mostly coincide */
+#define GROUP 256 /* leaves that climb the tree together */
+#define AHEAD 16  /* nodes prefetched */
 
 bool sr_mass_of(const sr_ring *ring, double priority, float *mass) {
     if (!(priority >= 0 && priority <= DBL_MAX)) return false;
@@ -29,20 +29,10 @@ void sr_note_mass(const sr_ring *ring, float mass) {
     while (mass > 1 && bits > seen && !sr_swap(&ring->control->largest_mass, &seen, bits)) {}
 }
 
-static SR_INLINE double sum(const _Atomic uint64_t *children) {
-    sr_family family;
-    sr_read_family(children, &family);
-    return family.across[3];
-}
-
-double sr_total_mass(const sr_ring *ring, const sr_tree *tree) {
-    return sum(tree->levels[ring->level_count - 1]);
-}
-
 /* Swaps in the sum of the children, unless the node is no longer `*word`, which it then updates. */
 static SR_INLINE bool try_to_sum(_Atomic uint64_t *node, uint64_t *word,
                                  const _Atomic uint64_t *children) {
-    float total = (float)sum(children);
+    float total = (float)sr_sum_of_family(children);
     SR_PAUSE("tree.summed");
     uint64_t version = (*word >> 32) + 1;
     return sr_swap(node, word, version << 32 | sr_float_bits(total)); /* T2 */
@@ -61,29 +51,48 @@ static SR_INLINE void recompute(const sr_tree *tree, size_t level, size_t index)
     SR_PAUSE("tree.stored");
 }
 
+/* Replaces the nodes by their parents, and returns how many there are without the repeats. It may
+ * miss a repeat where parents are far apart, which costs only time. */
+static SR_INLINE size_t climb_to_parents(size_t *nodes, size_t count) {
+    uint8_t last_with[GROUP]; /* for each remainder, the place of the last parent that had it */
+    if (count > 1) memset(last_with, 0, sizeof last_with);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t parent = nodes[i] / SR_FANOUT;
+        if (kept && nodes[last_with[parent % GROUP]] == parent) continue;
+        last_with[parent % GROUP] = (uint8_t)kept;
+        nodes[kept++] = parent;
+    }
+    return kept;
+}
+
 /* Recomputes the ancestors of the given leaves. Overwrites `nodes`. */
 SR_VECTORIZED static void refresh(const sr_ring *ring, const sr_tree *tree, size_t *nodes,
                                   size_t count) {
     for (size_t level = 1; level < ring->level_count; level++) {
-        uint64_t listed[NARROW_LEVEL / 64];
-        bool narrow = count > 1 && ring->level_size[level] <= NARROW_LEVEL;
-        if (narrow) memset(listed, 0, sizeof listed);
-        size_t kept = 0;
-        for (size_t i = 0; i < count; i++) {
-            size_t parent = nodes[kept] = nodes[i] / SR_FANOUT;
-            if (narrow) {
-                kept += !(listed[parent / 64] >> parent % 64 & 1);
-                listed[parent / 64] |= UINT64_C(1) << parent % 64;
-            } else kept++;
+        count = climb_to_parents(nodes, count);
+        for (size_t i = 0, fetched = 1; i < count; i++) {
+            for (; fetched < count && fetched < i + AHEAD; fetched++) {
+                sr_prefetch_line_to_write((const void *)&tree->levels[level][nodes[fetched]]);
+                sr_prefetch_children(&tree->levels[level - 1][nodes[fetched] * SR_FANOUT]);
+            }
+            recompute(tree, level, nodes[i]);
         }
-        count = kept;
-        for (size_t i = 0; i < count; i++) recompute(tree, level, nodes[i]);
     }
 }
 
 void sr_tree_refresh(const sr_ring *ring, size_t position) {
     for (size_t t = 0; t < ring->tree_count; t++)
         refresh(ring, &ring->trees[t], &(size_t){position}, 1);
+}
+
+void sr_tree_refresh_many(const sr_ring *ring, const size_t *positions, size_t count) {
+    _Static_assert(SR_LOG_ENTRIES <= GROUP, "a whole log climbs together");
+    size_t nodes[GROUP];
+    for (size_t t = 0; t < ring->tree_count; t++) {
+        memcpy(nodes, positions, count * sizeof *nodes);
+        refresh(ring, &ring->trees[t], nodes, count);
+    }
 }
 
 void sr_tree_rebuild(const sr_ring *ring) {
@@ -124,7 +133,7 @@ size_t sr_tree_update(const sr_ring *ring, const int64_t *ids, const float *mass
         for (size_t i = 0; i < size; i++) {
             positions[i] = sr_position(ring, ids[start + i]);
             __builtin_prefetch(sr_record_at(ring, positions[i]));
-            sr_prefetch_children(&ring->trees[0].levels[0][positions[i] / SR_FANOUT * SR_FANOUT]);
+            sr_prefetch_line_to_write((const void *)&ring->trees[0].levels[0][positions[i]]);
         }
         for (size_t i = 0; i < size; i++) {
             if (!set_leaf(ring, positions[i], ids[start + i], masses[start + i])) continue;

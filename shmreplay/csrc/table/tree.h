@@ -3,7 +3,8 @@
  * A word is a 32-bit tag over a float32 mass (priority ** alpha). A leaf's tag is the lap of the
  * row that it belongs to, so an update for an overwritten row cannot land. An inner node's tag is
  * a version. Nodes are recomputed from their children, never adjusted, so nothing drifts and
- * anyone can finish what a dead process began. There is no root for all writers to fight over.
+ * anyone can finish what a dead process began. There is no root for all writers to fight over,
+ * and they put their sums off (changes.h).
  *
  * Recomputing a node, after a change to one of its children
  *   T1 load the node (acquire), and copy the children
@@ -68,6 +69,12 @@ static SR_INLINE void sr_read_family(const _Atomic uint64_t *children, sr_family
         into->across[column] = total += into->down[3][column];
 }
 
+static SR_INLINE double sr_sum_of_family(const _Atomic uint64_t *children) {
+    sr_family family;
+    sr_read_family(children, &family);
+    return family.across[3];
+}
+
 static SR_INLINE void sr_prefetch_children(const _Atomic uint64_t *children) {
     __builtin_prefetch((const void *)children);
     __builtin_prefetch((const void *)(children + SR_FANOUT / 2));
@@ -77,24 +84,29 @@ static SR_INLINE void sr_prefetch_children(const _Atomic uint64_t *children) {
 bool sr_mass_of(const sr_ring *ring, double priority, float *mass);
 float sr_largest_mass(const sr_ring *ring);
 void sr_note_mass(const sr_ring *ring, float mass);
-double sr_total_mass(const sr_ring *ring, const sr_tree *tree);
 
 static inline const sr_tree *sr_census(const sr_ring *ring) {
     return &ring->trees[ring->tree_count - 1];
 }
 
-/* For the owner of a record: its leaf in each tree. A record that is no row has no mass in any. */
-static inline void sr_set_leaves(const sr_ring *ring, size_t position, int64_t id, bool is_row,
+/* For the owner of a record: its leaf in each tree. A record that is no row has no mass in any.
+ * Returns whether the sums may have changed, which a row that takes another's place in a census
+ * does not do. */
+static inline bool sr_set_leaves(const sr_ring *ring, size_t position, int64_t id, bool is_row,
                                  float mass) {
     if (ring->prioritized)
         sr_store(&ring->trees[0].levels[0][position], sr_leaf(ring, id, is_row ? mass : 0),
                  release);
-    if (ring->has_census)
-        sr_store(&sr_census(ring)->levels[0][position], sr_leaf(ring, id, is_row), release);
+    if (!ring->has_census) return ring->prioritized;
+    uint64_t leaf = sr_leaf(ring, id, is_row);
+    uint64_t old = atomic_exchange(&sr_census(ring)->levels[0][position], leaf);
+    return ring->prioritized || (uint32_t)old != (uint32_t)leaf;
 }
 
-/* These three work on every tree. The first recomputes the ancestors of a position's leaves. */
+/* These four work on every tree. The first recomputes the ancestors of a position's leaves, and the
+ * second those of up to SR_LOG_ENTRIES positions. */
 void sr_tree_refresh(const sr_ring *ring, size_t position);
+void sr_tree_refresh_many(const sr_ring *ring, const size_t *positions, size_t count);
 void sr_tree_rebuild(const sr_ring *ring);
 /* Takes the mass off the position's leaves if they belong to `leaf`'s row, which is gone for good.
  * Returns whether there was any. The sums are left to the caller. */

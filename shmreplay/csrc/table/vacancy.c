@@ -1,7 +1,7 @@
 #include "vacancy.h"
 
+#include "changes.h"
 #include "links.h"
-#include "tree.h"
 
 #define STRETCH (SR_FANOUT * SR_FANOUT) /* positions below one node of a tree's third level */
 
@@ -44,11 +44,21 @@ static sr_span run_of(const sr_ring *ring, const sr_slot *slot) {
     return (sr_span){sr_position(ring, start), end > start ? (size_t)end - (size_t)start : 0};
 }
 
-/* The leaves whose sums the slot's writer may have put off: see sr_own. */
+/* The leaves whose change the slot's writer may have yet to note: see sr_own. */
 static sr_span unsummed_of(const sr_ring *ring, const sr_slot *slot) {
     int64_t noted = sr_load(&slot->noted, acquire);
     if (noted <= 0) return (sr_span){0, 0};
     return (sr_span){sr_position(ring, noted - 1) / SR_FANOUT * SR_FANOUT, SR_FANOUT};
+}
+
+/* The first of the positions whose sums the log has put off, or `stop`. */
+static size_t first_in_log(const sr_ring *ring, const sr_change_log *log, size_t position,
+                           size_t stop) {
+    size_t starts[SR_LOG_ENTRIES], count = sr_read_log(ring, log, starts);
+    for (size_t i = 0; i < count; i++)
+        if (starts[i] + SR_FANOUT > position)
+            stop = smaller(stop, starts[i] > position ? starts[i] : position);
+    return stop;
 }
 
 static size_t first_in_use(const sr_ring *ring, size_t position, size_t stop) { /* A3 */
@@ -57,6 +67,7 @@ static size_t first_in_use(const sr_ring *ring, size_t position, size_t stop) { 
         stop = smaller(stop, position + distance_to(ring, position, run_of(ring, &ring->slots[s])));
         stop = smaller(stop,
                        position + distance_to(ring, position, unsummed_of(ring, &ring->slots[s])));
+        if (s < ring->log_count) stop = first_in_log(ring, &ring->logs[s], position, stop);
     }
     SR_PAUSE("scan.skipping");
     return first_counted(ring, position, stop);

@@ -3,14 +3,15 @@
  * A ring whose rows can be removed may hold a thousand rows in millions of positions. Its census
  * (removal.h) shows which stretches have none, but it lags behind the writers in two ways: an id is
  * reserved before its row exists, and a row is committed before the sums above it are recomputed.
- * Each writer's slot covers both, with its run of ids and the last id that it has noted.
+ * Each writer's slot covers both, with its run of ids, the last id that it has noted, and its log.
  *
  *   A1 a writer opens its run, by making its end SR_RUN_OPEN     (release)
  *   A2 it takes ids from the head, and then stores the run that it got
- *   A3 a scan loads the head, then every slot, and then the census     (acquire)
+ *   A3 a scan loads the head, then every slot and its log, and then the census     (acquire)
  *
  * A1 comes before A2, so a scan that sees the head past an id also sees a run that has the id, or
- * a later run of that slot. In the second case the row is in the census, or beside the noted id. */
+ * a later run of that slot. In the second case the row is beside the noted id, or in the log, or
+ * in the census. */
 #ifndef SR_VACANCY_H
 #define SR_VACANCY_H
 

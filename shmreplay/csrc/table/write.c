@@ -1,6 +1,7 @@
 #include "write.h"
 
 #include "events.h"
+#include "limiter.h"
 #include "tree.h"
 
 sr_status sr_write_row(sr_writer *writer, size_t index, int64_t *stream, float mass) {
@@ -31,7 +32,7 @@ void sr_account(sr_writer *writer, int64_t rows, float largest) {
     }
     sr_note_links(ring, claimer->slot, writer->links);
     writer->links = (sr_links){0, 0};
-    if (ring->min_size) sr_credit(ring, claimer->uncredited, claimer->floor);
+    if (ring->min_size) sr_credit(claimer);
     claimer->uncredited = 0;
     sr_event *came = &ring->control->events[SR_ROWS_CAME];
     if (sr_is_awaited(came) && sr_is_due(came, sr_head(ring))) sr_wake_waiters(came);

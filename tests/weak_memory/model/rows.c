@@ -75,6 +75,13 @@ static void map_ring(ring_options options) {
         regions.removers = regions.records;
         regions.records += (SR_UPDATER_SEATS * sizeof(sr_remover) / SR_APART + 1) * SR_APART;
     }
+    regions.subtotals = regions.records;
+    regions.records += MODEL_THREADS * sizeof(sr_subtotals);
+    if (options.has_logs) {
+        regions.logs = regions.records;
+        regions.records +=
+            ((MODEL_THREADS + SR_READER_SLOTS) * sizeof(sr_change_log) / SR_APART + 1) * SR_APART;
+    }
     expect(sr_map(&ring, regions, segment, MODEL_BYTES), "the ring does not fit");
 }
 
@@ -99,6 +106,7 @@ void open_ring(ring_options options) {
     for (int w = 0; w < MODEL_THREADS; w++) {
         writers[w] = (sr_writer){.heap.values = &chosen_values[w]};
         sr_claimer_open(&writers[w].claimer, &ring, w);
+        if (options.crowded) writers[w].claimer.crowded = 1000;
         streams[w] = SR_STREAM_START;
     }
     token_ids[0] = -1;
@@ -245,6 +253,7 @@ void check_reads(void) {
 }
 
 void check_sums(void) {
+    sr_sum_logs(&ring);
     for (const sr_tree *tree = ring.trees; tree < ring.trees + ring.tree_count; tree++)
         for (size_t level = 1; level < ring.level_count; level++)
             for (size_t node = 0; node < ring.level_size[level - 1] / SR_FANOUT; node++) {

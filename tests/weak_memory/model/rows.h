@@ -2,7 +2,9 @@
 #ifndef ROWS_H
 #define ROWS_H
 
+#include "table/cover.h"
 #include "table/cursor.h"
+#include "table/limiter.h"
 #include "table/write.h"
 
 /* Every word of a field holds one token: a number that is given to one add or update alone. */
@@ -13,7 +15,8 @@ typedef struct {
     int64_t capacity;
     int64_t first_id; /* the head and the floor start here */
     bool prioritized, has_census, has_unit, has_groups, has_removers;
-    bool has_ack_group;
+    bool has_ack_group, has_logs;
+    bool crowded;       /* its writers have collided, so they use their subtotals */
     bool keeps_highest; /* eviction="lowest", by the row's token */
     size_t heap_blocks; /* with these, a row has a value in the heap in place of a unit */
     uint32_t max_draws;
@@ -48,7 +51,7 @@ int64_t id_at(size_t position);
 
 /* For `check`: each row that was read had its own bytes, and its unit was from one update. */
 void check_reads(void);
-/* For `check`: in each tree, each sum is that of its children. */
+/* For `check`: in each tree, each sum is that of its children, once the logs are summed. */
 void check_sums(void);
 
 #endif

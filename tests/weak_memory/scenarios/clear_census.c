@@ -5,7 +5,9 @@
 
 void set_up(void) {
     if (choose(2)) open_ring((ring_options){.capacity = 4, .has_census = true});
-    else open_ring((ring_options){.capacity = 272, .has_census = true, .first_id = 254});
+    else
+        open_ring(
+            (ring_options){.capacity = 272, .has_census = true, .first_id = 254, .has_logs = true});
     if (choose(2)) add_row(0);
 }
 

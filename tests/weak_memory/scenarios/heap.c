@@ -5,7 +5,7 @@
 #define CAPACITY 16
 
 void set_up(void) {
-    open_ring((ring_options){.capacity = CAPACITY, .heap_blocks = BLOCKS});
+    open_ring((ring_options){.capacity = CAPACITY, .heap_blocks = BLOCKS, .has_logs = true});
     for (int i = 0; i < 2; i++) add_row(0);
 }
 

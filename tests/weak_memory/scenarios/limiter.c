@@ -10,7 +10,7 @@ static bool refunds;
 static int64_t charges, charges_after_the_clear;
 
 void set_up(void) {
-    open_ring((ring_options){.capacity = 8, .min_size = MIN_SIZE});
+    open_ring((ring_options){.capacity = 8, .min_size = MIN_SIZE, .crowded = choose(2)});
     add_row(0);
     expect(sr_admit(&ring, 1, &old_receipt), "the first batch was refused");
     refunds = choose(2);

@@ -19,7 +19,7 @@ static void writer(int index) {
 static void sampler(int index) {
     for (int i = 0; i < 3; i++) {
         int64_t id = read_row(id_at(choose(CAPACITY)));
-        if (id < 0 || !sr_spend_draw(&ring, id)) continue;
+        if (id < 0 || !sr_spend_draw(&ring, NULL, id)) continue;
         expect(++draws[id] == 1, "a row was drawn too often");
     }
 }

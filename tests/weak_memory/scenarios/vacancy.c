@@ -9,7 +9,8 @@ static int64_t first_id;
 
 void set_up(void) {
     first_id = 253 + choose(4);
-    open_ring((ring_options){.capacity = CAPACITY, .has_census = true, .first_id = first_id});
+    open_ring((ring_options){
+        .capacity = CAPACITY, .has_census = true, .first_id = first_id, .has_logs = choose(2)});
 }
 
 static void writer(int index) {

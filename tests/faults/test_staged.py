@@ -286,7 +286,7 @@ BREAKAGES = {
         "the draws are biased",
     ),
     "fair draws among the newest": (
-        ("csrc/table/descent.c", "before + sr_mass_in(word)", "before + 1"),
+        ("csrc/table/cover.c", "before + sr_mass_in(word)", "before + 1"),
         [*PYTEST, "tests/table/test_filters.py", "-k", "that_pass"],
         "the draws are biased",
     ),

@@ -1,7 +1,7 @@
 #include "returns.h"
 
-#include "../table/links.h"
 #include "../table/units.h"
+#include "../table/walking.h"
 
 typedef struct {
     size_t offset, width; /* the elements of a reward, or 0 if none is wanted */
@@ -21,43 +21,39 @@ static SR_INLINE bool add_reward(reward_place at, const sr_place *step, double w
     return true;
 }
 
-/* All picks take each step together, so that their cache misses overlap. `reward` has room for one
- * reward, and `sums` for one for each pick. */
+/* Sums the pick's rewards, and makes the last step that counts its late row. Returns the discount
+ * of what follows that. `reward` and `sums` have room for one reward each. */
+static SR_INLINE double follow(const sr_ring *ring, const sr_returns *self, sr_walker *walker,
+                               reward_place at, sr_pick *pick, float *reward, double *sums) {
+    size_t length = self->reading.length;
+    int64_t *step_ids = self->reading.step_ids;
+    sr_place step = {pick->row, pick->id, sr_load(&pick->row->next, acquire), 0};
+    double discount = 1;
+    size_t taken = 0;
+    for (size_t e = 0; e < at.width; e++) sums[e] = 0;
+    do {
+        if (SR_RARELY(ring->stack) && !sr_frames_held(ring, step.row, step.id)) break;
+        if (SR_RARELY(!add_reward(at, &step, discount, reward, sums))) break;
+        if (SR_RARELY(step_ids)) step_ids[pick->index * length + taken] = step.id;
+        discount *= self->gamma;
+        pick->late_row = step.row;
+        pick->late_id = step.id;
+    } while (++taken < length && sr_walk(ring, walker, &step, false, true));
+    pick->ok = taken > 0;
+    for (; step_ids && taken < length; taken++) step_ids[pick->index * length + taken] = -1;
+    return discount;
+}
+
+/* `reward` has room for one reward, and `sums` for one for each pick. */
 static SR_INLINE void gather(const sr_ring *ring, const sr_returns *self, reward_place at,
                              sr_pick *picks, size_t count, float *reward, double *sums) {
-    size_t length = self->reading.length, going[SR_BLOCK], active = 0;
-    int64_t *step_ids = self->reading.step_ids;
-    sr_place steps[SR_BLOCK];
-    double discounts[SR_BLOCK] = {0}, gamma = self->gamma;
+    sr_walker walker = sr_new_walker(ring);
+    size_t terminated = ring->fields[self->roles->terminated].offset;
     for (size_t i = 0; i < count; i++) {
-        for (size_t e = 0; e < at.width; e++) sums[i * at.width + e] = 0;
-        picks[i].ok = picks[i].ok && sr_visit(ring, picks[i].row, picks[i].id, &steps[i]) &&
-                      add_reward(at, &steps[i], 1, reward, &sums[i * at.width]);
         if (!picks[i].ok) continue;
-        for (size_t t = 0; step_ids && t < length; t++)
-            step_ids[picks[i].index * length + t] = t ? -1 : picks[i].id;
-        discounts[i] = gamma;
-        going[active++] = i;
-    }
-    for (size_t taken = 1; taken < length && active; taken++) {
-        size_t kept = 0;
-        for (size_t a = 0; a < active; a++) {
-            size_t i = going[a];
-            if (!sr_forward(ring, &steps[i], false) ||
-                !add_reward(at, &steps[i], discounts[i], reward, &sums[i * at.width]))
-                continue;
-            if (step_ids) step_ids[picks[i].index * length + taken] = steps[i].id;
-            discounts[i] *= gamma;
-            picks[i].late_row = steps[i].row;
-            picks[i].late_id = steps[i].id;
-            going[kept++] = i;
-        }
-        active = kept;
-    }
-    for (size_t i = 0; self->discount && i < count; i++) {
-        if (!picks[i].ok) continue;
-        bool terminated = sr_flag(ring, picks[i].late_row, self->roles->terminated);
-        self->discount[picks[i].index] = terminated ? 0 : (float)discounts[i];
+        double discount = follow(ring, self, &walker, at, &picks[i], reward, &sums[i * at.width]);
+        if (((const char *)picks[i].late_row)[terminated]) discount = 0;
+        if (self->discount) self->discount[picks[i].index] = (float)discount;
     }
     sr_gather_rows(ring, &self->reading, picks, count); /* which checks the stamps last */
     float *rewards = (float *)self->reading.columns[self->roles->reward];

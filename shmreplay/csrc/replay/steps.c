@@ -172,6 +172,8 @@ static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int6
     else if (previous) row->back = found == SR_UNKNOWN ? SR_FAR : 0;
     else if (before >= 0) row->back = SR_FIRST | sr_distance(id, before);
     else row->back = sr_back_to_nothing(&writer->base, last);
+    bool ends = sr_ends_episode(writer, index);
+    if (linked && !ends) sr_guess_next(&writer->base, last);
     sr_store_fields(&writer->base, index);
     if (stack) {
         frames[2 * stack - 1] = id;
@@ -188,7 +190,7 @@ static SR_INLINE sr_status write_step(sr_step_writer *writer, size_t index, int6
         writer->base.links.broken += !linked;
     }
     id = sr_last_id(&writer->base);
-    *stream = sr_ends_episode(writer, index) ? SR_STREAM_ENDED(id) : id;
+    *stream = ends ? SR_STREAM_ENDED(id) : id;
     return SR_OK;
 }
 

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define SR_INLINE inline __attribute__((always_inline))
+#define SR_RARELY(condition) __builtin_expect(!!(condition), 0)
 /* Compiles a function for processors with AVX2 too. The loader chooses, where it is able to. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(SR_PORTABLE)
 #define SR_VECTORIZED __attribute__((target_clones("avx2", "default")))

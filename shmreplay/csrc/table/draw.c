@@ -173,8 +173,11 @@ static sr_status fill_round(sampler *self, size_t start, size_t wanted) {
         size_t size = count - block < SR_BLOCK ? count - block : SR_BLOCK;
         for (; fetched < count && fetched < block + size + AHEAD; fetched++)
             sr_prefetch_row(reading, sr_record_at(ring, positions[fetched]));
-        for (; follows && followed < count && followed < block + 2 * size; followed++)
-            sr_anticipate(ring, reading, sr_record_at(ring, positions[followed]));
+        if (follows) {
+            size_t end = block + 2 * size < count ? block + 2 * size : count;
+            if (end > followed) sr_anticipate_returns(ring, reading, positions + followed, end - followed);
+            followed = end;
+        }
         for (size_t i = 0; i < size; i++)
             picks[i] = pick_at(self, positions[block + i], leaves[block + i],
                                sr_place_of(request, start + block + i));

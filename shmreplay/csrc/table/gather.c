@@ -1,9 +1,9 @@
 #include "gather.h"
 
 #include "bytes.h"
-#include "links.h"
-#include "units.h"
 #include "disk.h"
+#include "units.h"
+#include "walking.h"
 
 #define USUAL_VALUE 2048 /* a guess at the bytes of one in the heap */
 #define FORESIGHT 32     /* steps fetched ahead along a stream */
@@ -23,19 +23,31 @@ void sr_measure(const sr_ring *ring, sr_reading *reading) {
     reading->stop = stop;
 }
 
-/* Streams mostly advance by the same distance each step, so one link foretells the next few. */
-void sr_anticipate(const sr_ring *ring, const sr_reading *reading, const sr_record *row) {
+/* Prefetches a sequence's first rows. Streams mostly advance by the same distance each step, so one
+ * link foretells the next few. */
+static void anticipate(const sr_ring *ring, const sr_reading *reading, const sr_record *row) {
     int64_t next = sr_load(&row->next, relaxed), back = sr_reach(row->back, reading->first);
-    int64_t gap = next < 0 ? 0 : sr_distance(next, sr_id(sr_load(&row->stamp, relaxed)));
-    size_t ahead = reading->length;
-    const sr_record *later = row, *earlier = row;
-    for (size_t step = 1; step < ahead && step <= FORESIGHT && gap; step++) {
-        later = sr_record_from(ring, later, gap);
-        if (reading->mask || step + 1 == ahead) sr_prefetch_row(reading, later);
-        else __builtin_prefetch(later);
-    }
+    sr_walker walker = sr_new_walker(ring);
+    sr_set_gap(ring, &walker, sr_gap_to(sr_id(sr_load(&row->stamp, relaxed)), next));
+    for (size_t step = 1; step < reading->length && step <= FORESIGHT && walker.gap; step++)
+        sr_prefetch_row(reading, sr_foresee(&walker, row, step));
+    sr_set_gap(ring, &walker, -back);
     for (size_t step = 1; step <= reading->burn_in && step <= FORESIGHT && back; step++)
-        sr_prefetch_row(reading, earlier = sr_record_from(ring, earlier, -back));
+        sr_prefetch_row(reading, sr_foresee(&walker, row, step));
+}
+
+void sr_anticipate_returns(const sr_ring *ring, const sr_reading *reading, const size_t *positions,
+                           size_t count) {
+    sr_walker walker = sr_new_walker(ring);
+    size_t last = reading->length - 1;
+    for (size_t i = 0; i < count; i++) {
+        const sr_record *row = sr_record_at(ring, positions[i]);
+        int64_t id = sr_id(sr_load(&row->stamp, relaxed));
+        sr_set_gap(ring, &walker, sr_gap_to(id, sr_load(&row->next, relaxed)));
+        for (size_t step = 1; step < last && step <= FORESIGHT; step++)
+            __builtin_prefetch(sr_foresee(&walker, row, step));
+        sr_prefetch_row(reading, sr_foresee(&walker, row, last));
+    }
 }
 
 static SR_INLINE void copy_field(char *column, const sr_field *field, size_t size,
@@ -87,12 +99,23 @@ static void expect_fields(const sr_ring *ring, char *const *columns, const sr_pi
         }
 }
 
+static SR_INLINE void check_stamps(sr_pick *pick) {
+    if (!sr_unchanged(pick->row, pick->id)) pick->ok = false;
+    if (pick->late_id != pick->id && !sr_unchanged(pick->late_row, pick->late_id)) pick->ok = false;
+}
+
 void sr_gather_rows(const sr_ring *ring, const sr_reading *reading, sr_pick *picks, size_t count) {
     /* Small rows go a field at a time, which keeps branches predictable. Large ones go a row at a
      * time, which gives a writer less time to spoil them. */
     size_t together = reading->bytes > 1024 ? 1 : count;
     bool any_apart = ring->stack || ring->unit_count || reading->arenas;
     SR_PAUSE("read.picked");
+    if (together > 1 && !any_apart) {
+        copy_plain(ring, reading->columns, picks, count); /* R2 */
+        SR_PAUSE("read.copied");
+        for (sr_pick *pick = picks; pick < picks + count; pick++) check_stamps(pick);
+        return;
+    }
     if (ring->on_disk && together == 1) expect_fields(ring, reading->columns, picks, count);
     for (sr_pick *group = picks; group < picks + count; group += together) {
         if (together == 1 && !group->ok) continue;
@@ -100,32 +123,28 @@ void sr_gather_rows(const sr_ring *ring, const sr_reading *reading, sr_pick *pic
         for (sr_pick *pick = group; pick < group + together; pick++) {
             if (any_apart && pick->ok) copy_apart(ring, reading, pick);
             SR_PAUSE("read.copied");
-            pick->ok &= sr_unchanged(pick->row, pick->id);
-            pick->ok &= sr_unchanged(pick->late_row, pick->late_id);
+            check_stamps(pick);
         }
     }
 }
 
 /* Copies up to `most` steps that follow or precede `step` beside batch row `index`, and returns how
  * many. A step that is overwritten meanwhile ends the run. */
-static size_t copy_run(const sr_ring *ring, const sr_reading *reading, sr_place step, size_t index,
-                       size_t most, bool forward) {
+static SR_INLINE size_t copy_run(const sr_ring *ring, const sr_reading *reading, sr_place step,
+                                 size_t index, size_t most, bool forward) {
+    sr_walker walker = sr_new_walker(ring);
+    const sr_reading own = *reading; /* which need not be loaded again after each barrier */
     size_t done = 0;
     while (done < most) {
         sr_pick picks[SR_BLOCK];
-        size_t count = 0;
-        while (count < SR_BLOCK && done + count < most) {
-            int64_t from = step.id;
-            bool across = reading->first;
-            if (!(forward ? sr_forward(ring, &step, across) : sr_backward(ring, &step, across)))
-                break;
+        size_t count = 0, wanted = most - done < SR_BLOCK ? most - done : SR_BLOCK;
+        while (count < wanted && sr_walk(ring, &walker, &step, own.first, forward)) {
             if (done + count + FORESIGHT < most)
-                sr_prefetch_row(reading,
-                                sr_record_from(ring, step.row, FORESIGHT * (step.id - from)));
+                sr_prefetch_row(&own, sr_foresee(&walker, step.row, FORESIGHT));
             size_t away = done + count + 1;
             size_t place = forward ? index + away : index - away;
-            if (reading->step_ids) reading->step_ids[place] = step.id;
-            if (across) reading->first[place] = sr_starts_episode(step.back);
+            if (own.step_ids) own.step_ids[place] = step.id;
+            if (own.first) own.first[place] = sr_starts_episode(step.back);
             picks[count++] = (sr_pick){step.row, step.row, step.id, step.id, place, true};
         }
         sr_gather_rows(ring, reading, picks, count);
@@ -177,9 +196,9 @@ static bool gather_sequence(const sr_ring *ring, const sr_reading *reading, sr_p
 
 void sr_gather_sequences(const sr_ring *ring, const sr_reading *reading, sr_pick *picks,
                          size_t count) {
-    sr_anticipate(ring, reading, picks[0].row);
+    anticipate(ring, reading, picks[0].row);
     for (size_t i = 0; i < count; i++) {
-        if (i + 1 < count) sr_anticipate(ring, reading, picks[i + 1].row);
+        if (i + 1 < count) anticipate(ring, reading, picks[i + 1].row);
         picks[i].ok = picks[i].ok && gather_sequence(ring, reading, picks[i]);
     }
 }

@@ -42,8 +42,9 @@ static SR_INLINE void sr_prefetch_row(const sr_reading *reading, const sr_record
     sr_prefetch((const char *)row + reading->start, reading->stop - reading->start);
 }
 
-/* Prefetches the other rows that reading this one will need. */
-void sr_anticipate(const sr_ring *ring, const sr_reading *reading, const sr_record *row);
+/* Prefetches the later rows of the n-step returns that start at these positions. */
+void sr_anticipate_returns(const sr_ring *ring, const sr_reading *reading, const size_t *positions,
+                           size_t count);
 
 /* Makes rows [start, stop) of the columns zeros, or empty. */
 void sr_zero_rows(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop);

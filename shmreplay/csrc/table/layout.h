@@ -116,7 +116,7 @@ _Static_assert(sizeof(sr_control) == 512 && sizeof(sr_slot) == 128 && sizeof(sr_
 /* The header of a record. Fields follow unaligned. */
 typedef struct {
     _Atomic uint64_t stamp;
-    _Atomic int64_t next; /* the stream's next row, or ~own id, or sr_marked_end (links.h) */
+    _Atomic int64_t next; /* the stream's next row or a guess at it; ~own id; or sr_marked_end */
     uint32_t back;        /* distance to the stream's previous row; 0 if there is none */
 } sr_record;
 

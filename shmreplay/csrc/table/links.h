@@ -17,8 +17,9 @@ static inline int64_t sr_marked_end(int64_t id) { return ~(id | INT64_C(1) << 60
 
 /* Like W7, it names the id, so it cannot land on a later row. */
 static inline void sr_mark_end(const sr_ring *ring, int64_t id) {
-    int64_t unlinked = ~id;
-    sr_swap(&sr_record_of(ring, id)->next, &unlinked, sr_marked_end(id));
+    _Atomic int64_t *at = &sr_record_of(ring, id)->next;
+    int64_t next = atomic_load(at);
+    if (sr_is_open_link(ring, id, next)) sr_swap(at, &next, sr_marked_end(id));
 }
 
 /* False unless row `id` and its frames are held. */
@@ -30,6 +31,10 @@ static SR_INLINE bool sr_visit(const sr_ring *ring, const sr_record *row, int64_
     return (!ring->stack || sr_frames_held(ring, row, id)) && sr_unchanged(row, id);
 }
 
+static SR_INLINE bool sr_leads_back(uint32_t back, bool across, int64_t gap) {
+    return sr_reach(back, across) == gap; /* L2 */
+}
+
 /* These two stop at an episode's ends, unless they may go `across`. */
 static SR_INLINE bool sr_forward(const sr_ring *ring, sr_place *place, bool across) {
     sr_place target;
@@ -37,7 +42,7 @@ static SR_INLINE bool sr_forward(const sr_ring *ring, sr_place *place, bool acro
     SR_PAUSE("link.following");
     const sr_record *row = sr_record_from(ring, place->row, place->next - place->id);
     if (!sr_visit(ring, row, place->next, &target)) return false;
-    if (sr_reach(target.back, across) != place->next - place->id) return false; /* L2 */
+    if (!sr_leads_back(target.back, across, place->next - place->id)) return false;
     *place = target;
     return true;
 }

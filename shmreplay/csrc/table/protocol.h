@@ -15,13 +15,13 @@
  *   W5 store the stamp         (release)
  *   W6 count it in the slot    (release)   Following a link
  *   W7 swap the previous row's `next`        L1 load `next`           (acquire)
- *      from ~its id            (release)     L2 read the target; its `back` must point here
+ *      unless it is right      (release)     L2 read the target; its `back` must point here
  *
  * Barrier pairs
  *   W5 with R1  a reader that sees the id sees the whole record.
  *   W3 with R3  a reader that copied any byte of W4 sees BUSY, or something later, at R4.
  *   W5 with W2  the previous owner's stores land before the next owner's.
- *   W7 with L1  a link's target is committed.
+ *   W7 with L1  the target of a link that was swapped in is committed.
  *   W6 with C1  (sr_counts) a counted row is committed, and its id is below the head.
  *   V1 with W2  (sr_recover) like W5 with W2, for a dead owner.
  *   S1 with W2  (cursor.c) a lossless reader's copy ends before the row is overwritten.
@@ -139,6 +139,11 @@ static inline size_t sr_in_span(const sr_ring *ring, sr_span span, size_t index)
 static inline uint32_t sr_distance(int64_t from, int64_t back_to) {
     uint64_t distance = (uint64_t)from - (uint64_t)back_to;
     return distance < SR_FIRST - 1 ? (uint32_t)distance : SR_FAR;
+}
+
+/* Whether a `next` is one that only this row can have been given by its add: none, or a guess. */
+static inline bool sr_is_open_link(const sr_ring *ring, int64_t id, int64_t next) {
+    return next == ~id || (next > id && next - id < ring->capacity);
 }
 
 static inline bool sr_starts_episode(uint32_t back) {

@@ -99,7 +99,7 @@ static inline bool sr_set_leaves(const sr_ring *ring, size_t position, int64_t i
                  release);
     if (!ring->has_census) return ring->prioritized;
     uint64_t leaf = sr_leaf(ring, id, is_row);
-    uint64_t old = atomic_exchange(&sr_census(ring)->levels[0][position], leaf);
+    uint64_t old = atomic_exchange_explicit(&sr_census(ring)->levels[0][position], leaf, memory_order_release);
     return ring->prioritized || (uint32_t)old != (uint32_t)leaf;
 }
 

@@ -13,6 +13,7 @@ sr_status sr_write_row(sr_writer *writer, size_t index, int64_t *stream, float m
     if (status != SR_OK) return status;
     claimer->row->back =
         last >= 0 ? sr_distance(claimer->id, last) : sr_back_to_nothing(writer, last);
+    if (last >= 0) sr_guess_next(writer, last);
     sr_store_fields(writer, index);
     if ((status = sr_commit(claimer, SR_ROW, mass)) != SR_OK) return status;
     if (last >= 0)

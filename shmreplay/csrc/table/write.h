@@ -65,10 +65,22 @@ static inline void sr_store_fields(const sr_writer *writer, size_t index) {
     if (ring->unit_count) sr_store_units(ring, writer->claimer.row, writer->columns, index);
 }
 
+/* For the claimed record, whose stream goes on. Streams mostly advance by the same distance each
+ * step, and a right guess spares the next row its swap. Readers see through a wrong one at L2. */
+static inline void sr_guess_next(const sr_writer *writer, int64_t previous_id) {
+    const sr_claimer *claimer = &writer->claimer;
+    int64_t guess = 2 * claimer->id - previous_id;
+    if (claimer->ring->format_3 && sr_is_open_link(claimer->ring, claimer->id, guess))
+        sr_store(&claimer->row->next, guess, relaxed);
+}
+
 /* W7, for the row that was committed last. */
 static inline void sr_link(sr_writer *writer, sr_record *previous, int64_t previous_id) {
-    int64_t unlinked = ~previous_id;
-    sr_swap(&previous->next, &unlinked, writer->claimer.id);
+    int64_t next = sr_load(&previous->next, relaxed);
+    if (next != writer->claimer.id && sr_is_open_link(writer->claimer.ring, previous_id, next)) {
+        SR_PAUSE("add.linking");
+        sr_swap(&previous->next, &next, writer->claimer.id);
+    }
     SR_PAUSE("add.linked");
 }
 

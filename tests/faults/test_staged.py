@@ -40,16 +40,21 @@ BREAKAGES = {
         "TornRow|FalseJoin",
     ),
     "link check": (
-        ("csrc/table/links.h", "sr_reach(target.back, across) != place->next - place->id", "0"),
+        ("csrc/table/links.h", "sr_reach(back, across) == gap", "1"),
         [*PYTEST, "tests/faults/test_hostile.py", "-k", "forged"],
         "FalseJoin",
     ),
     "link by compare-and-swap": (
         (
             "csrc/table/write.h",
-            "sr_swap(&previous->next, &unlinked, writer->claimer.id);",
+            "sr_swap(&previous->next, &next, writer->claimer.id);",
             "previous->next = writer->claimer.id;",
         ),
+        [*STAGE, "add"],
+        "a link was lost",
+    ),
+    "a guess that names its row": (
+        ("csrc/table/protocol.h", "next > id && next - id < ring->capacity", "next > id"),
         [*STAGE, "add"],
         "a link was lost",
     ),
@@ -311,7 +316,7 @@ BREAKAGES = {
         "the draws are biased",
     ),
     "whole windows": (
-        ("csrc/table/gather.c", "before + 1 + after < reading->burn_in + reading->length", "false"),
+        ("csrc/table/sequences.c", "before + 1 + after < reading->burn_in + reading->length", "false"),
         [*PYTEST, "tests/replay/test_windows.py", "-k", "fairly"],
         "TornRow|FalseJoin",
     ),

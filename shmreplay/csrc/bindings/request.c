@@ -73,6 +73,7 @@ static Request *make_request(Ring *ring, PyObject *argument, size_t rows, PyObje
     sr_reading *reading = &self->returns.reading;
     if (query->sequences) reading->gather = sr_gather_sequences;
     else reading->gather = returns ? sr_gather_returns : sr_gather_rows;
+    if (returns && query->length > 1) reading->anticipate = sr_anticipate_returns;
     reading->length = query->length;
     reading->burn_in = query->burn_in;
     self->returns.gamma = query->gamma;

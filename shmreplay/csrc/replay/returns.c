@@ -3,6 +3,8 @@
 #include "../table/units.h"
 #include "../table/walking.h"
 
+#define AHEAD 32 /* steps of one return that are prefetched */
+
 typedef struct {
     size_t offset, width; /* the elements of a reward, or 0 if none is wanted */
     const sr_unit *unit;  /* if it is rewritable */
@@ -68,6 +70,20 @@ __attribute__((noinline)) static void gather_one_by_one(const sr_ring *ring, con
     float reward[SR_MAX_REWARDS];
     double sums[SR_MAX_REWARDS];
     for (size_t i = 0; i < count; i++) gather(ring, self, at, &picks[i], 1, reward, sums);
+}
+
+void sr_anticipate_returns(const sr_ring *ring, const sr_reading *reading, const size_t *positions,
+                           size_t count) {
+    sr_walker walker = sr_new_walker(ring);
+    size_t last = reading->length - 1;
+    for (size_t i = 0; i < count; i++) {
+        const sr_record *row = sr_record_at(ring, positions[i]);
+        int64_t id = sr_id(sr_load(&row->stamp, relaxed));
+        sr_set_gap(ring, &walker, sr_gap_to(id, sr_load(&row->next, relaxed)));
+        for (size_t step = 1; step < last && step <= AHEAD; step++)
+            __builtin_prefetch(sr_foresee(&walker, row, step));
+        sr_prefetch_row(reading, sr_foresee(&walker, row, last));
+    }
 }
 
 void sr_gather_returns(const sr_ring *ring, const sr_reading *reading, sr_pick *picks,

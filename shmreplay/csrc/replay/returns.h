@@ -12,6 +12,7 @@ typedef struct {
     float *discount; /* or NULL */
 } sr_returns;
 
-sr_gatherer sr_gather_returns; /* for the reading of an sr_returns */
+sr_gatherer sr_gather_returns;
+sr_anticipator sr_anticipate_returns; /* for the reading of an sr_returns */
 
 #endif

@@ -28,6 +28,7 @@ static SR_INLINE void sr_copy(char *to, const char *from, size_t size) {
         else if (size >= 2) SR_COPY_ENDS(2);
         else if (size) *to = *from;
     } else if (size <= 32) SR_COPY_ENDS(16);
+    else if (size <= 48) SR_COPY_PARTS(32, 16);
     else if (size <= 64) SR_COPY_ENDS(32);
     else if (size <= 80) SR_COPY_PARTS(64, 16);
     else if (size <= 128) SR_COPY_ENDS(64);

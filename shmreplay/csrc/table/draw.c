@@ -163,7 +163,6 @@ static sr_status fill_round(sampler *self, size_t start, size_t wanted) {
     const sr_ring *ring = self->ring;
     const sr_request *request = self->request;
     const sr_reading *reading = request->reading;
-    bool follows = reading->length > 1 && !reading->mask; /* sequences fetch their own rows */
     size_t positions[SR_ROUND], fetched = 0, followed = 0;
     uint64_t leaves[SR_ROUND];
     size_t count = draw(self, positions, leaves, wanted);
@@ -173,9 +172,9 @@ static sr_status fill_round(sampler *self, size_t start, size_t wanted) {
         size_t size = count - block < SR_BLOCK ? count - block : SR_BLOCK;
         for (; fetched < count && fetched < block + size + AHEAD; fetched++)
             sr_prefetch_row(reading, sr_record_at(ring, positions[fetched]));
-        if (follows) {
+        if (reading->anticipate) {
             size_t end = block + 2 * size < count ? block + 2 * size : count;
-            if (end > followed) sr_anticipate_returns(ring, reading, positions + followed, end - followed);
+            if (end > followed) reading->anticipate(ring, reading, positions + followed, end - followed);
             followed = end;
         }
         for (size_t i = 0; i < size; i++)

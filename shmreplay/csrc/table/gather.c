@@ -2,11 +2,10 @@
 
 #include "bytes.h"
 #include "disk.h"
+#include "stacks.h"
 #include "units.h"
-#include "walking.h"
 
 #define USUAL_VALUE 2048 /* a guess at the bytes of one in the heap */
-#define FORESIGHT 32     /* steps fetched ahead along a stream */
 
 void sr_measure(const sr_ring *ring, sr_reading *reading) {
     size_t start = ring->stride, stop = SR_RECORD_HEADER;
@@ -23,33 +22,6 @@ void sr_measure(const sr_ring *ring, sr_reading *reading) {
     reading->stop = stop;
 }
 
-/* Prefetches a sequence's first rows. Streams mostly advance by the same distance each step, so one
- * link foretells the next few. */
-static void anticipate(const sr_ring *ring, const sr_reading *reading, const sr_record *row) {
-    int64_t next = sr_load(&row->next, relaxed), back = sr_reach(row->back, reading->first);
-    sr_walker walker = sr_new_walker(ring);
-    sr_set_gap(ring, &walker, sr_gap_to(sr_id(sr_load(&row->stamp, relaxed)), next));
-    for (size_t step = 1; step < reading->length && step <= FORESIGHT && walker.gap; step++)
-        sr_prefetch_row(reading, sr_foresee(&walker, row, step));
-    sr_set_gap(ring, &walker, -back);
-    for (size_t step = 1; step <= reading->burn_in && step <= FORESIGHT && back; step++)
-        sr_prefetch_row(reading, sr_foresee(&walker, row, step));
-}
-
-void sr_anticipate_returns(const sr_ring *ring, const sr_reading *reading, const size_t *positions,
-                           size_t count) {
-    sr_walker walker = sr_new_walker(ring);
-    size_t last = reading->length - 1;
-    for (size_t i = 0; i < count; i++) {
-        const sr_record *row = sr_record_at(ring, positions[i]);
-        int64_t id = sr_id(sr_load(&row->stamp, relaxed));
-        sr_set_gap(ring, &walker, sr_gap_to(id, sr_load(&row->next, relaxed)));
-        for (size_t step = 1; step < last && step <= FORESIGHT; step++)
-            __builtin_prefetch(sr_foresee(&walker, row, step));
-        sr_prefetch_row(reading, sr_foresee(&walker, row, last));
-    }
-}
-
 static SR_INLINE void copy_field(char *column, const sr_field *field, size_t size,
                                  const sr_pick *picks, size_t count) {
     size_t offset = field->offset;
@@ -59,6 +31,16 @@ static SR_INLINE void copy_field(char *column, const sr_field *field, size_t siz
                 (const char *)(late ? pick->late_row : pick->row) + offset, size);
 }
 
+/* The branches look alike, but in each the compiler has settled how sr_copy goes. */
+static SR_INLINE void copy_sized_field(char *column, const sr_field *field, const sr_pick *picks,
+                                       size_t count) {
+    size_t size = field->size;
+    if (size > 8 && size < 16) copy_field(column, field, size, picks, count);
+    else if (size >= 16 && size <= 32) copy_field(column, field, size, picks, count);
+    else if (size > 32 && size <= 48) copy_field(column, field, size, picks, count);
+    else copy_field(column, field, size, picks, count);
+}
+
 static void copy_plain(const sr_ring *ring, char *const *columns, sr_pick *picks, size_t count) {
     for (size_t f = 0; f < ring->field_count; f++) {
         const sr_field *field = &ring->fields[f];
@@ -66,7 +48,7 @@ static void copy_plain(const sr_ring *ring, char *const *columns, sr_pick *picks
         if (field->size == 1) copy_field(columns[f], field, 1, picks, count);
         else if (field->size == 4) copy_field(columns[f], field, 4, picks, count);
         else if (field->size == 8) copy_field(columns[f], field, 8, picks, count);
-        else copy_field(columns[f], field, field->size, picks, count);
+        else copy_sized_field(columns[f], field, picks, count);
         if (f == 0) SR_PAUSE("read.copying");
     }
 }
@@ -128,33 +110,6 @@ void sr_gather_rows(const sr_ring *ring, const sr_reading *reading, sr_pick *pic
     }
 }
 
-/* Copies up to `most` steps that follow or precede `step` beside batch row `index`, and returns how
- * many. A step that is overwritten meanwhile ends the run. */
-static SR_INLINE size_t copy_run(const sr_ring *ring, const sr_reading *reading, sr_place step,
-                                 size_t index, size_t most, bool forward) {
-    sr_walker walker = sr_new_walker(ring);
-    const sr_reading own = *reading; /* which need not be loaded again after each barrier */
-    size_t done = 0;
-    while (done < most) {
-        sr_pick picks[SR_BLOCK];
-        size_t count = 0, wanted = most - done < SR_BLOCK ? most - done : SR_BLOCK;
-        while (count < wanted && sr_walk(ring, &walker, &step, own.first, forward)) {
-            if (done + count + FORESIGHT < most)
-                sr_prefetch_row(&own, sr_foresee(&walker, step.row, FORESIGHT));
-            size_t away = done + count + 1;
-            size_t place = forward ? index + away : index - away;
-            if (own.step_ids) own.step_ids[place] = step.id;
-            if (own.first) own.first[place] = sr_starts_episode(step.back);
-            picks[count++] = (sr_pick){step.row, step.row, step.id, step.id, place, true};
-        }
-        sr_gather_rows(ring, reading, picks, count);
-        for (size_t i = 0; i < count; i++, done++)
-            if (!picks[i].ok) return done;
-        if (count < SR_BLOCK) break;
-    }
-    return done;
-}
-
 void sr_zero_rows(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop) {
     for (size_t f = 0; f < ring->field_count; f++) {
         size_t size = ring->fields[f].size;
@@ -164,42 +119,6 @@ void sr_zero_rows(const sr_ring *ring, const sr_reading *reading, size_t start, 
         else if (column)
             for (size_t at = start * size; at < stop * size; at += sizeof(sr_value))
                 sr_empty_value((sr_value *)(column + at));
-    }
-}
-
-static void pad(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop) {
-    if (start == stop) return;
-    sr_zero_rows(ring, reading, start, stop);
-    memset(reading->mask + start, 0, stop - start);
-    for (size_t i = start; reading->step_ids && i < stop; i++) reading->step_ids[i] = -1;
-}
-
-static bool gather_sequence(const sr_ring *ring, const sr_reading *reading, sr_pick pick) {
-    size_t start = pick.index * (reading->burn_in + reading->length);
-    size_t drawn = pick.index = start + reading->burn_in;
-    sr_place step;
-    if (!sr_visit(ring, pick.row, pick.id, &step)) return false;
-    sr_gather_rows(ring, reading, &pick, 1);
-    if (!pick.ok) return false;
-    if (reading->step_ids) reading->step_ids[drawn] = pick.id;
-    size_t before = copy_run(ring, reading, step, drawn, reading->burn_in, false);
-    size_t after = copy_run(ring, reading, step, drawn, reading->length - 1, true);
-    if (reading->first) {
-        reading->first[drawn] = sr_starts_episode(step.back);
-        if (before + 1 + after < reading->burn_in + reading->length) return false;
-    }
-    pad(ring, reading, start, drawn - before);
-    memset(reading->mask + drawn - before, 1, before + 1 + after);
-    pad(ring, reading, drawn + 1 + after, drawn + reading->length);
-    return true;
-}
-
-void sr_gather_sequences(const sr_ring *ring, const sr_reading *reading, sr_pick *picks,
-                         size_t count) {
-    anticipate(ring, reading, picks[0].row);
-    for (size_t i = 0; i < count; i++) {
-        if (i + 1 < count) anticipate(ring, reading, picks[i + 1].row);
-        picks[i].ok = picks[i].ok && gather_sequence(ring, reading, picks[i]);
     }
 }
 

@@ -20,9 +20,13 @@ typedef struct sr_reading sr_reading;
 typedef void sr_gatherer(const sr_ring *ring, const sr_reading *reading, sr_pick *picks,
                          size_t count);
 sr_gatherer sr_gather_rows, sr_gather_sequences;
+/* Prefetches the further rows that will be needed for the rows at these positions. */
+typedef void sr_anticipator(const sr_ring *ring, const sr_reading *reading, const size_t *positions,
+                            size_t count);
 
 struct sr_reading {
     sr_gatherer *gather;
+    sr_anticipator *anticipate; /* or NULL */
     char **columns;         /* per field; NULL leaves one out */
     sr_arena *arenas;       /* per field, if any of the columns' is in the heap */
     size_t start, stop;     /* the bytes of a record that the columns come from */
@@ -41,10 +45,6 @@ static SR_INLINE void sr_prefetch_row(const sr_reading *reading, const sr_record
     if (reading->start) __builtin_prefetch(row);
     sr_prefetch((const char *)row + reading->start, reading->stop - reading->start);
 }
-
-/* Prefetches the later rows of the n-step returns that start at these positions. */
-void sr_anticipate_returns(const sr_ring *ring, const sr_reading *reading, const size_t *positions,
-                           size_t count);
 
 /* Makes rows [start, stop) of the columns zeros, or empty. */
 void sr_zero_rows(const sr_ring *ring, const sr_reading *reading, size_t start, size_t stop);

@@ -25,8 +25,9 @@ static void follower(int index) {
         sr_place place;
         if (!sr_visit_position(&ring, choose(3), &place) || place.next < 0) continue;
         int64_t from = place.id;
+        bool may_be_a_guess = place.back; /* a stream's first row has none */
         bool arrived = sr_forward(&ring, &place, false);
-        expect(arrived || laps, "a link leads to no row");
+        expect(arrived || laps || may_be_a_guess, "a link leads to no row");
         if (arrived) followed[from] = place.id;
     }
 }
@@ -34,6 +35,8 @@ static void follower(int index) {
 scenario_thread *const threads[MODEL_THREADS] = {writer, writer, follower};
 
 void check(void) {
+    for (int id = 0; id < IDS && !laps; id++)
+        expect(!successors[id] || sr_record_of(&ring, id)->next == successors[id], "a link was lost");
     for (int id = 0; id < IDS; id++)
         expect(!followed[id] || followed[id] == successors[id], "a link joins two streams");
 }

@@ -31,16 +31,6 @@ static SR_INLINE void copy_field(char *column, const sr_field *field, size_t siz
                 (const char *)(late ? pick->late_row : pick->row) + offset, size);
 }
 
-/* The branches look alike, but in each the compiler has settled how sr_copy goes. */
-static SR_INLINE void copy_sized_field(char *column, const sr_field *field, const sr_pick *picks,
-                                       size_t count) {
-    size_t size = field->size;
-    if (size > 8 && size < 16) copy_field(column, field, size, picks, count);
-    else if (size >= 16 && size <= 32) copy_field(column, field, size, picks, count);
-    else if (size > 32 && size <= 48) copy_field(column, field, size, picks, count);
-    else copy_field(column, field, size, picks, count);
-}
-
 static void copy_plain(const sr_ring *ring, char *const *columns, sr_pick *picks, size_t count) {
     for (size_t f = 0; f < ring->field_count; f++) {
         const sr_field *field = &ring->fields[f];
@@ -48,7 +38,7 @@ static void copy_plain(const sr_ring *ring, char *const *columns, sr_pick *picks
         if (field->size == 1) copy_field(columns[f], field, 1, picks, count);
         else if (field->size == 4) copy_field(columns[f], field, 4, picks, count);
         else if (field->size == 8) copy_field(columns[f], field, 8, picks, count);
-        else copy_sized_field(columns[f], field, picks, count);
+        else copy_field(columns[f], field, field->size, picks, count);
         if (f == 0) SR_PAUSE("read.copying");
     }
 }

@@ -7,12 +7,12 @@ import json
 import math
 import os
 import struct
-import zlib
 from collections.abc import Iterable
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32  # the same as zlib's, but computed by the processor
 
 from shmreplay import _core
 from shmreplay._base import checks, limits
@@ -114,7 +114,7 @@ class CheckpointWriter:
 
     def _block(self, data: Any) -> None:
         self._file.write(data)
-        self._file.write(_CRC.pack(zlib.crc32(data, self._blocks)))
+        self._file.write(_CRC.pack(crc32(data, self._blocks)))
         self._blocks += 1
 
     def chunk(
@@ -235,7 +235,7 @@ class CheckpointReader:
     def _block(self, into: Any, offset: int, number: int) -> None:
         checksum = bytearray(_CRC.size)
         read = system.read_into(self._fd, [into, checksum], offset)
-        if read != len(into) + _CRC.size or _CRC.pack(zlib.crc32(into, number)) != checksum:
+        if read != len(into) + _CRC.size or _CRC.pack(crc32(into, number)) != checksum:
             raise self.damaged(f"it is truncated, or fails its checksum after byte {offset:,}")
 
     def read(self, chunk: int, entries: NDArray[Any], records: NDArray[np.uint8] | None) -> int:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import fcntl
+import functools
 import os
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 from shmreplay import _core
 from shmreplay._os.posix import Posix
@@ -13,7 +15,19 @@ from shmreplay.errors import StorageError
 _GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK, F_OFD_SETLK
 _FLOCK = struct.Struct("hhqqi4x")  # kind, whence, start, length, pid
 _HUGE_PAGE = 2 << 20
-_AT_ONCE = 64 * _HUGE_PAGE  # bytes to reserve between two chances for Ctrl-C
+_AT_ONCE = 16 * _HUGE_PAGE  # bytes to reserve between two chances for Ctrl-C
+_MOST_THREADS = 4
+
+
+def _reserve_part(fd: int, mapping: _core.Mapping, huge: bool, part: range) -> None:
+    if huge:
+        # Huge pages spare the first lap its page faults, and every draw a TLB miss. Where the
+        # kernel cannot give one, the rest is ordinary pages.
+        for offset in part[::_HUGE_PAGE]:
+            os.posix_fallocate(fd, offset, 1)
+            if not mapping.collapse(offset):
+                break
+    os.posix_fallocate(fd, part.start, len(part))
 
 
 class Linux(Posix):
@@ -25,15 +39,14 @@ class Linux(Posix):
     def reserve(self, fd: int, size: int, huge: bool) -> _core.Mapping:
         os.ftruncate(fd, size)
         mapping = _core.Mapping(fd, size, True)
-        if huge:
-            # Huge pages spare the first lap its page faults, and every draw a TLB miss. Where the
-            # kernel cannot give one, the rest is ordinary pages.
-            for offset in range(0, size, _HUGE_PAGE):
-                os.posix_fallocate(fd, offset, 1)
-                if not mapping.collapse(offset):
-                    break
-        for offset in range(0, size, _AT_ONCE):
-            os.posix_fallocate(fd, offset, min(_AT_ONCE, size - offset))
+        parts = [range(start, min(start + _AT_ONCE, size)) for start in range(0, size, _AT_ONCE)]
+        reserve_part = functools.partial(_reserve_part, fd, mapping, huge)
+        if huge and len(parts) > 1:  # the kernel zeroes the pages, which one core does slowly
+            with ThreadPoolExecutor(min(self.usable_cores(), _MOST_THREADS)) as pool:
+                list(pool.map(reserve_part, parts))
+        else:
+            for part in parts:
+                reserve_part(part)
         return mapping
 
     def reopen(self, fd: int, path: str) -> int:

@@ -13,7 +13,7 @@ from tests.helpers.support import ROOT, succeed
 HOME = ROOT / "build/arm"
 PYTHON, COPY = HOME / "python", HOME / "project"
 PACKAGES = ["numpy", "gymnasium", "multiprocess", "pytest", "pytest-timeout"]
-PACKAGES += ["hypothesis", "scipy", "lz4", "tqdm", "pyarrow"]
+PACKAGES += ["hypothesis", "scipy", "lz4", "zlib-ng", "tqdm", "pyarrow"]
 TABLE = ["table", "clear", "cursor", "groups", "update", "sampling", "priorities", "heap"]
 TESTS = [f"table/test_{name}.py" for name in TABLE]
 TESTS += [f"replay/test_{name}.py" for name in ("returns", "streams", "frames", "schema")]

@@ -30,14 +30,15 @@ static SR_INLINE double follow(const sr_ring *ring, const sr_returns *self, sr_w
     size_t length = self->reading.length;
     int64_t *step_ids = self->reading.step_ids;
     sr_place step = {pick->row, pick->id, sr_load(&pick->row->next, acquire), 0};
-    double discount = 1;
+    double discount = 1, gamma = self->gamma;
+    bool has_frames = ring->stack;
     size_t taken = 0;
     for (size_t e = 0; e < at.width; e++) sums[e] = 0;
     do {
-        if (SR_RARELY(ring->stack) && !sr_frames_held(ring, step.row, step.id)) break;
+        if (SR_RARELY(has_frames) && !sr_frames_held(ring, step.row, step.id)) break;
         if (SR_RARELY(!add_reward(at, &step, discount, reward, sums))) break;
         if (SR_RARELY(step_ids)) step_ids[pick->index * length + taken] = step.id;
-        discount *= self->gamma;
+        discount *= gamma;
         pick->late_row = step.row;
         pick->late_id = step.id;
     } while (++taken < length && sr_walk(ring, walker, &step, false, true));

@@ -75,10 +75,13 @@ static inline int64_t sr_floor(const sr_ring *ring) {
     return sr_load(&ring->control->floor, acquire) & SR_ID_BITS;
 }
 
-/* R1, for a row. */
+/* R1, for a row, which may have been cleared. */
+static inline bool sr_has_row_stamp(const sr_record *row, int64_t id) {
+    return (sr_load(&row->stamp, acquire) & ~SR_SEEN_BITS) == sr_stamp(id, SR_ROW);
+}
+
 static inline bool sr_is_row(const sr_ring *ring, const sr_record *row, int64_t id) {
-    return (sr_load(&row->stamp, acquire) & ~SR_SEEN_BITS) == sr_stamp(id, SR_ROW) &&
-           id >= sr_floor(ring);
+    return sr_has_row_stamp(row, id) && id >= sr_floor(ring);
 }
 
 static inline uint64_t sr_seen_bit(unsigned seat) { return UINT64_C(4) << seat; }

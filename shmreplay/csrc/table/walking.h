@@ -52,7 +52,8 @@ static SR_INLINE bool sr_walk(const sr_ring *ring, sr_walker *walker, sr_place *
     if (SR_RARELY(at >= walker->size)) at -= walker->size;
     const sr_record *row = (const sr_record *)(walker->start + at);
     int64_t id = place->id + gap;
-    if (SR_RARELY(!sr_is_row(ring, row, id))) return false; /* R1 */
+    /* R1. Going forward, it began above the floor and stays there. */
+    if (SR_RARELY(forward ? !sr_has_row_stamp(row, id) : !sr_is_row(ring, row, id))) return false;
     uint32_t back = row->back;
     if (SR_RARELY(forward && !sr_leads_back(back, across, gap))) return false;
     *place = (sr_place){row, id, sr_load(&row->next, acquire), back};

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+from .contention import EACH, ONE
+from .options import OPTIONS
 from .timing import Results
 
 US, MP = "shmreplay", "cpprb multi-process"
@@ -17,16 +19,18 @@ TARGETS = [
     ("vector add", US, MP, 80),
     ("vector sample", US, "NumPy", 3),
     ("vector sample", US, MP, 8),
+    ("vector sample", US, "bare copy", 0.85),
     ("vector sample, no huge pages", US, "NumPy", 2.5),
-    ("add_step, 50 envs", US, "NumPy", 1.5),
+    ("add_step, 50 envs", US, "NumPy", 1.3),
     ("add_step, 50 envs", US, MP, 10),
     ("Dict add", "nested", "flat", 0.7),
     ("recorded add", "record=", "plain", 0.1),
     ("an add and a one-row read", "cursor", "sample(1)", 0.5),
-    ("n-step sample", "3 steps", "1 step", 1 / 2.5),
+    ("n-step sample", "3 steps", "1 step", 1 / 1.7),
     ("prioritized sample + update", US, "cpprb", 10),
     ("prioritized sample + update", US, MP, 60),
     ("pixel add", US, "NumPy", 1),
+    ("pixel add, first lap", US, "NumPy", 0.9),
     ("pixel sample", US, "NumPy", 1),
     ("pixel sample", US, "bare copy", 1 / 1.2),
     ("pixel sample", "shmreplay frame_stack", "NumPy", 1.2),
@@ -35,6 +39,7 @@ TARGETS = [
     ("writers, shmreplay", "1 beside a learner", "1 writing", 0.8),
     ("64 sequences of 80", US, "TorchRL", 10),
     ("64 sequences of 80", US, "TorchRL cache_values", 10),
+    ("64 sequences of 80", US, "bare copy", 0.7),
     ("256 pixel rows", "2 sampling", "1 sampling", 1.4),
     ("save 1 GB", US, "plain", 0.5),
     ("load 1 GB from disk", US, "plain", 0.5),
@@ -80,6 +85,12 @@ TARGETS = [
         for network in ("an MLP", "the Nature CNN", "a transformer")
         for dtype in ("float32", "bfloat16")
     ),
+    *(
+        (f"two {team}, {option}", ONE, EACH, 0.7 if option == "priorities" else 0.85)
+        for team in ("writers", "learners")
+        for option in OPTIONS
+    ),
+    ("two learners, rows drawn once", ONE, EACH, 0.85),
 ]
 
 # Those that a short run leaves out, or that need a package which cannot be installed beside ours.

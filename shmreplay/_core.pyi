@@ -386,8 +386,10 @@ class Ring:
     def restore(
         self, packing: _Packing, entries: _Array, records: _Array, values: _Array, /
     ) -> bool: ...
+    def link_restored(self, start: int, stop: int, /) -> int: ...
     def finish_restore(
         self,
+        held: int,
         added: int,
         inserted: int,
         charged: int,

@@ -32,6 +32,8 @@ from shmreplay._table.store import Store
 from shmreplay.errors import InputError
 
 _PLACEMENT = ("name", "directory", "keep", "seed")
+_THREADS = 4
+_LINKED_AT_ONCE = 2**19  # positions
 
 
 def save(store: Store, path: Path, progress: bool) -> None:
@@ -152,6 +154,7 @@ def load(kind: type[Layout], path: Path, *, progress: bool = False, **options: A
                 _restore(reader, store, adapt, advance)
             same_limiter = layout.limiter == saved.limiter
             store.ring.finish_restore(
+                _link(store),
                 trailer.added,
                 trailer.inserted if same_limiter else -1,
                 trailer.charged if same_limiter else 0,
@@ -175,7 +178,7 @@ def _restore(
     advance: Callable[[int], object],
 ) -> None:
     """Reading, checksums and copying all run without the GIL, so threads split the file."""
-    threads = max(1, min(4, len(reader.counts)))
+    threads = max(1, min(_THREADS, len(reader.counts)))
     packed, failed = packing(store.layout, reader.record, reader.groups), threading.Event()
 
     def work(part: int) -> None:
@@ -200,6 +203,19 @@ def _restore(
         work(0)
         for other in others:
             other.result()
+
+
+def _link(store: Store) -> int:
+    """Returns how many rows are held."""
+
+    def link_part(start: int) -> int:
+        return store.ring.link_restored(start, start + _LINKED_AT_ONCE)
+
+    starts = range(0, store.layout.capacity, _LINKED_AT_ONCE)
+    if len(starts) == 1:
+        return link_part(0)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return sum(pool.map(link_part, starts))
 
 
 def _masses(masses: NDArray[Any], old: float | None, new: float | None) -> NDArray[Any]:

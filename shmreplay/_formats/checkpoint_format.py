@@ -32,7 +32,9 @@ ENTRY = np.dtype([("id", "<i8"), ("mass", "<f4"), ("back", "<u4"), ("kind", "u1"
 _PREFIX = struct.Struct("<8sII")  # magic, version, length of the JSON
 _TRAILERS = {1: struct.Struct("<9qd"), 2: struct.Struct("<9qd5q"), 3: struct.Struct("<9qd5q")}
 _CRC = struct.Struct("<I")
-CHUNK_BYTES = 1 << 19  # small enough to stay in the cache between checksum and copy
+# Small enough to stay in the cache between checksum and copy, and large enough that threads seldom
+# wait for the GIL.
+CHUNK_BYTES = 1 << 21
 
 
 class Trailer(NamedTuple):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,7 +59,8 @@ class Packer:
         return tuple(self._compress(value) if len(value) else b"" for value in stored)
 
 
-class _Stack(NamedTuple):
+@dataclass(slots=True)
+class _Stack:
     raw: bytes  # the frames, end to end
     packed: tuple[bytes, ...]
 
@@ -77,15 +79,32 @@ class _Frames:
         self._outer: int = frame[0] if frame else 1
         self._inner: int = frame[1] if frame else leaf.nbytes
         self._frames, self._compress = layout.stack if frame else 1, compress
+        self._dtype, self._shape = leaf.dtype, leaf.shape
         self._frame_bytes, self._row_bytes = self._outer * self._inner, leaf.nbytes
         self._last: list[_Stack] = []  # for each row of the last call, that of its next_obs
 
     def pack(self, values: list[Any], rows: int) -> None:
         if len(self._numbers) == 1:
-            (number,) = self._numbers
-            stacks = [self._pack(row, ()) for row in self._rows(number, values[number], rows)]
-            values[number] = _frames_of(stacks)
-            return
+            self._pack_field(values, rows)
+        elif rows < 0:
+            self._pack_step(values)
+        else:
+            self._pack_steps(values, rows)
+
+    def _pack_field(self, values: list[Any], rows: int) -> None:
+        (number,) = self._numbers
+        value = values[number]
+        given = [self._row(number, value)] if rows < 0 else self._rows(number, value, rows)
+        values[number] = _frames_of([self._pack(row, ()) for row in given])
+
+    def _pack_step(self, values: list[Any]) -> None:
+        obs, next_obs = self._numbers
+        before = self._pack(self._row(obs, values[obs]), self._last[:1])
+        after = self._pack(self._row(next_obs, values[next_obs]), (before,))
+        self._last = [after] if self._row_bytes <= _MOST_REMEMBERED_BYTES else []
+        values[obs], values[next_obs] = before.packed, after.packed
+
+    def _pack_steps(self, values: list[Any], rows: int) -> None:
         obs, next_obs = self._numbers
         given = self._rows(obs, values[obs], rows), self._rows(next_obs, values[next_obs], rows)
         before: list[_Stack] = []
@@ -96,13 +115,16 @@ class _Frames:
         self._last = after if len(after) * self._row_bytes <= _MOST_REMEMBERED_BYTES else []
         values[obs], values[next_obs] = _frames_of(before), _frames_of(after)
 
+    def _row(self, number: int, value: Any) -> Any:
+        """The one row of a single add. Usually it can be used as it is."""
+        is_plain = type(value) is np.ndarray and value.dtype == self._dtype and self._outer == 1
+        if is_plain and value.shape == self._shape and value.flags.c_contiguous:
+            return value
+        return self._rows(number, value, -1)[0]
+
     def _rows(self, number: int, value: Any, rows: int) -> Any:
         """A contiguous array for each row, with its frames one after the other."""
-        leaf = self._leaves[number]
-        is_plain = type(value) is np.ndarray and value.dtype == leaf.dtype and self._outer == 1
-        if is_plain and rows < 0 and value.shape == leaf.shape and value.flags.c_contiguous:
-            return (value,)
-        data = leaf.convert(value, rows).reshape(-1).view(np.uint8)
+        data = self._leaves[number].convert(value, rows).reshape(-1).view(np.uint8)
         by_frame = data.reshape(-1, self._outer, self._frames, self._inner).swapaxes(1, 2)
         return np.ascontiguousarray(by_frame)
 
@@ -128,8 +150,6 @@ class _Frames:
 
 
 def _frames_of(stacks: list[_Stack]) -> tuple[bytes, ...]:
-    if len(stacks) == 1:
-        return stacks[0].packed
     return tuple(frame for stack in stacks for frame in stack.packed)
 
 

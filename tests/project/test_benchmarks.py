@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import peers, report, workloads
+from benchmarks import peers, report, sharing, workloads
 from benchmarks.timing import Results
 from tests.helpers.support import ROOT, need, succeed
 
@@ -66,6 +66,16 @@ def test_a_ratio_is_taken_turn_by_turn_against_the_fastest_way():
     assert list(results.rows[row]) == ["shmreplay", "NumPy"]
     assert results.ratio(row, "shmreplay", "NumPy") == 2  # the medians' ratio would be 4
     assert report.verdicts(results).split()[:4] == ["2", "of", "3", "MISSED"]
+
+
+@pytest.mark.slow
+def test_sixteen_writers_take_a_cache_line_from_each_other_once_in_eight_rows_at_most(tmp_path):
+    """These are counts, which no load on the machine can change."""
+    sharing.build(tmp_path)
+    counts = sharing.count(tmp_path, 16, ["plain", "limiter", "heap with room", "priorities"])
+    assert len(counts) == 4
+    for count in counts:
+        assert 0 < count["busiest"] <= count["writes"] < 1 / 8, count
 
 
 def compared_in(page):

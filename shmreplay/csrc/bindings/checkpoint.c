@@ -77,16 +77,24 @@ static PyObject *ring_restore(Ring *self, PyObject *args) {
     return PyBool_FromLong(whole);
 }
 
+static PyObject *ring_link_restored(Ring *self, PyObject *args) {
+    size_t start, stop;
+    long long held;
+    if (!PyArg_ParseTuple(args, "nn", &start, &stop) || !ring_is_writable(self)) return NULL;
+    WITH_RING(self, true, held = sr_link_restored(&self->view, start, stop));
+    return PyLong_FromLongLong(held);
+}
+
 static PyObject *ring_finish_restore(Ring *self, PyObject *args) {
     long long added, inserted, charged, sampled, updated, dropped, joined, broken, offered, held;
     float largest;
-    if (!PyArg_ParseTuple(args, "LLLLLLLLLf", &added, &inserted, &charged, &sampled, &updated,
+    if (!PyArg_ParseTuple(args, "LLLLLLLLLLf", &held, &added, &inserted, &charged, &sampled, &updated,
                           &dropped, &joined, &broken, &offered, &largest) ||
         !ring_is_writable(self))
         return NULL;
     sr_control *control = self->view.control;
     WITH_RING(self, true, {
-        held = sr_finish_restore(&self->view);
+        sr_tree_rebuild(&self->view);
         if (added < held) added = held;
         self->view.slots[0].count = added;
         self->view.slots[0].evicted = added - held;
@@ -108,4 +116,4 @@ static PyObject *ring_finish_restore(Ring *self, PyObject *args) {
 PyMethodDef checkpoint_methods[] = {
     RING_METHOD(dump, METH_VARARGS),           RING_METHOD(record_ranges, METH_NOARGS),
     RING_METHOD(begin_restore, METH_VARARGS),  RING_METHOD(restore, METH_VARARGS),
-    RING_METHOD(finish_restore, METH_VARARGS), {0}};
+    RING_METHOD(link_restored, METH_VARARGS), RING_METHOD(finish_restore, METH_VARARGS), {0}};

@@ -166,12 +166,10 @@ static sr_status fill_round(sampler *self, size_t start, size_t wanted) {
     size_t positions[SR_ROUND], fetched = 0, followed = 0;
     uint64_t leaves[SR_ROUND];
     size_t count = draw(self, positions, leaves, wanted);
-    /* Rows that need further rows make for more prefetches, and those must not come all at once. */
-    size_t most = reading->anticipate ? SR_BLOCK / 2 : SR_BLOCK;
     sr_status status = SR_OK;
-    for (size_t block = 0; block < count && status == SR_OK; block += most) {
+    for (size_t block = 0; block < count && status == SR_OK; block += SR_BLOCK) {
         sr_pick picks[SR_BLOCK];
-        size_t size = count - block < most ? count - block : most;
+        size_t size = count - block < SR_BLOCK ? count - block : SR_BLOCK;
         for (; fetched < count && fetched < block + size + AHEAD; fetched++)
             sr_prefetch_row(reading, sr_record_at(ring, positions[fetched]));
         if (reading->anticipate) {

@@ -5,7 +5,7 @@
 #include "bytes.h"
 #include "values.h"
 
-#define SR_BLOCK 32 /* the most picks in one call */
+#define SR_BLOCK 16 /* the most picks in one call */
 
 /* A chosen row, and its place in the batch. */
 typedef struct {

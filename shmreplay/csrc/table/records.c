@@ -8,6 +8,7 @@
 #include "units.h"
 #include "disk.h"
 
+#define AHEAD 64 /* records prefetched */
 #define REREADS 8 /* a position that is being overwritten usually holds a new record at once */
 
 bool sr_packing_fits(const sr_ring *ring, const sr_packing *packing) {
@@ -109,7 +110,9 @@ bool sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_chunk *
         }
         if (ring->heap.blocks) restore_values(ring, row, entry.id, chunk->values + at, size);
         row->back = entry.back;
-        sr_store(&row->next, is_last ? sr_marked_end(entry.id) : ~entry.id, relaxed);
+        int64_t next = entry.id + sr_reach(entry.back, false); /* a guess, as a writer makes it */
+        if (!sr_is_open_link(ring, entry.id, next)) next = ~entry.id;
+        sr_store(&row->next, is_last ? sr_marked_end(entry.id) : next, relaxed);
         uint32_t draws = 0;
         uint64_t seen = packing->seen < 0 ? 0 : (uint8_t)records[packing->seen] & packing->groups;
         if (packing->draws >= 0) memcpy(&draws, records + packing->draws, sizeof draws);
@@ -124,11 +127,12 @@ bool sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_chunk *
     return at == chunk->room;
 }
 
-int64_t sr_finish_restore(const sr_ring *ring) {
+int64_t sr_link_restored(const sr_ring *ring, size_t start, size_t stop) {
     int64_t held = 0, head = sr_head(ring);
-    for (size_t position = 0, extent = sr_extent(ring); position < extent; position++) {
+    if (stop > sr_extent(ring)) stop = sr_extent(ring);
+    for (size_t position = start; position < stop; position++) {
         sr_record *row = sr_record_at(ring, position);
-        if (position + 16 < extent) __builtin_prefetch(sr_record_at(ring, position + 16));
+        if (position + AHEAD < stop) __builtin_prefetch(sr_record_at(ring, position + AHEAD));
         uint64_t stamp = sr_load(&row->stamp, relaxed);
         int64_t id = sr_id(stamp);
         if (!stamp && !ring->eviction) { /* or cursors would keep looking for a row to come */
@@ -145,9 +149,9 @@ int64_t sr_finish_restore(const sr_ring *ring) {
         held++;
         int64_t before = id - sr_reach(row->back, true);
         sr_record *previous = sr_record_of(ring, before);
-        if (before != id && sr_is_row(ring, previous, before))
+        /* A store would cost a write to memory, even of the value that is there. */
+        if (before != id && sr_is_row(ring, previous, before) && sr_load(&previous->next, relaxed) != id)
             sr_store(&previous->next, id, relaxed);
     }
-    sr_tree_rebuild(ring);
     return held;
 }

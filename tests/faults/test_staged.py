@@ -316,7 +316,11 @@ BREAKAGES = {
         "the draws are biased",
     ),
     "whole windows": (
-        ("csrc/table/sequences.c", "before + 1 + after < reading->burn_in + reading->length", "false"),
+        (
+            "csrc/table/sequences.c",
+            "before + 1 + after < reading->burn_in + reading->length",
+            "false",
+        ),
         [*PYTEST, "tests/replay/test_windows.py", "-k", "fairly"],
         "TornRow|FalseJoin",
     ),

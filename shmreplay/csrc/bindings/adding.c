@@ -80,7 +80,7 @@ static SR_INLINE sr_status write_stretch(Writer *self, call *work, size_t stop, 
 }
 
 /* Flattened, so that link-time optimization makes one loop of the whole protocol. */
-__attribute__((flatten)) static sr_status write_some(Writer *self, call *work, size_t stop) {
+SR_INLINES_ITS_CALLS static sr_status write_some(Writer *self, call *work, size_t stop) {
     return self->ring->has_roles ? write_stretch(self, work, stop, true)
                                  : write_stretch(self, work, stop, false);
 }

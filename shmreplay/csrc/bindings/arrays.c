@@ -47,8 +47,7 @@ PyObject *new_array(const Leaf *leaf, int lead_axes, const npy_intp *lead) {
     size_t size = (size_t)PyDataType_ELSIZE(leaf->dtype);
     for (int a = 0; a < axes; a++) {
         shape[a] = a < lead_axes ? lead[a] : leaf->shape[a - lead_axes];
-        if (__builtin_mul_overflow(size, (size_t)shape[a], &size) || size >> 62)
-            return PyErr_NoMemory();
+        if (!sr_multiply(size, (size_t)shape[a], &size) || size >> 62) return PyErr_NoMemory();
     }
     PyObject *block = NULL;
     if (size >= RECYCLE_FROM && !(block = new_block(size))) return NULL;
@@ -69,7 +68,7 @@ bool read_leaf(PyObject *dtype, PyObject *shape, Leaf *leaf, size_t *size) {
     leaf->axes = (int)PyTuple_GET_SIZE(shape);
     for (int a = 0; a < leaf->axes; a++)
         if ((leaf->shape[a] = PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, a))) < 0 ||
-            __builtin_mul_overflow(*size, (size_t)leaf->shape[a], size))
+            !sr_multiply(*size, (size_t)leaf->shape[a], size))
             return false;
     return true;
 }

@@ -151,6 +151,9 @@ PyObject *ordinary_steps(PyObject *module, PyObject *args);
 /* episode_totals.c */
 PyObject *add_to_totals(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
+/* windows.c; empty on other systems */
+extern PyMethodDef windows_functions[];
+
 /* numbering.c */
 PyObject *number_steps(PyObject *module, PyObject *args);
 

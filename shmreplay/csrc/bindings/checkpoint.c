@@ -88,8 +88,8 @@ static PyObject *ring_link_restored(Ring *self, PyObject *args) {
 static PyObject *ring_finish_restore(Ring *self, PyObject *args) {
     long long added, inserted, charged, sampled, updated, dropped, joined, broken, offered, held;
     float largest;
-    if (!PyArg_ParseTuple(args, "LLLLLLLLLLf", &held, &added, &inserted, &charged, &sampled, &updated,
-                          &dropped, &joined, &broken, &offered, &largest) ||
+    if (!PyArg_ParseTuple(args, "LLLLLLLLLLf", &held, &added, &inserted, &charged, &sampled,
+                          &updated, &dropped, &joined, &broken, &offered, &largest) ||
         !ring_is_writable(self))
         return NULL;
     sr_control *control = self->view.control;
@@ -113,7 +113,10 @@ static PyObject *ring_finish_restore(Ring *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
-PyMethodDef checkpoint_methods[] = {
-    RING_METHOD(dump, METH_VARARGS),           RING_METHOD(record_ranges, METH_NOARGS),
-    RING_METHOD(begin_restore, METH_VARARGS),  RING_METHOD(restore, METH_VARARGS),
-    RING_METHOD(link_restored, METH_VARARGS), RING_METHOD(finish_restore, METH_VARARGS), {0}};
+PyMethodDef checkpoint_methods[] = {RING_METHOD(dump, METH_VARARGS),
+                                    RING_METHOD(record_ranges, METH_NOARGS),
+                                    RING_METHOD(begin_restore, METH_VARARGS),
+                                    RING_METHOD(restore, METH_VARARGS),
+                                    RING_METHOD(link_restored, METH_VARARGS),
+                                    RING_METHOD(finish_restore, METH_VARARGS),
+                                    {0}};

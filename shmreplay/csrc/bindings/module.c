@@ -69,23 +69,31 @@ static bool add_types(PyObject *module) {
     return true;
 }
 
+/* PyModule_AddIntConstant takes a `long`, which has only 32 bits on Windows. */
+static int add_constant(PyObject *module, const char *name, int64_t value) {
+    PyObject *number = PyLong_FromLongLong(value);
+    int failed = PyModule_AddObjectRef(module, name, number);
+    Py_XDECREF(number);
+    return failed;
+}
+
 #define SR_EVENTS_AT offsetof(sr_control, events)
-#define CONSTANT(name) PyModule_AddIntConstant(module, #name, SR_##name)
+#define CONSTANT(name) add_constant(module, #name, SR_##name)
 
 PyMODINIT_FUNC PyInit__core(void) {
     import_array();
     if (!import_errors()) return NULL;
     if (!sr_count_forks()) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
-    if (module &&
-        (!add_types(module) || CONSTANT(RECORD_HEADER) || CONSTANT(READER_SLOTS) ||
-         CONSTANT(LOSSLESS_SEATS) || CONSTANT(UPDATER_SEATS) || CONSTANT(MAX_REWARDS) ||
-         CONSTANT(HEAP_BLOCK) || CONSTANT(EXTENT_BYTES) || CONSTANT(FAR) || CONSTANT(FIRST) ||
-         CONSTANT(MAX_ID) || CONSTANT(STREAM_START) || CONSTANT(STREAM_CUT) ||
-         CONSTANT(STREAM_GAP) || CONSTANT(STREAM_RESETTING) || CONSTANT(STREAM_OVER) ||
-         CONSTANT(STREAM_DOUBT) || CONSTANT(STREAM_RESET) || CONSTANT(STREAM_DUE) ||
-         CONSTANT(STREAM_SEVERED) || CONSTANT(ACK_MEMBERS) || CONSTANT(SERVERS) ||
-         CONSTANT(EVENTS_AT) || PyModule_AddIntConstant(module, "HAS_FUTEXES", sr_has_futexes)))
+    if (module && (!add_types(module) || PyModule_AddFunctions(module, windows_functions) ||
+                   CONSTANT(RECORD_HEADER) || CONSTANT(READER_SLOTS) || CONSTANT(LOSSLESS_SEATS) ||
+                   CONSTANT(UPDATER_SEATS) || CONSTANT(MAX_REWARDS) || CONSTANT(HEAP_BLOCK) ||
+                   CONSTANT(EXTENT_BYTES) || CONSTANT(FAR) || CONSTANT(FIRST) || CONSTANT(MAX_ID) ||
+                   CONSTANT(STREAM_START) || CONSTANT(STREAM_CUT) || CONSTANT(STREAM_GAP) ||
+                   CONSTANT(STREAM_RESETTING) || CONSTANT(STREAM_OVER) || CONSTANT(STREAM_DOUBT) ||
+                   CONSTANT(STREAM_RESET) || CONSTANT(STREAM_DUE) || CONSTANT(STREAM_SEVERED) ||
+                   CONSTANT(ACK_MEMBERS) || CONSTANT(SERVERS) || CONSTANT(EVENTS_AT) ||
+                   add_constant(module, "HAS_FUTEXES", sr_has_futexes)))
         Py_CLEAR(module);
     return module;
 }

@@ -32,8 +32,8 @@ static bool take_conditions(const sr_ring *view, PyObject *conditions, sr_filter
                               &c->flip_negative, &c->lowest, &c->highest))
             return false;
         const sr_field *field = f < view->field_count ? &view->fields[f] : NULL;
-        if (!field || field->outer || field->in_heap || field->size > 8 ||
-            __builtin_popcountl(field->size) != 1)
+        if (!field || field->outer || field->in_heap || field->size > 8 || !field->size ||
+            field->size & (field->size - 1))
             return PyErr_Format(FormatError, "the field of a condition is no scalar");
         c->offset = field->offset;
         c->size = field->size;

@@ -48,8 +48,8 @@ static bool read_field(Ring *self, size_t index, PyObject *description) {
     self->row_bytes += field->size;
     if (!in_heap) return true;
     size_t frame, stack = field->outer ? self->view.stack : 1;
-    if (field->outer && (varies || __builtin_mul_overflow(field->outer, field->inner, &frame) ||
-                         !stack || field->size % stack || frame != field->size / stack))
+    if (field->outer && (varies || !sr_multiply(field->outer, field->inner, &frame) || !stack ||
+                         field->size % stack || frame != field->size / stack))
         return false;
     leaf->varies = varies;
     if (!strcmp(kind, "ragged")) leaf->kind = RAGGED;

@@ -78,7 +78,7 @@ static PyObject *ring_update(Ring *self, PyObject *args) {
         uint8_t *flags = DATA(landed);
         WITH_RING(self, count >= MANY_IDS || count * bytes >= LONG_COPY, {
             for (size_t i = 0; i < count; i++) {
-                if (i + 8 < count) __builtin_prefetch(sr_record_of(view, id[i + 8]));
+                if (i + 8 < count) sr_prefetch_line(sr_record_of(view, id[i + 8]));
                 flags[i] = sr_update(view, holder, id[i], columns, i, in_the_way);
             }
         });

@@ -46,6 +46,8 @@ static bool take_scalar(PyObject *value, const Leaf *leaf, char *scalar) {
         return put_float(leaf, PyArrayScalar_VAL(value, Double), scalar);
     if (Py_IS_TYPE(value, &PyLongArrType_Type))
         return put_integer(leaf, PyArrayScalar_VAL(value, Long), scalar);
+    if (Py_IS_TYPE(value, &PyLongLongArrType_Type)) /* which is int64 on Windows */
+        return put_integer(leaf, PyArrayScalar_VAL(value, LongLong), scalar);
     return Py_IS_TYPE(value, &PyIntArrType_Type) &&
            put_integer(leaf, PyArrayScalar_VAL(value, Int), scalar);
 }

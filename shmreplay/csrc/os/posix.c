@@ -4,6 +4,7 @@
 #endif
 #include "system.h"
 
+#ifndef _WIN32
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -167,3 +168,4 @@ bool sr_exit_after_parent(int parent_pid, int seconds) {
     if (atomic_exchange(&parent, parent_pid)) return true; /* the thread is running already */
     return !(errno = pthread_create(&thread, NULL, watch_parent, NULL));
 }
+#endif

@@ -42,4 +42,13 @@ extern unsigned sr_fork_count;
  * call changes the seconds. */
 bool sr_exit_after_parent(int parent_pid, int seconds);
 
+#ifdef _WIN32
+/* Exclusive locks on ranges of a file, from which _os/windows_locks.py builds the rest. None of
+ * these waits. They return 1 for yes, 0 for no, and -1 for a failure, which GetLastError names. */
+int sr_lock_range(int fd, uint64_t start, uint64_t size);
+int sr_unlock_range(int fd, uint64_t start, uint64_t size);
+/* Whether another opening of the file holds any of it. For an instant it keeps lockers out. */
+int sr_is_range_locked(int fd, uint64_t start, uint64_t size);
+#endif
+
 #endif

@@ -65,9 +65,8 @@ static SR_INLINE void gather(const sr_ring *ring, const sr_returns *self, reward
             rewards[picks[i].index * at.width + e] = (float)sums[i * at.width + e];
 }
 
-__attribute__((noinline)) static void gather_one_by_one(const sr_ring *ring, const sr_returns *self,
-                                                        reward_place at, sr_pick *picks,
-                                                        size_t count) {
+SR_NOT_INLINED static void gather_one_by_one(const sr_ring *ring, const sr_returns *self,
+                                             reward_place at, sr_pick *picks, size_t count) {
     float reward[SR_MAX_REWARDS];
     double sums[SR_MAX_REWARDS];
     for (size_t i = 0; i < count; i++) gather(ring, self, at, &picks[i], 1, reward, sums);
@@ -82,7 +81,7 @@ void sr_anticipate_returns(const sr_ring *ring, const sr_reading *reading, const
         int64_t id = sr_id(sr_load(&row->stamp, relaxed));
         sr_set_gap(ring, &walker, sr_gap_to(id, sr_load(&row->next, relaxed)));
         for (size_t step = 1; step < last && step <= AHEAD; step++)
-            __builtin_prefetch(sr_foresee(&walker, row, step));
+            sr_prefetch_line(sr_foresee(&walker, row, step));
         sr_prefetch_row(reading, sr_foresee(&walker, row, last));
     }
 }

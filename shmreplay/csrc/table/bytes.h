@@ -7,14 +7,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#define SR_INLINE inline __attribute__((always_inline))
-#define SR_RARELY(condition) __builtin_expect(!!(condition), 0)
-/* Compiles a function for processors with AVX2 too. The loader chooses, where it is able to. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(SR_PORTABLE)
-#define SR_VECTORIZED __attribute__((target_clones("avx2", "default")))
-#else
-#define SR_VECTORIZED
-#endif
+#include "../os/compiler.h"
 
 #define SR_COPY_PARTS(head, tail)                                                                  \
     (memcpy(to, from, head), memcpy(to + size - (tail), from + size - (tail), tail))
@@ -35,6 +28,7 @@ static SR_INLINE void sr_copy(char *to, const char *from, size_t size) {
     else memcpy(to, from, size);
 }
 
+#ifdef SR_HAS_VECTORS
 typedef uint64_t sr_words __attribute__((vector_size(16)));
 
 static SR_INLINE sr_words sr_words_at(const char *bytes) {
@@ -51,24 +45,18 @@ static SR_INLINE bool sr_same(const char *one, const char *other, size_t size) {
         differences |= sr_words_at(one + at) ^ sr_words_at(other + at);
     return !(differences[0] | differences[1]);
 }
+#else
+static SR_INLINE bool sr_same(const char *one, const char *other, size_t size) {
+    return !memcmp(one, other, size);
+}
+#endif
 
-/* The first few lines of a row; the hardware follows a longer copy by itself. Whatever only
- * prefetches must be inlined: GCC takes such a function for one with no effect, and drops it. */
+/* The first few lines of a row; the hardware follows a longer copy by itself. */
 static SR_INLINE void sr_prefetch(const void *row, size_t size) {
     const char *start = row;
     if (size > 384) size = 384;
-    for (size_t at = 0; at < size; at += 64) __builtin_prefetch(start + at);
-    if (size % 64) __builtin_prefetch(start + size - 1);
-}
-
-/* This takes a line out of other cores' caches too. A compare-and-swap would otherwise wait for
- * that, and unlike loads, several of those cannot wait side by side. */
-static SR_INLINE void sr_prefetch_line_to_write(const void *at) {
-#ifdef __x86_64__ /* where compilers leave the instruction out unless they are told the model */
-    __asm__("prefetchw %a0" : : "p"(at));
-#else
-    __builtin_prefetch(at, 1);
-#endif
+    for (size_t at = 0; at < size; at += 64) sr_prefetch_line(start + at);
+    if (size % 64) sr_prefetch_line(start + size - 1);
 }
 
 static SR_INLINE void sr_prefetch_to_write(const void *row, size_t size) {

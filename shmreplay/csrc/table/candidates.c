@@ -52,7 +52,7 @@ static SR_INLINE size_t skip_failing(const sr_ring *ring, sr_condition condition
     condition.size = size;
     for (const char *row = (const char *)sr_record_at(ring, position); position < stop;
          position++, row += stride) {
-        __builtin_prefetch((const void *)((uintptr_t)row + AHEAD * stride + condition.offset));
+        sr_prefetch_line((const void *)((uintptr_t)row + AHEAD * stride + condition.offset));
         if (sr_meets(&condition, row)) break;
     }
     return position;
@@ -80,7 +80,7 @@ static bool scan(const sr_ring *ring, const sr_request *request, sr_candidates *
             break;
         const sr_record *row = sr_record_at(ring, position);
         sr_place place;
-        __builtin_prefetch((const void *)((uintptr_t)row + ahead));
+        sr_prefetch_line((const void *)((uintptr_t)row + ahead));
         if (!sr_passes(&filter, row)) continue;
         if (!sr_visit_position(ring, position, &place))
             list->in_flux |=

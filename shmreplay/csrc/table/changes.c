@@ -49,7 +49,7 @@ size_t sr_read_log(const sr_ring *ring, const sr_change_log *log, size_t *positi
     return read_entries(ring, log, unsummed_entries(log), positions);
 }
 
-__attribute__((noinline)) void sr_sum_log(const sr_ring *ring, sr_change_log *log) {
+SR_NOT_INLINED void sr_sum_log(const sr_ring *ring, sr_change_log *log) {
     entry_range range = unsummed_entries(log);
     if (range.first == range.end || !ring->writable) return;
     SR_PAUSE("log.reading");

@@ -233,7 +233,7 @@ static void give_up(const sr_ring *ring, sr_slot *slot, int64_t id) {
     sr_store(&sr_record_at(ring, position)->stamp, sr_stamp(id, SR_VOID), release); /* V1 */
 }
 
-__attribute__((noinline)) void sr_abandon(sr_claimer *claimer) {
+SR_NOT_INLINED void sr_abandon(sr_claimer *claimer) {
     give_up(claimer->ring, claimer->slot, claimer->id);
     if (claimer->ring->tree_count) claimer->unsummed = claimer->position + 1;
 }

@@ -8,7 +8,7 @@ size_t sr_sweep(const sr_ring *ring, int64_t head, int64_t *bounds, size_t *boun
                 int64_t *found) {
     size_t kept = 0, count = 0;
     for (size_t i = 0; i < *bound_count; i++) {
-        if (i + 16 < *bound_count) __builtin_prefetch(sr_record_of(ring, bounds[i + 16]));
+        if (i + 16 < *bound_count) sr_prefetch_line(sr_record_of(ring, bounds[i + 16]));
         int64_t bound = bounds[i];
         const sr_record *row = sr_record_of(ring, bound);
         uint64_t stamp = atomic_load(&row->stamp);
@@ -56,7 +56,7 @@ static size_t count_rows(const sr_ring *ring, sr_span span, int64_t low, int64_t
     for (sr_scan scan = sr_scan_rows(ring, span); sr_scan_next(ring, &scan);) {
         for (size_t position = scan.start; position < scan.stop; position++) {
             sr_place place;
-            if (position + 16 < scan.stop) __builtin_prefetch(sr_record_at(ring, position + 16));
+            if (position + 16 < scan.stop) sr_prefetch_line(sr_record_at(ring, position + 16));
             count += sr_visit_position(ring, position, &place) && low <= place.id &&
                      place.id < high && !(sr_load(&place.row->stamp, relaxed) & bits);
         }

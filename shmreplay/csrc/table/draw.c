@@ -174,7 +174,8 @@ static sr_status fill_round(sampler *self, size_t start, size_t wanted) {
             sr_prefetch_row(reading, sr_record_at(ring, positions[fetched]));
         if (reading->anticipate) {
             size_t end = block + 2 * size < count ? block + 2 * size : count;
-            if (end > followed) reading->anticipate(ring, reading, positions + followed, end - followed);
+            if (end > followed)
+                reading->anticipate(ring, reading, positions + followed, end - followed);
             followed = end;
         }
         for (size_t i = 0; i < size; i++)

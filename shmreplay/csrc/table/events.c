@@ -25,7 +25,7 @@ void sr_await(const sr_event *event, uint64_t ticket, int64_t microseconds) {
     sr_futex_wait((const void *)event, (uint32_t)ticket, microseconds);
 }
 
-__attribute__((noinline, cold)) void sr_wake_waiters(sr_event *event) {
+SR_COLD void sr_wake_waiters(sr_event *event) {
     uint64_t word = atomic_load(event), raised;
     do {
         if (!(word & SR_EVENT_STATE)) return;

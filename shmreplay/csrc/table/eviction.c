@@ -46,7 +46,7 @@ static bool may_replace(sr_victim victim, uint64_t old, int64_t id) {
     return sr_state(old) != SR_BUSY && sr_id(old) < id;
 }
 
-__attribute__((noinline)) sr_status sr_claim_by_rule(sr_claimer *claimer) {
+SR_NOT_INLINED sr_status sr_claim_by_rule(sr_claimer *claimer) {
     const sr_ring *ring = claimer->ring;
     sr_victim chosen = {SR_NO_POSITION, SR_ANY_RECORD};
     for (;;) {

@@ -54,7 +54,7 @@ static SR_INLINE bool sr_passes(const sr_filter *filter, const sr_record *row) {
 
 static SR_INLINE void sr_prefetch_filtered(const sr_filter *filter, const sr_record *row) {
     for (const sr_condition *c = filter->conditions; c < filter->conditions + filter->count; c++)
-        __builtin_prefetch((const char *)row + c->offset);
+        sr_prefetch_line((const char *)row + c->offset);
 }
 
 #endif

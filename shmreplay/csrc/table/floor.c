@@ -13,7 +13,7 @@ static void zero(const sr_ring *ring, _Atomic int64_t *count, bool tagged) {
     }
 }
 
-__attribute__((noinline, cold)) void sr_finish_clear(const sr_ring *ring) {
+SR_COLD void sr_finish_clear(const sr_ring *ring) {
     sr_control *control = ring->control;
     for (int64_t word; (word = atomic_load(&control->head)) & SR_CLEARING;) {
         /* These two first: with none inserted, writers go on and help. */

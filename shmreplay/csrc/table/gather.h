@@ -27,22 +27,22 @@ typedef void sr_anticipator(const sr_ring *ring, const sr_reading *reading, cons
 struct sr_reading {
     sr_gatherer *gather;
     sr_anticipator *anticipate; /* or NULL */
-    char **columns;         /* per field; NULL leaves one out */
-    sr_arena *arenas;       /* per field, if any of the columns' is in the heap */
-    size_t start, stop;     /* the bytes of a record that the columns come from */
-    size_t bytes;           /* of one row in the columns */
-    bool lacks_stack;       /* a stacked field is left out */
-    size_t length, burn_in; /* rows to follow from the chosen one on, and before it */
-    uint8_t *mask;          /* NULL unless all of those are copied, as a sequence */
-    int64_t *step_ids;      /* their ids, or NULL */
-    uint8_t *first;         /* NULL unless sequences are whole, and run on across episodes */
+    char **columns;             /* per field; NULL leaves one out */
+    sr_arena *arenas;           /* per field, if any of the columns' is in the heap */
+    size_t start, stop;         /* the bytes of a record that the columns come from */
+    size_t bytes;               /* of one row in the columns */
+    bool lacks_stack;           /* a stacked field is left out */
+    size_t length, burn_in;     /* rows to follow from the chosen one on, and before it */
+    uint8_t *mask;              /* NULL unless all of those are copied, as a sequence */
+    int64_t *step_ids;          /* their ids, or NULL */
+    uint8_t *first;             /* NULL unless sequences are whole, and run on across episodes */
 };
 
 /* Sets `start`, `stop`, `bytes` and `lacks_stack` from the columns. */
 void sr_measure(const sr_ring *ring, sr_reading *reading);
 
 static SR_INLINE void sr_prefetch_row(const sr_reading *reading, const sr_record *row) {
-    if (reading->start) __builtin_prefetch(row);
+    if (reading->start) sr_prefetch_line(row);
     sr_prefetch((const char *)row + reading->start, reading->stop - reading->start);
 }
 

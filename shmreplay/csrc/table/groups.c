@@ -26,7 +26,7 @@ static void clear_bits(const sr_ring *ring, unsigned seat, const neighbours *row
     SR_PAUSE("group.delivering");
     atomic_fetch_and(word, ~rows->bits);
     for (uint64_t left = rows->bits; left; left &= left - 1) {
-        int bit = __builtin_ctzll(left);
+        int bit = sr_lowest_bit(left);
         if (!is_there(ring, rows->first + (size_t)bit, rows->ids[bit]))
             atomic_fetch_or(word, UINT64_C(1) << bit);
     }

@@ -110,7 +110,7 @@ static SR_INLINE void prefetch_block(const sr_ring *ring, sr_block_range run, in
     if (id + AHEAD < run.end && block + AHEAD < heap->blocks)
         sr_prefetch_line_to_write((const void *)&heap->owners[block + AHEAD]);
     int64_t owner = (int64_t)(sr_load(&heap->owners[block], relaxed) >> 1) - 1;
-    __builtin_prefetch(sr_record_of(ring, owner));
+    sr_prefetch_line(sr_record_of(ring, owner));
 }
 
 /* Blocks for a row. A writer that collides with others takes them from a run, as it does ids: see
@@ -196,8 +196,8 @@ static sr_status fill(sr_claimer *claimer, sr_heap_writer *writer, size_t total)
     return SR_OK;
 }
 
-__attribute__((noinline)) sr_status sr_claim_with_values(sr_claimer *claimer,
-                                                         sr_heap_writer *writer, unsigned state) {
+SR_NOT_INLINED sr_status sr_claim_with_values(sr_claimer *claimer, sr_heap_writer *writer,
+                                              unsigned state) {
     const sr_ring *ring = claimer->ring;
     size_t total = 0;
     for (size_t v = 0; v < ring->heap.values; v++)

@@ -21,10 +21,12 @@
 
 #include "claim.h"
 
+#pragma pack(push, 1)
 typedef struct {
     int64_t first;
     uint32_t span;
-} __attribute__((packed)) sr_blocks;
+} sr_blocks;
+#pragma pack(pop)
 
 typedef struct {
     int64_t next, end; /* ids of blocks */

@@ -39,7 +39,7 @@ static bool fields_fit(const sr_ring *ring) {
             continue;
         }
         if (field->outer &&
-            (__builtin_mul_overflow(field->outer, field->inner, &stored) || stored > ring->stride ||
+            (!sr_multiply(field->outer, field->inner, &stored) || stored > ring->stride ||
              !ring->stack || stored * ring->stack != field->size))
             return false;
         if (!sr_within(field->offset, stored, SR_RECORD_HEADER, ring->stride)) return false;

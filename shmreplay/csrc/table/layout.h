@@ -11,6 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "../os/compiler.h"
+
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_LONG_LOCK_FREE == 2 && sizeof(size_t) == 8,
                "shmreplay needs a 64-bit processor with lock-free atomics");
 
@@ -239,7 +241,7 @@ static inline bool sr_within(size_t start, size_t size, size_t low, size_t high)
  */
 static inline uint64_t sr_lap(const sr_ring *ring, int64_t id) {
     uint64_t count = (uint64_t)id - (uint64_t)ring->origin, capacity = (uint64_t)ring->capacity;
-    uint64_t lap = (uint64_t)(__extension__((unsigned __int128)count * ring->reciprocal) >> 64);
+    uint64_t lap = sr_high_product(count, ring->reciprocal);
     return lap + (count - lap * capacity >= capacity);
 }
 

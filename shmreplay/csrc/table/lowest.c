@@ -25,7 +25,7 @@ struct sr_lowest_list {
     candidate heap[];
 };
 
-__attribute__((noinline)) uint64_t sr_rank_of(const sr_ring *ring, const char *value) {
+SR_NOT_INLINED uint64_t sr_rank_of(const sr_ring *ring, const char *value) {
     size_t size = ring->fields[ring->rank.field].size;
     uint64_t bits = 0, sign = UINT64_C(1) << (8 * size - 1);
     if (size == 4) memcpy(&bits, value, 4);
@@ -80,8 +80,8 @@ static void scan(const sr_ring *ring, const sr_unit *unit, sr_lowest_list *list)
     list->count = 0;
     for (size_t position = 0; position < capacity; position++) {
         if (position + AHEAD < capacity) {
-            __builtin_prefetch(sr_record_at(ring, position + AHEAD));
-            __builtin_prefetch((const char *)sr_record_at(ring, position + AHEAD) + offset);
+            sr_prefetch_line(sr_record_at(ring, position + AHEAD));
+            sr_prefetch_line((const char *)sr_record_at(ring, position + AHEAD) + offset);
         }
         candidate found = look_at(ring, unit, position);
         if (found.state == BEING_WRITTEN) continue;

@@ -22,7 +22,7 @@ static int64_t nth_row(const sr_ring *ring, int64_t id, int64_t n, int64_t step,
     const sr_record *row = sr_record_of(ring, id);
     while (n && (end - id) * step > 0) {
         row = sr_record_from(ring, row, step);
-        __builtin_prefetch(sr_record_from(ring, row, AHEAD * step));
+        sr_prefetch_line(sr_record_from(ring, row, AHEAD * step));
         n -= sr_is_row(ring, row, id += step);
     }
     return id;

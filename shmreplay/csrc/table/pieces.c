@@ -72,7 +72,7 @@ static bool pass_over(const pass *self, size_t start, size_t stop) {
     float reward[MOST_REWARDS];
     for (size_t position = start; position < stop; position++) {
         sr_place place;
-        if (position + AHEAD < stop) __builtin_prefetch(sr_record_at(self->ring, position + AHEAD));
+        if (position + AHEAD < stop) sr_prefetch_line(sr_record_at(self->ring, position + AHEAD));
         if (!sr_visit_position(self->ring, position, &place) || place.id >= self->head) continue;
         unsigned ending = ending_of(self->fields, &place);
         read_reward(self, place.row, reward);
@@ -154,9 +154,9 @@ static void anticipate(const sr_ring *ring, const sr_offsets *wanted, int64_t id
     int64_t gap = next < 0 ? 0 : sr_distance(next, id);
     for (int64_t step = 1; gap && step <= wanted->offsets[wanted->count - 1] && step <= AHEAD;
          step++)
-        __builtin_prefetch(later = sr_record_from(ring, later, gap));
+        sr_prefetch_line(later = sr_record_from(ring, later, gap));
     for (int64_t step = -1; back && step >= wanted->offsets[0] && step >= -AHEAD; step--)
-        __builtin_prefetch(earlier = sr_record_from(ring, earlier, -back));
+        sr_prefetch_line(earlier = sr_record_from(ring, earlier, -back));
 }
 
 /* For the first `count` offsets, which are negative. */
@@ -192,7 +192,7 @@ void sr_nearby(const sr_ring *ring, const sr_step_fields *fields, const sr_offse
     size_t negative = 0;
     while (negative < wanted->count && wanted->offsets[negative] < 0) negative++;
     for (size_t i = 0; i < count && wanted->count; i++, found += wanted->count) {
-        if (i + 8 < count) __builtin_prefetch(sr_record_of(ring, ids[i + 8]));
+        if (i + 8 < count) sr_prefetch_line(sr_record_of(ring, ids[i + 8]));
         if (i + 2 < count) anticipate(ring, wanted, ids[i + 2]);
         sr_place place;
         if (visit_id(ring, ids[i], &place)) {

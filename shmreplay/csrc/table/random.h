@@ -2,7 +2,7 @@
 #ifndef SR_RANDOM_H
 #define SR_RANDOM_H
 
-#include <stdint.h>
+#include "../os/compiler.h"
 
 static inline uint64_t sr_random(uint64_t *state) {
     uint64_t z = (*state += UINT64_C(0x9e3779b97f4a7c15));
@@ -13,7 +13,7 @@ static inline uint64_t sr_random(uint64_t *state) {
 
 /* In [0, bound); the bias is under 2**-33 for any capacity. */
 static inline uint64_t sr_below(uint64_t *state, uint64_t bound) {
-    return (uint64_t)(__extension__((unsigned __int128)sr_random(state) * bound) >> 64);
+    return sr_high_product(sr_random(state), bound);
 }
 
 static inline double sr_fraction(uint64_t *state) {

@@ -8,7 +8,7 @@
 #include "units.h"
 #include "disk.h"
 
-#define AHEAD 64 /* records prefetched */
+#define AHEAD 64  /* records prefetched */
 #define REREADS 8 /* a position that is being overwritten usually holds a new record at once */
 
 bool sr_packing_fits(const sr_ring *ring, const sr_packing *packing) {
@@ -132,7 +132,7 @@ int64_t sr_link_restored(const sr_ring *ring, size_t start, size_t stop) {
     if (stop > sr_extent(ring)) stop = sr_extent(ring);
     for (size_t position = start; position < stop; position++) {
         sr_record *row = sr_record_at(ring, position);
-        if (position + AHEAD < stop) __builtin_prefetch(sr_record_at(ring, position + AHEAD));
+        if (position + AHEAD < stop) sr_prefetch_line(sr_record_at(ring, position + AHEAD));
         uint64_t stamp = sr_load(&row->stamp, relaxed);
         int64_t id = sr_id(stamp);
         if (!stamp && !ring->eviction) { /* or cursors would keep looking for a row to come */
@@ -150,7 +150,8 @@ int64_t sr_link_restored(const sr_ring *ring, size_t start, size_t stop) {
         int64_t before = id - sr_reach(row->back, true);
         sr_record *previous = sr_record_of(ring, before);
         /* A store would cost a write to memory, even of the value that is there. */
-        if (before != id && sr_is_row(ring, previous, before) && sr_load(&previous->next, relaxed) != id)
+        if (before != id && sr_is_row(ring, previous, before) &&
+            sr_load(&previous->next, relaxed) != id)
             sr_store(&previous->next, id, relaxed);
     }
     return held;

@@ -7,12 +7,14 @@
 #define SR_LAST_ROW 5 /* a table's row after which its episode was ended */
 
 /* What a checkpoint says of a record, beside its contents. */
+#pragma pack(push, 1)
 typedef struct {
     int64_t id;
     float mass;
     uint32_t back;
     uint8_t kind; /* SR_ROW, SR_LAST_ROW or SR_FRAME; restoring skips any other */
-} __attribute__((packed)) sr_entry;
+} sr_entry;
+#pragma pack(pop)
 
 /* A run of bytes that lies at `in_row` in the ring and at `in_record` in a packed record. To be
  * saved from one update, a unit must be one piece. */
@@ -45,9 +47,10 @@ size_t sr_dump(const sr_ring *ring, const sr_packing *packing, size_t start, siz
                sr_chunk *chunk, size_t *lacking);
 
 /* These two are for a ring that no other process can see yet. The first puts each record's values
- * at the first block of its extent, and is false if they do not add up. The second links the rows,
- * sums the priorities, and returns how many rows are held. */
+ * at the first block of its extent, and is false if they do not add up. */
 bool sr_restore(const sr_ring *ring, const sr_packing *packing, const sr_chunk *chunk);
-int64_t sr_finish_restore(const sr_ring *ring);
+/* Once every record is restored, this links the rows at those positions to their predecessors.
+ * Returns how many rows are held there. Threads may share out the positions. */
+int64_t sr_link_restored(const sr_ring *ring, size_t start, size_t stop);
 
 #endif

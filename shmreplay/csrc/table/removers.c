@@ -10,8 +10,7 @@ static uint64_t tagged_stamp(const sr_ring *ring, size_t seat, int64_t id) {
     return sr_stamp(id, ring->stack ? SR_FRAME : SR_VOID) | (uint64_t)(seat + 1) << 2;
 }
 
-__attribute__((noinline)) void sr_count_removal(const sr_ring *ring, sr_record *row,
-                                                uint64_t tagged) {
+SR_NOT_INLINED void sr_count_removal(const sr_ring *ring, sr_record *row, uint64_t tagged) {
     if (ring->removers) {
         sr_remover *remover = &ring->removers[((tagged & SR_SEEN_BITS) >> 2) - 1];
         SR_PAUSE("removal.met");
@@ -84,7 +83,7 @@ void sr_remove_rows(const sr_ring *ring, size_t seat, const int64_t *ids, uint8_
                     size_t count) {
     take_over(ring, seat);
     for (size_t i = 0; i < count; i++) {
-        if (i + AHEAD < count) __builtin_prefetch(sr_record_of(ring, ids[i + AHEAD]));
+        if (i + AHEAD < count) sr_prefetch_line(sr_record_of(ring, ids[i + AHEAD]));
         removed[i] = remove_row(ring, seat, ids[i]);
     }
     sr_store(&ring->removers[seat].noted, 0, release);

@@ -84,7 +84,8 @@ static void pad(const sr_ring *ring, const sr_reading *reading, size_t start, si
 }
 
 /* Returns how many rows it has, without its padding; or 0 if it cannot be used. */
-static size_t gather_sequence(const sr_ring *ring, const sr_reading *reading, sr_pick pick, prefetcher *ahead) {
+static size_t gather_sequence(const sr_ring *ring, const sr_reading *reading, sr_pick pick,
+                              prefetcher *ahead) {
     size_t start = pick.index * (reading->burn_in + reading->length);
     size_t drawn = pick.index = start + reading->burn_in;
     sr_place step;

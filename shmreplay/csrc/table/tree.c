@@ -132,7 +132,7 @@ size_t sr_tree_update(const sr_ring *ring, const int64_t *ids, const float *mass
         float largest = 0;
         for (size_t i = 0; i < size; i++) {
             positions[i] = sr_position(ring, ids[start + i]);
-            __builtin_prefetch(sr_record_at(ring, positions[i]));
+            sr_prefetch_line(sr_record_at(ring, positions[i]));
             sr_prefetch_line_to_write((const void *)&ring->trees[0].levels[0][positions[i]]);
         }
         for (size_t i = 0; i < size; i++) {

@@ -46,7 +46,11 @@ static inline bool sr_leaf_is_for(const sr_ring *ring, uint64_t leaf, int64_t id
 
 /* A node's children as four rows of four, summed down each column. The compiler turns this into
  * whichever vector instructions it may use, and all of them give the same sums. */
+#ifdef SR_HAS_VECTORS
 typedef double sr_four __attribute__((vector_size(32)));
+#else
+typedef double sr_four[4];
+#endif
 typedef struct {
     sr_four down[4];  /* down[r][c] is the sum of children c, 4 + c, ... 4r + c */
     double across[4]; /* the running sums of the columns */
@@ -56,6 +60,7 @@ typedef struct {
  * Moving a float's exponent and fraction to where a double has them, and scaling by the difference
  * of their biases, converts it exactly. Unlike a cast, that needs no shuffle between lanes. */
 static SR_INLINE void sr_read_family(const _Atomic uint64_t *children, sr_family *into) {
+#ifdef SR_HAS_VECTORS
     typedef uint64_t four_words __attribute__((vector_size(32)));
 #pragma GCC unroll 4
     for (int row = 0; row < 4; row++) {
@@ -64,6 +69,13 @@ static SR_INLINE void sr_read_family(const _Atomic uint64_t *children, sr_family
         sr_four masses = (sr_four)(words << 33 >> 4) * 0x1p896;
         into->down[row] = row ? into->down[row - 1] + masses : masses;
     }
+#else
+    for (int child = 0; child < SR_FANOUT; child++) {
+        int row = child / 4, column = child % 4;
+        double mass = sr_mass_in(sr_load(&children[child], relaxed) & INT32_MAX);
+        into->down[row][column] = row ? into->down[row - 1][column] + mass : mass;
+    }
+#endif
     double total = into->across[0] = into->down[3][0];
     for (int column = 1; column < 4; column++)
         into->across[column] = total += into->down[3][column];
@@ -76,8 +88,8 @@ static SR_INLINE double sr_sum_of_family(const _Atomic uint64_t *children) {
 }
 
 static SR_INLINE void sr_prefetch_children(const _Atomic uint64_t *children) {
-    __builtin_prefetch((const void *)children);
-    __builtin_prefetch((const void *)(children + SR_FANOUT / 2));
+    sr_prefetch_line((const void *)children);
+    sr_prefetch_line((const void *)(children + SR_FANOUT / 2));
 }
 
 /* False for a priority that is negative, not finite, or too large. */
@@ -99,7 +111,8 @@ static inline bool sr_set_leaves(const sr_ring *ring, size_t position, int64_t i
                  release);
     if (!ring->has_census) return ring->prioritized;
     uint64_t leaf = sr_leaf(ring, id, is_row);
-    uint64_t old = atomic_exchange_explicit(&sr_census(ring)->levels[0][position], leaf, memory_order_release);
+    uint64_t old =
+        atomic_exchange_explicit(&sr_census(ring)->levels[0][position], leaf, memory_order_release);
     return ring->prioritized || (uint32_t)old != (uint32_t)leaf;
 }
 

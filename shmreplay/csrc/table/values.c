@@ -71,7 +71,7 @@ size_t sr_heap_in_use(const sr_ring *ring) {
         for (size_t position = scan.start; position < scan.stop; position++) {
             const sr_record *row = sr_record_at(ring, position);
             int64_t id = sr_id(sr_load(&row->stamp, relaxed));
-            if (position + 16 < scan.stop) __builtin_prefetch(sr_record_at(ring, position + 16));
+            if (position + 16 < scan.stop) sr_prefetch_line(sr_record_at(ring, position + 16));
             if (!sr_has_frame(ring, row, id)) continue;
             size_t size = sr_bytes_before(ring, row, ring->heap.values);
             if (sr_unchanged(row, id)) used += size;

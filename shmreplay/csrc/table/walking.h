@@ -10,8 +10,8 @@
 /* The gap between a stream's rows mostly repeats. With its bytes at hand, the processor can load a
  * row before the link to it has arrived. */
 typedef struct {
-    int64_t gap;       /* in ids; negative when it goes backward */
-    size_t gap_bytes;  /* how far forward round the ring that is */
+    int64_t gap;      /* in ids; negative when it goes backward */
+    size_t gap_bytes; /* how far forward round the ring that is */
     size_t stride;
     const char *start; /* of the records */
     size_t size;

@@ -53,6 +53,26 @@ def stage_log(n, killed, by_learner):
         return reached
 
 
+def stage_census(n, killed):
+    """The victim has filled a family of leaves but noted no change, and another writer laps it."""
+
+    def write(arm):
+        writer = table.writer()
+        arm()
+        writer.add_batch({"code": np.arange(16)})
+
+    with sr.Table(4096, CODES, max_times_sampled=10**6, seed=0) as table:
+        other = table.writer()
+        reached = (victim := Victim(write, n)).stopped
+        if killed:
+            victim.end(signal.SIGKILL)
+        other.add_batch({"code": np.arange(2 * 4096)})
+        with sr.Table.attach(table.name, readonly=True) as onlooker:
+            assert abs(len(onlooker) - len(contents(onlooker)["code"])) <= 1, "the sums lack a row"
+        victim.end(signal.SIGCONT)
+        return reached
+
+
 def stage_subtotal(n, killed, clears):
     def write(arm):
         writer = crowded_writer(table)
@@ -108,6 +128,7 @@ def stage_run_of_blocks(n, killed):
 
 STAGES = {
     "logs": [functools.partial(stage_log, by_learner=choice) for choice in (False, True)],
+    "census": [stage_census],
     "subtotals": [functools.partial(stage_subtotal, clears=choice) for choice in (False, True)],
     "runs-of-blocks": [stage_run_of_blocks],
 }

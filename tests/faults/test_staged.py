@@ -142,6 +142,11 @@ BREAKAGES = {
         [*STAGE, "logs"],
         "the sums lack a row",
     ),
+    "a look at the census's sum": (
+        ("csrc/table/tree.h", "sr_mass_in(parent) != SR_FANOUT", "false"),
+        [*STAGE, "census"],
+        "the sums lack a row",
+    ),
     "a read-only handle's look at the logs": (
         ("csrc/table/cover.c", "if (!ring->writable) list_changes", "if (false) list_changes"),
         [*PYTEST, "tests/table/test_crowding.py", "-k", "put_off"],

@@ -1,6 +1,7 @@
 """Writers that collide put off what they share. Nobody may be able to tell from the results."""
 
 import contextlib
+import itertools
 
 import numpy as np
 import pytest
@@ -79,3 +80,46 @@ def test_a_heap_that_is_taken_in_runs_holds_the_newest_rows_and_counts_them():
         gone = np.setdiff1d(np.flatnonzero(lengths), with_blocks)
         assert gone.max() - with_blocks.min() < 2 * 256, "an old row has outlasted newer ones"
         assert (-(-lengths[with_blocks] // 16)).sum() > 0.95 * blocks
+
+
+@pytest.fixture
+def full_heap():
+    """Each of its rows has one block, and a negative code."""
+    fields = {"code": np.int64, "codes": sr.Ragged(np.int64)}
+    with sr.Table(2**18, fields, heap_bytes=128 * 2**16, seed=0) as table:
+        with table.writer() as writer:
+            add_blocks(writer, iter(range(-(2**16), 0)), 2**16)
+        yield table
+
+
+def add_blocks(writer, codes, count):
+    rows = {"code": np.fromiter(codes, np.int64, count), "codes": np.zeros((count, 16), np.int64)}
+    writer.add_batch(rows)
+
+
+def test_the_runs_of_many_writers_cost_no_new_row(full_heap):
+    writers, codes = [crowded_writer(full_heap) for _ in range(128)], itertools.count()
+    for turn in range(10_000):
+        add_blocks(writers[turn % 128], codes, 1)
+    assert (contents(full_heap)["code"] >= 0).sum() == 10_000
+
+
+def test_slow_writers_stop_taking_runs_that_they_cannot_use_up(full_heap):
+    slow, fast = [crowded_writer(full_heap) for _ in range(32)], full_heap.writer()
+    codes = itertools.count()
+    for _ in range(20):
+        for writer in slow:
+            add_blocks(writer, codes, 1)
+        add_blocks(fast, codes, 10_000)
+    end = next(codes)
+    assert np.array_equal(np.sort(contents(full_heap)["code"]), np.arange(end - 2**16, end))
+
+
+def test_a_window_keeps_its_size_when_a_run_is_evicted_before_older_rows(full_heap):
+    fast, slow, codes = full_heap.writer(), crowded_writer(full_heap), itertools.count()
+    for writer, count in ((slow, 1), (fast, 15_000), (slow, 255), (fast, 50_000)):
+        add_blocks(writer, codes, count)
+    full_heap.sample(1, newest=60_000)
+    add_blocks(fast, codes, 1000)
+    drawn = full_heap.sample(2_000_000, newest=60_000, fields=["code"])["code"]
+    assert np.array_equal(np.unique(drawn), np.sort(contents(full_heap)["code"])[-60_000:])

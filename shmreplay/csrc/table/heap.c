@@ -3,10 +3,11 @@
 #include "disk.h"
 #include "removal.h"
 
-#define MOST_SKIPS (1 << 24) /* far more blocks than all writers together can keep busy */
-#define AHEAD 16             /* blocks prefetched */
-#define LONGEST_RUN 256      /* blocks */
-#define ROWS_IN_A_RUN 16     /* at least, so that the unused end of a run wastes little */
+#define MOST_SKIPS (1 << 24)   /* far more blocks than all writers together can keep busy */
+#define AHEAD 16               /* blocks prefetched */
+#define LONGEST_RUN 256        /* blocks */
+#define ROWS_IN_A_RUN 16       /* at least, so that the unused end of a run wastes little */
+#define ROWS_AFTER_A_DROP 4096 /* that take no run, since this writer is too slow to use one up */
 
 static uint64_t heap_head(const sr_ring *ring) {
     return (uint64_t)sr_load(&ring->control->heap_head, relaxed);
@@ -113,20 +114,42 @@ static SR_INLINE void prefetch_block(const sr_ring *ring, sr_block_range run, in
     sr_prefetch_line(sr_record_of(ring, owner));
 }
 
+/* The runs of all writers together are a small part of the heap, so each is used up while young. */
+static size_t length_of_a_run(const sr_ring *ring) {
+    size_t shares = 16 * (size_t)sr_load(&ring->control->slots_used, relaxed);
+    size_t length = ring->heap.blocks / (shares > 256 ? shares : 256);
+    return length < LONGEST_RUN ? length : LONGEST_RUN;
+}
+
+/* It evicts the rows in the unused blocks, which would otherwise outlast newer ones by a lap. */
+static void drop_run(sr_claimer *claimer, sr_block_range *run) {
+    const sr_ring *ring = claimer->ring;
+    bool others_are_near = blocks_since(ring, run->next) > ring->heap.blocks / 4 * 3;
+    if (!others_are_near && !has_lossless_cursor(ring)) clear_the_way(claimer, *run);
+    run->next = run->end;
+}
+
 /* Blocks for a row. A writer that collides with others takes them from a run, as it does ids: see
  * claim.c. Not on the heap's first lap, when the unused end of a run would cost room. */
-static sr_block_range blocks_for_row(sr_claimer *claimer, sr_block_range *run, size_t count) {
+static sr_block_range blocks_for_row(sr_claimer *claimer, sr_heap_writer *writer, size_t count) {
     const sr_ring *ring = claimer->ring;
+    sr_block_range *run = &writer->run;
     if (!claimer->crowded && !length_of(*run)) return reserve(ring, count);
-    size_t blocks = ring->heap.blocks;
-    if (has_lossless_cursor(ring) || blocks_since(ring, run->next) > blocks / 4)
-        run->next = run->end;
+    if (length_of(*run) &&
+        (has_lossless_cursor(ring) || blocks_since(ring, run->next) > ring->heap.blocks / 4)) {
+        drop_run(claimer, run);
+        writer->rows_without_runs = ROWS_AFTER_A_DROP;
+    }
+    if (writer->rows_without_runs) {
+        writer->rows_without_runs--;
+        return reserve(ring, count);
+    }
     if (count > length_of(*run)) {
-        size_t length = blocks / 256 < LONGEST_RUN ? blocks / 256 : LONGEST_RUN;
-        if (!claimer->crowded || count * ROWS_IN_A_RUN > length || heap_head(ring) < blocks ||
-            has_lossless_cursor(ring))
+        size_t length = length_of_a_run(ring);
+        if (!claimer->crowded || count * ROWS_IN_A_RUN > length ||
+            heap_head(ring) < ring->heap.blocks || has_lossless_cursor(ring))
             return reserve(ring, count);
-        clear_the_way(claimer, *run); /* or the rows there would outlast newer ones by a lap */
+        drop_run(claimer, run);
         *run = reserve(ring, length);
         for (int64_t id = run->next; id < run->next + AHEAD; id++) prefetch_block(ring, *run, id);
     }
@@ -205,7 +228,7 @@ SR_NOT_INLINED sr_status sr_claim_with_values(sr_claimer *claimer, sr_heap_write
     size_t count = sr_blocks_for(writer->bytes = total);
     /* A writer that has waited for a cursor still has its blocks. */
     if (length_of(writer->reserved) != count || is_stale(ring, writer->reserved.next))
-        writer->reserved = blocks_for_row(claimer, &writer->run, count);
+        writer->reserved = blocks_for_row(claimer, writer, count);
     sr_store(&claimer->slot->in_the_way, 0, relaxed);
     sr_status status = has_lossless_cursor(ring) ? clear_the_way(claimer, writer->reserved) : SR_OK;
     if (status != SR_OK || (status = sr_claim(claimer, state)) != SR_OK) return status;

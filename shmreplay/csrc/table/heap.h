@@ -38,6 +38,7 @@ typedef struct {
     size_t bytes;            /* of the last record that it tried */
     sr_block_range reserved; /* for that record, unless it has used them */
     sr_block_range run;      /* for later records */
+    unsigned rows_without_runs;
 } sr_heap_writer;
 
 static inline sr_blocks sr_blocks_of(const sr_ring *ring, const sr_record *row) {

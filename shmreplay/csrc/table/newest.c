@@ -1,6 +1,7 @@
 #include "newest.h"
 
 #include "counts.h"
+#include "heap.h"
 #include "links.h"
 
 #define AHEAD 16     /* stamps prefetched */
@@ -28,11 +29,14 @@ static int64_t nth_row(const sr_ring *ring, int64_t id, int64_t n, int64_t step,
     return id;
 }
 
-/* Whether the row is held, which shows that the newer ones are, unless it has nothing in the heap.
- */
+/* Whether the row is held, which shows that the newer ones are. It does not if the row has nothing
+ * in the heap, or is among its oldest: a newer row may lie in an older run of blocks (heap.c). */
 static bool outlasts_no_newer_row(const sr_ring *ring, int64_t id) {
     const sr_record *row = sr_record_of(ring, id);
-    return sr_is_row(ring, row, id) && (!ring->heap.blocks || sr_blocks_of(ring, row).span);
+    if (!sr_is_row(ring, row, id)) return false;
+    if (!ring->heap.blocks) return true;
+    bool has_had_one_writer = sr_load(&ring->control->slots_used, relaxed) <= 1;
+    return sr_blocks_of(ring, row).span && (has_had_one_writer || !sr_blocks_in_danger(ring, row));
 }
 
 static bool has_no_gaps(const sr_ring *ring, sr_totals now, int64_t head) {

@@ -102,8 +102,9 @@ static inline const sr_tree *sr_census(const sr_ring *ring) {
 }
 
 /* For the owner of a record: its leaf in each tree. A record that is no row has no mass in any.
- * Returns whether the sums may have changed, which a row that takes another's place in a census
- * does not do. */
+ * Returns whether the sums must be recomputed. They need not be for a row that takes another's
+ * place in a census, if its family counts as full. Otherwise the other's writer may have been
+ * killed before it noted its change. */
 static inline bool sr_set_leaves(const sr_ring *ring, size_t position, int64_t id, bool is_row,
                                  float mass) {
     if (ring->prioritized)
@@ -113,7 +114,9 @@ static inline bool sr_set_leaves(const sr_ring *ring, size_t position, int64_t i
     uint64_t leaf = sr_leaf(ring, id, is_row);
     uint64_t old =
         atomic_exchange_explicit(&sr_census(ring)->levels[0][position], leaf, memory_order_release);
-    return ring->prioritized || (uint32_t)old != (uint32_t)leaf;
+    if (ring->prioritized || (uint32_t)old != (uint32_t)leaf || ring->level_count == 1) return true;
+    uint64_t parent = sr_load(&sr_census(ring)->levels[1][position / SR_FANOUT], relaxed);
+    return !ring->log_count || sr_mass_in(parent) != SR_FANOUT;
 }
 
 /* These four work on every tree. The first recomputes the ancestors of a position's leaves, and the

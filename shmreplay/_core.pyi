@@ -1,5 +1,6 @@
 """The C core. The protocol is told in csrc/table/protocol.h."""
 
+import sys
 from collections.abc import Callable, Hashable
 from collections.abc import Mapping as _Mapping
 from typing import Any, Generic, Protocol, TypeVar, type_check_only
@@ -104,6 +105,11 @@ def number_steps(
 
 def exit_after_parent(pid: int, seconds: int, /) -> None:
     """End this process that long after its parent has died, with or without the GIL."""
+
+if sys.platform == "win32":  # see csrc/os/system.h
+    def lock_range(fd: int, start: int, size: int, /) -> bool: ...
+    def unlock_range(fd: int, start: int, size: int, /) -> bool: ...
+    def is_range_locked(fd: int, start: int, size: int, /) -> bool: ...
 
 class Mapping:
     def __new__(cls, fd: int, size: int, writable: bool, /) -> Mapping: ...

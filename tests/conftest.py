@@ -1,14 +1,16 @@
 import contextlib
 import gc
 import os
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import shmreplay as sr
 from tests.helpers import boards, rows, tokens
-from tests.helpers.support import Children
+from tests.helpers.support import WINDOWS, Children
+
+# These build the C source with GCC, or fork.
+collect_ignore = ["weak_memory", "project/test_benchmarks.py"] if WINDOWS else []
 
 settings.register_profile(
     "seeded",
@@ -21,12 +23,7 @@ settings.load_profile("seeded")
 
 
 def _our_segments():
-    found = set()
-    for path in Path("/dev/shm").glob("shmreplay-*"):
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            if int.from_bytes(file.read(32)[28:], "little") == os.getpid():
-                found.add(path)
-    return found
+    return {segment.path for segment in sr.segments.find() if segment.creator == os.getpid()}
 
 
 @pytest.fixture(autouse=True)

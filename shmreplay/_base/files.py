@@ -37,7 +37,9 @@ def storage_errors(doing: str) -> Iterator[None]:
             errno.EDQUOT: NoSpaceError,
         }
         kind = kinds.get(error.errno, StorageError)
-        raise kind(error.errno, f"cannot {doing}: {os.strerror(error.errno)}") from error
+        # Many of Windows's errors share one errno, which would hide their cause.
+        cause = error.strerror if getattr(error, "winerror", None) else os.strerror(error.errno)
+        raise kind(error.errno, f"cannot {doing}: {cause}") from error
 
 
 @contextlib.contextmanager

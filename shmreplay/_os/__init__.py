@@ -9,6 +9,10 @@ if sys.platform == "linux":
     from shmreplay._os.linux import Linux
 
     system = Linux()
+elif sys.platform == "win32":
+    from shmreplay._os.windows import Windows
+
+    system = Windows()
 else:
     from shmreplay._os.macos import MacOS
 

@@ -5,6 +5,7 @@ Files are plain descriptors, and a failure is an OSError unless it says otherwis
 
 from __future__ import annotations
 
+import errno
 import os
 import socket
 from abc import ABC, abstractmethod
@@ -18,6 +19,12 @@ from shmreplay import _core
 class System(ABC):
     # Segments
 
+    #: What `is_segment_name` asks of a name's characters.
+    name_rule = "without '/'"
+
+    def is_segment_name(self, name: str) -> bool:
+        return "/" not in name and name not in (".", "..")
+
     @abstractmethod
     def memory_directory(self) -> str:
         """Where segments live by default."""
@@ -26,9 +33,13 @@ class System(ABC):
     def free_bytes(self, directory: str) -> int | None:
         """None where the file system has no set size."""
 
+    def how_to_make_room(self, size: int) -> str:
+        """The start of a sentence, for a directory that lacks that many free bytes."""
+        return "Make room there"
+
     @abstractmethod
     def create_segment(self, path: str) -> int:
-        """A new, empty file that only this user may open. Raises FileExistsError."""
+        """A new, empty file. Raises FileExistsError."""
 
     @abstractmethod
     def open_segment(self, path: str, writable: bool) -> int:
@@ -42,14 +53,23 @@ class System(ABC):
     def remove_segment(self, path: str, fd: int) -> None:
         """Remove the name, unless it has passed to another file."""
 
-    @abstractmethod
+    # A segment goes with its creator in one of two ways. A system supplies the first of these, or
+    # else the other two.
+
+    needs_janitor: bool
+
+    def open_for_removal(self, path: str) -> int:
+        """An opening whose closing, even by a kill, removes the segment. That cannot be undone."""
+        raise NotImplementedError
+
     def start_janitor(self, path: str, fd: int, pipe: int) -> int:
         """Start a process that removes the segment once the pipe's other end closes, even by a
         kill. Returns its id."""
+        raise NotImplementedError
 
-    @abstractmethod
     def stop_janitor(self, pid: int, pipe: int) -> None:
         """Through the pipe's other end, have it exit without removing anything."""
+        raise NotImplementedError
 
     # Locks on single bytes of a file. They belong to one opening of it, and end with that.
 
@@ -60,9 +80,16 @@ class System(ABC):
     def reopen(self, fd: int, path: str) -> int:
         """Another opening of the same file, with locks of its own."""
 
+    def _open_if_same(self, fd: int, path: str, writable: bool) -> int:
+        again = self.open_segment(path, writable)
+        if not os.path.sameopenfile(fd, again):
+            os.close(again)
+            raise FileNotFoundError(errno.ENOENT, "the name has passed to another file", path)
+        return again
+
     @abstractmethod
     def try_lock(self, fd: int, byte: int, *, shared: bool = False) -> bool:
-        """It never waits."""
+        """It does not wait for a holder. This opening must not hold the byte already."""
 
     @abstractmethod
     def unlock(self, fd: int, byte: int) -> None: ...

@@ -36,6 +36,9 @@ class Linux(Posix):
     def memory_directory(self) -> str:
         return "/dev/shm"
 
+    def how_to_make_room(self, size: int) -> str:
+        return f"Enlarge it (docker run --shm-size={size // 2**20 + 64}m)"
+
     def reserve(self, fd: int, size: int, huge: bool) -> _core.Mapping:
         os.ftruncate(fd, size)
         mapping = _core.Mapping(fd, size, True)

@@ -32,11 +32,7 @@ class MacOS(Posix):
         return mapping
 
     def reopen(self, fd: int, path: str) -> int:
-        again = self.open_segment(path, True)
-        if not os.path.sameopenfile(fd, again):
-            os.close(again)
-            raise FileNotFoundError(errno.ENOENT, "the name has passed to another file", path)
-        return again
+        return self._open_if_same(fd, path, writable=True)
 
     def _set_lock(self, fd: int, kind: int, byte: int) -> None:
         fcntl.fcntl(fd, _SET_LOCK, _FLOCK.pack(byte, 1, 0, kind, os.SEEK_SET))

@@ -28,6 +28,8 @@ _TO_THE_END = 0  # as the length of a lock
 
 
 class Posix(System):
+    needs_janitor = True
+
     # What each system supplies.
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""A small process that removes a segment's name if its creator is killed."""
+"""Removing a segment's name if its creator is killed: by the system, or by a small process."""
 
 from __future__ import annotations
 
@@ -9,8 +9,18 @@ from shmreplay._os import system
 from shmreplay._shm.descriptors import Descriptor, PrivateDescriptor
 
 
-def start_janitor(path: str, file: Descriptor, stopping: contextlib.ExitStack) -> None:
-    """It waits on a pipe whose other end only this process has. Closing `stopping` ends it."""
+def remove_if_killed(
+    path: str, file: Descriptor, stopping: contextlib.ExitStack, is_kept: bool
+) -> None:
+    """Until `stopping` is closed. A segment that `is_kept` must outlast that."""
+    if system.needs_janitor:
+        _start_janitor(path, file, stopping)
+    elif not is_kept:
+        stopping.callback(Descriptor(system.open_for_removal(path)).close)
+
+
+def _start_janitor(path: str, file: Descriptor, stopping: contextlib.ExitStack) -> None:
+    """It waits on a pipe whose other end only this process has."""
     reading = Descriptor(-1)
 
     def make_pipe() -> int:

@@ -79,7 +79,7 @@ def _opened(directory: Path | None) -> Iterator[tuple[SegmentInfo, Descriptor]]:
     root = checks.path("directory", directory or system.memory_directory())
     with storage_errors(f"list {root}"), os.scandir(root) as entries:
         names = sorted(entry.name for entry in entries if entry.is_file(follow_symlinks=False))
-    for name in names:
+    for name in filter(system.is_segment_name, names):
         try:
             file = open_file(path := os.path.join(root, name))
             header = Header.read(file.fd, path)

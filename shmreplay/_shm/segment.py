@@ -20,7 +20,7 @@ from shmreplay._base import checks
 from shmreplay._base.files import Path, described_by, storage_errors
 from shmreplay._os import system
 from shmreplay._shm.descriptors import Descriptor, Seat
-from shmreplay._shm.janitor import start_janitor
+from shmreplay._shm.janitor import remove_if_killed
 from shmreplay._shm.spare import Spare
 from shmreplay.errors import (
     ClosedError,
@@ -75,9 +75,9 @@ class Header:
 
 
 def locate(name: Any, directory: Path | None) -> str:
-    plain = isinstance(name, str) and name.isprintable() and "/" not in name
-    if not plain or name in ("", ".", "..") or len(name.encode()) > 200:
-        raise InputError(f"name: expected 1 to 200 characters without '/', got {name!r}")
+    is_text = isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= 200
+    if not is_text or not system.is_segment_name(name):
+        raise InputError(f"name: expected 1 to 200 characters {system.name_rule}, got {name!r}")
     root = system.memory_directory() if directory is None else checks.path("directory", directory)
     return os.path.join(os.path.abspath(root), name)
 
@@ -179,7 +179,7 @@ class Segment:
         owner.take([_OWNER])
         self._cleanup.callback(owner.release)
         system.try_lock(fd, _ATTACHED, shared=True)
-        start_janitor(self.path, self.file, janitor)
+        remove_if_killed(self.path, self.file, janitor, bool(self.header.keep))
         free = system.free_bytes(self.directory)
         try:
             if free is not None and size > free:
@@ -198,7 +198,7 @@ class Segment:
             raise NoSpaceError(
                 errno.ENOSPC,
                 f"the segment needs {size:,} bytes and {self.directory} has {free or 0:,} bytes "
-                f"free. Enlarge it (docker run --shm-size={size // 2**20 + 64}m), pass directory= "
+                f"free. {system.how_to_make_room(size)}, pass directory= "
                 f"to use a file on a larger disk{remedies}. `shmreplay clean` removes orphans",
             ) from None
 

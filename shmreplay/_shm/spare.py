@@ -1,4 +1,4 @@
-"""Seats on a segment whose name is gone, for macOS, which cannot open such a file again.
+"""Seats on a segment whose name is gone, for macOS and Windows, which cannot open it again.
 
 A seat needs an open file description that no other process has. So each handle opens one spare
 while the name exists, and so does each fork. All later seats share it. The kernel then keeps other
@@ -65,10 +65,12 @@ class _SharedSeat(Seat):
     def _lock(self, number: int, shared: bool) -> bool:
         with self._spare.guard:
             holders = self._spare.holders.get(number, 0)
-            free = not holders or (shared and holders != _ALONE)
-            if taken := free and super()._lock(number, shared):
-                self._spare.holders[number] = holders + 1 if shared else _ALONE
-            return taken
+            if holders and (holders == _ALONE or not shared):
+                return False
+            if not holders and not super()._lock(number, shared):
+                return False
+            self._spare.holders[number] = holders + 1 if shared else _ALONE
+            return True
 
     def _unlock(self, fd: int, number: int) -> None:
         with self._spare.guard:

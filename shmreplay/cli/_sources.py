@@ -12,7 +12,7 @@ def attach(name: str, directory: str | None, command: str) -> ReplayBuffer | Tab
     kinds = {segment.name: segment.kind for segment in segments.find(directory)}
     if held := {"SharedWeights": "weights", "Channel": "a channel"}.get(kinds.get(name, "")):
         raise InputError(f"{name} holds {held}, and {command} needs a buffer or a table")
-    if name not in kinds and os.path.isfile(name) and "/" not in name:
+    if name not in kinds and os.path.isfile(name) and not os.path.dirname(name):
         raise InputError(
             f"{name} is a file, and {command} needs the name of a live buffer, as `shmreplay ls` "
             "lists it. Look at a checkpoint with `shmreplay episodes` and `shmreplay show`, or "
@@ -33,7 +33,7 @@ def attach_to_watch(
 def attach_or_load(source: str, directory: str | None, command: str) -> ReplayBuffer | Table:
     """A checkpoint is loaded into a segment of this command's own."""
     is_live = any(segment.name == source for segment in segments.find(directory))
-    if is_live or not (os.path.isfile(source) or "/" in source):
+    if is_live or not (os.path.isfile(source) or os.path.dirname(source)):
         return attach(source, directory, command)
     try:
         return ReplayBuffer.load(source, directory=directory)

@@ -19,10 +19,10 @@ _CLEAR = "\x1b[H\x1b[J"
 def watch(buffer: ReplayBuffer | Table | Channel, interval: float, count: int | None) -> None:
     interval = checks.number("--interval", interval, 86_400)
     screens = itertools.count() if count is None else range(checks.integer("--count", count))
-    before, then = buffer.stats(), time.monotonic()
+    before, then = buffer.stats(), time.perf_counter()
     for _ in screens:
         time.sleep(interval)
-        stats, now = buffer.stats(), time.monotonic()
+        stats, now = buffer.stats(), time.perf_counter()
         if isinstance(buffer, Channel):
             lines = _channels.render(buffer, before, stats, now - then).splitlines()
         else:

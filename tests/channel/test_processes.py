@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +13,16 @@ import shmreplay as sr
 from shmreplay import cli
 from shmreplay.errors import ClosedError
 from tests.helpers import calls
-from tests.helpers.support import FORK, PATIENCE, contents, program, state_of, until
+from tests.helpers.support import (
+    FORK,
+    PATIENCE,
+    contents,
+    file_bytes,
+    program,
+    send_signal,
+    state_of,
+    until,
+)
 
 
 def serve_slowly(channel, taken):
@@ -56,7 +64,7 @@ def test_a_stopped_server_holds_only_the_calls_that_it_has_taken(children):
         victim = children.start(serve_slowly, channel, taken := FORK.Event())
         future = thread.submit(calls.call, channel, [1])
         assert taken.wait(PATIENCE)
-        os.kill(victim.pid, signal.SIGSTOP)
+        send_signal(victim.pid, "SIGSTOP")
         with channel.serve(calls.negate):
             calls.call(channel, [2])
             assert not future.done()
@@ -64,11 +72,11 @@ def test_a_stopped_server_holds_only_the_calls_that_it_has_taken(children):
             future.result()
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"])
 def test_a_client_that_is_gone_delays_the_others_by_max_wait(children, how):
     def client():
         calls.call(channel, [1])
-        os.kill(os.getpid(), how)
+        send_signal(os.getpid(), how)
 
     with calls.channel() as channel:
         with channel.serve(calls.negate, max_wait=0.01):
@@ -76,7 +84,7 @@ def test_a_client_that_is_gone_delays_the_others_by_max_wait(children, how):
             until(lambda: state_of(victim.pid) in "TZX")
             for code in range(5):
                 calls.call(channel, [code])
-        if how == signal.SIGKILL:  # and it has been noticed
+        if how == "SIGKILL":  # and it has been noticed
             with channel.serve(calls.negate, max_wait=3600):
                 calls.call(channel, [2])
 
@@ -149,5 +157,5 @@ def test_the_command_knows_channels(tmp_path, capsys):
         assert "servers 1  clients 1 of 64" in screen and "between calls" in screen
         assert "holds a channel" in printed("episodes", "policy")
         assert printed("clean") == "no orphans\n"
-        (tmp_path / "left").write_bytes((tmp_path / "policy").read_bytes())
+        (tmp_path / "left").write_bytes(file_bytes(tmp_path / "policy"))
         assert printed("clean").startswith(f"removed {tmp_path / 'left'}")

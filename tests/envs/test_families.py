@@ -4,6 +4,7 @@ import ast
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from tests.helpers.conveyor import Conveyor
 from tests.helpers.envs import run_by_hand
 from tests.helpers.support import ROOT, contents, succeed
 
-PACKAGE = ROOT / "shmreplay"
+PACKAGE = Path(sr.__file__).parent
 
 
 def assert_true_steps(buffer, count):

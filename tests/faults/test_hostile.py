@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import shmreplay as sr
 from tests.helpers import calls, rows, tokens
-from tests.helpers.support import redescribed, succeed
+from tests.helpers.support import file_bytes, redescribed, succeed
 
 pytestmark = pytest.mark.filterwarnings("ignore::shmreplay.errors.ShmReplayWarning")
 WORDS = st.sampled_from(
@@ -79,7 +79,7 @@ def use_everything(directory):
 )
 def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, options):
     buffer = rows.fill(make(40, max_writers=2, directory=tmp_path, **options), 60)
-    whole, layout = (tmp_path / buffer.name).read_bytes(), buffer._store.layout
+    whole, layout = file_bytes(tmp_path / buffer.name), buffer._store.layout
     body, first_row = buffer._store.segment.body, len(whole) - 40 * layout.stride
     places = st.sampled_from(
         [body + 128 * line + 8 * word for line in range(5) for word in range(14)]
@@ -107,7 +107,7 @@ def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, optio
         (tmp_path / "it").write_bytes(data)
         worked = use_everything(tmp_path)
         assert worked is not None
-        assert (tmp_path / "it").read_bytes()[:64] == whole[:64]
+        assert file_bytes(tmp_path / "it")[:64] == whole[:64]
         counts.update(worked)
 
     check()
@@ -117,7 +117,7 @@ def test_any_words_in_the_control_block_slots_tree_or_rows(make, tmp_path, optio
 @pytest.mark.slow
 def test_any_words_in_a_channel(tmp_path):
     with calls.channel(directory=tmp_path, max_clients=2, keep=True) as channel:
-        whole, body = (tmp_path / channel.name).read_bytes(), channel._segment.body
+        whole, body = file_bytes(tmp_path / channel.name), channel._segment.body
         first, stride, _ = channel._seats.mailboxes.sizes()
     mailboxes = [first + client * stride + 8 * word for client in (0, 1) for word in range(5)]
     places, answered = st.sampled_from([0, 128, 256, *mailboxes]), []
@@ -142,7 +142,7 @@ def test_any_words_in_a_channel(tmp_path):
 def test_any_flipped_bit_in_the_header_is_refused(make, tmp_path):
     buffer = make(directory=tmp_path)
     whole, length = (
-        (tmp_path / buffer.name).read_bytes(),
+        file_bytes(tmp_path / buffer.name),
         buffer._store.segment.header.description_size,
     )
 
@@ -178,7 +178,7 @@ def test_a_description_that_lies_with_a_good_checksum_is_refused(make, tmp_path,
 
 def redescribe(buffer, description, directory):
     """Copies the segment to "it", with another description and a good checksum."""
-    (directory / "it").write_bytes(redescribed((directory / buffer.name).read_bytes(), description))
+    (directory / "it").write_bytes(redescribed(file_bytes(directory / buffer.name), description))
 
 
 def test_a_feature_of_a_later_release_asks_for_an_upgrade(make, tmp_path):
@@ -231,7 +231,9 @@ def test_a_field_within_anothers_unit_is_refused(make, tmp_path):
 def test_misplaced_stamps_do_not_multiply_a_cursors_work(make, tmp_path):
     buffer = rows.fill(make(1000, directory=tmp_path), 1000)
     stride = buffer._store.layout.stride
-    records = np.memmap(tmp_path / buffer.name, np.int64, offset=buffer.nbytes - 1000 * stride)
+    records = np.frombuffer(
+        buffer._store.segment.mapping, np.int64, offset=buffer.nbytes - 1000 * stride
+    )
     records.reshape(1000, -1)[:, 0] = (np.arange(1000) * 1001 + 2) << 10 | 1
     buffer._ring.begin_restore(0, 2 * 10**6)
     cursor = buffer.cursor()
@@ -242,7 +244,9 @@ def test_misplaced_stamps_do_not_multiply_a_cursors_work(make, tmp_path):
 def test_a_forged_link_is_not_followed(make, tmp_path):
     buffer = rows.fill(rows.fill(make(10, directory=tmp_path), 5), 5, 2)
     stride = buffer._store.layout.stride
-    records = np.memmap(tmp_path / buffer.name, np.int64, offset=buffer.nbytes - 10 * stride)
+    records = np.frombuffer(
+        buffer._store.segment.mapping, np.int64, offset=buffer.nbytes - 10 * stride
+    )
     records.reshape(10, -1)[:5, 1] = [7, 1, 0, 9, 5]  # to other streams, itself and backwards
     assert rows.check(buffer.sample(200, n_step=2, gamma=1), 2, 1).max() == 2
 
@@ -252,7 +256,7 @@ def test_a_damaged_block_is_an_error(varying, tmp_path, path):
     table = varying(compress=["tokens", "image"], directory=tmp_path)
     table.writer().add(tokens.row(9))
     start = table._store.segment.body + table._store.layout.placement["regions"]["heap"]
-    np.memmap(tmp_path / table.name, np.uint8)[start : start + 512] = 255
+    np.frombuffer(table._store.segment.mapping, np.uint8)[start : start + 512] = 255
     for read in (table.sample, table.newest, table.cursor().read):
         with pytest.raises(sr.errors.FormatError, match="damaged"):
             read(1, fields=[path])

@@ -12,7 +12,7 @@ import shmreplay as sr
 from shmreplay._table import permits
 from tests.helpers import rows
 from tests.helpers.interrupting import at_each_line
-from tests.helpers.support import contents, need, program, until
+from tests.helpers.support import contents, need, need_posix, program, until
 
 TEXT = {"x": np.int64, "text": str, "tokens": sr.Ragged(np.int32)}
 LIMITER = sr.RateLimiter(1, min_size=10, tolerance=32)
@@ -363,6 +363,7 @@ def test_weights_are_one_version_and_can_be_published_again(call):
 
 def test_a_real_ctrl_c_in_a_long_take_loses_no_row(children):
     """The signal comes while the core reads, so it is raised as the rows are unpacked."""
+    need_posix("setitimer")
     code = """
     table = sr.Table(20_000, {"text": str}, heap_bytes=1 << 23)
     cursor = table.cursor(lossless=True)

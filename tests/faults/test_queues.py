@@ -2,8 +2,6 @@
 
 import contextlib
 import itertools
-import os
-import signal
 import time
 
 import numpy as np
@@ -11,7 +9,7 @@ import pytest
 
 import shmreplay as sr
 from tests.helpers import boards
-from tests.helpers.support import shared_counts, state_of, until
+from tests.helpers.support import send_signal, shared_counts, state_of, until
 
 LIVES, MOST, TAKE = 40, 10_000_000, 5
 
@@ -82,11 +80,11 @@ class Arena:
                 self.children.kill(process), killed.append(role)
                 running[index] = self.start(role)
                 continue
-            os.kill(process.pid, signal.SIGSTOP)
+            send_signal(process.pid, "SIGSTOP")
             until(lambda pid=process.pid: state_of(pid) == "T")
             if not stops_stall:
                 all_go_on(but=life)
-            os.kill(process.pid, signal.SIGCONT)
+            send_signal(process.pid, "SIGCONT")
         all_go_on()
         for _, process, role in running:
             self.children.kill(process), killed.append(role)

@@ -13,7 +13,7 @@ from shmreplay import offline
 from shmreplay.cli import main
 from shmreplay.errors import FormatError, InputError, ShmReplayWarning
 from tests.helpers import rows
-from tests.helpers.support import assert_same, contents, need, program, succeed
+from tests.helpers.support import WINDOWS, assert_same, contents, need, need_posix, program, succeed
 
 pa, pq, pd = need("pyarrow"), need("pyarrow.parquet"), need("pandas")
 NUMBER = spaces.Discrete(99)
@@ -102,7 +102,10 @@ def test_a_folder_holds_what_pandas_reads(load, frame, tmp_path, tmp_path_factor
         frame.to_parquet(tmp_path / hidden / "copy.parquet")
     assert len(load()) == len(pd.read_parquet(tmp_path)) == 20
     frame.to_parquet((elsewhere := tmp_path_factory.mktemp("run")) / "more.parquet")
-    (tmp_path / "linked").symlink_to(elsewhere)
+    if WINDOWS:  # where a link takes a privilege
+        elsewhere.rename(tmp_path / "linked")
+    else:
+        (tmp_path / "linked").symlink_to(elsewhere)
     assert len(load()) == len(pd.read_parquet(tmp_path)) == 40
     (tmp_path / "README.md").write_text("Two runs.")
     assert len(load()) == 40
@@ -254,7 +257,7 @@ def test_a_dataframe_of_arrays_in_little_memory():
 
 
 def test_a_tilde_is_the_home_folder(make, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE" if WINDOWS else "HOME", str(tmp_path))
     monkeypatch.chdir(shutil.copytree(tmp_path, tmp_path / "elsewhere"))
     buffer = make(directory="~", name="ring")
     with (
@@ -278,6 +281,7 @@ def test_a_tilde_is_the_home_folder(make, tmp_path, monkeypatch, capsys):
 
 
 def test_save_replaces_regular_files_only_and_keeps_their_mode(make, tmp_path):
+    need_posix("mkfifo")
     buffer = rows.fill(make(), 9)
     os.mkfifo(tmp_path / "fifo")
     for target in (tmp_path / "fifo", tmp_path):

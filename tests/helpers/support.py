@@ -1,5 +1,6 @@
 """Helpers for real processes, optional packages and nested comparisons."""
 
+import contextlib
 import importlib
 import json
 import mmap
@@ -14,12 +15,25 @@ import time
 import zlib
 from pathlib import Path
 
+import multiprocess
 import numpy as np
 import pytest
 
+from shmreplay._os import system
+
 ROOT = Path(__file__).parents[2]
-FORK = multiprocessing.get_context("fork")
 PATIENCE = 90  # seconds; only a failing test waits this long
+WINDOWS = sys.platform == "win32"
+
+
+def need_posix(call):
+    """Skips the test on Windows, which lacks that call."""
+    if WINDOWS:
+        pytest.skip(f"needs {call}")
+
+
+# On Windows a child gets a copy of its function and of what that refers to, by dill.
+FORK = multiprocess.get_context("spawn") if WINDOWS else multiprocessing.get_context("fork")
 
 
 def need(module):
@@ -37,6 +51,7 @@ def until(condition, patience=PATIENCE):
 
 
 def state_of(pid):
+    need_posix("/proc")
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except (FileNotFoundError, ProcessLookupError):
@@ -44,11 +59,31 @@ def state_of(pid):
 
 
 def is_running(pid):
-    return state_of(pid) not in "ZX"
+    if not WINDOWS:
+        return state_of(pid) not in "ZX"
+    import _winapi
+
+    try:
+        handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+    except OSError:
+        return False
+    try:
+        return _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
+    finally:
+        _winapi.CloseHandle(handle)
+
+
+def send_signal(pid, name):
+    """By its name, such as "SIGSTOP". Of them all, Windows has only a kill."""
+    if WINDOWS and name == "SIGKILL":
+        return os.kill(pid, 9)
+    need_posix(name)
+    os.kill(pid, getattr(signal, name))
 
 
 def shared_counts(size):
     """Zeros that forked children share. They take memory only as they are used."""
+    need_posix("fork")
     return np.frombuffer(mmap.mmap(-1, 8 * size), np.int64)
 
 
@@ -76,6 +111,7 @@ def succeed(command, **options):
 
 def with_small_mount(directory, size, command):
     """The command, seeing a private tmpfs of that size at `directory`."""
+    need_posix("unshare")
     unshare = ["unshare", "-m"] if os.geteuid() == 0 else ["unshare", "-rm"]
     if run([*unshare, "true"]).returncode and not os.environ.get("CI"):
         pytest.skip("needs a mount namespace")
@@ -109,6 +145,23 @@ def contents(buffer, ids=False):
     with buffer.cursor() as cursor:
         batch = cursor.read()
     return batch if ids else {key: value for key, value in batch.items() if key != "ids"}
+
+
+def file_bytes(path):
+    """Of a segment too, which on Windows an ordinary `open` may not touch."""
+    fd = system.open_to_read(str(path))
+    try:
+        return system.read_at(fd, os.fstat(fd).st_size, 0)
+    finally:
+        os.close(fd)
+
+
+def open_descriptors():
+    def is_open(fd):
+        with contextlib.suppress(OSError):
+            return bool(os.fstat(fd))
+
+    return len(list(filter(is_open, range(8192)))) if WINDOWS else len(os.listdir("/proc/self/fd"))
 
 
 def redescribed(segment, description):

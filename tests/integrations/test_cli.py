@@ -9,7 +9,16 @@ import pytest
 import shmreplay as sr
 from shmreplay.cli import main
 from tests.helpers import rows, tokens
-from tests.helpers.support import assert_same, contents, is_running, program, succeed, until
+from tests.helpers.support import (
+    assert_same,
+    contents,
+    file_bytes,
+    is_running,
+    need_posix,
+    program,
+    succeed,
+    until,
+)
 
 
 @pytest.fixture
@@ -41,6 +50,7 @@ def kill_the_tree(children, name, directory):
 
 
 def test_ls_and_clean_touch_orphans_only(make, children, shmreplay, tmp_path):
+    need_posix("a janitor process")
     assert shmreplay("ls") == "no segments\n"
     make(name="live", directory=tmp_path)
     make(name="kept", directory=tmp_path, keep=True).close()
@@ -66,7 +76,7 @@ def test_ls_and_clean_touch_orphans_only(make, children, shmreplay, tmp_path):
 
 def test_inspect_and_save_change_nothing(make, shmreplay, tmp_path):
     buffer = rows.fill(make(name="it", directory=tmp_path, alpha=0.5), 70)
-    before = (tmp_path / "it").read_bytes()
+    before = file_bytes(tmp_path / "it")
     facts = json.loads(shmreplay("inspect", "it", "--json"))
     assert (facts["size"], facts["added"], facts["alpha"]) == (64, 70, 0.5)
     assert facts["fields"][0] == {"path": "obs", "dtype": "int64", "shape": [4, 6]}
@@ -75,7 +85,7 @@ def test_inspect_and_save_change_nothing(make, shmreplay, tmp_path):
     assert "own segment" in shmreplay("save", "it", tmp_path / "it", code=1)
     shmreplay("top", "it", "--count", 1, "--interval", 0)
     assert_same(contents(sr.ReplayBuffer.load(tmp_path / "file")), contents(buffer))
-    assert (tmp_path / "it").read_bytes() == before
+    assert file_bytes(tmp_path / "it") == before
     assert "there is no segment" in shmreplay("inspect", "absent", code=1)
 
 

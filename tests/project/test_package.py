@@ -5,10 +5,12 @@ import inspect
 import os
 import shutil
 import sys
+from pathlib import Path
 from typing import get_origin, is_typeddict
 
 import pytest
 
+import shmreplay as sr
 from tests.helpers.support import ROOT, need, program, run, succeed
 from tests.project.installs import install_and_run
 from tests.project.public import MODULES, NEVER_CONSTRUCTED
@@ -103,7 +105,9 @@ def test_the_public_surface_is_pinned(name):
 
 def test_importing_the_source_without_its_core_names_the_cause(tmp_path):
     shutil.copytree(
-        ROOT / "shmreplay", tmp_path / "shmreplay", ignore=shutil.ignore_patterns("*.so")
+        Path(sr.__file__).parent,
+        tmp_path / "shmreplay",
+        ignore=shutil.ignore_patterns("*.so", "*.pyd"),
     )
     # Without site-packages, where an editable install would supply the core.
     error = run([sys.executable, "-S", "-c", "import shmreplay"], cwd=tmp_path).stderr

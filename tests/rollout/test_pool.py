@@ -8,7 +8,16 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from tests.helpers.support import contents, is_running, program, run, succeed, until, waiting
+from tests.helpers.support import (
+    contents,
+    is_running,
+    program,
+    run,
+    send_signal,
+    succeed,
+    until,
+    waiting,
+)
 
 
 def cartpole():
@@ -95,9 +104,9 @@ def test_a_killed_worker_is_restarted_up_to_the_limit(buffer):
         for restarts in range(3):
             until(lambda: waiting(buffer, "learners"))
             assert pool.restarts == restarts
-            os.kill(pid := pool.pids[0], signal.SIGKILL)
+            send_signal(pid := pool.pids[0], "SIGKILL")
             until(lambda pid=pid: pid not in pool.pids)
-        with pytest.raises(sr.errors.WorkerError, match="exit code -9.* max_restarts=2"):
+        with pytest.raises(sr.errors.WorkerError, match="exit code -?9.* max_restarts=2"):
             until(pool.check)
 
 
@@ -161,10 +170,10 @@ def test_bad_arguments_start_nothing(buffer):
 def test_a_worker_that_is_killed_while_starting_is_replaced(children, tmp_path):
     (script := tmp_path / "script.py").write_text(
         """
-import os, signal, sys
+import os, sys
 if __name__ != "__main__" and not os.path.exists(sys.argv[1]):
     open(sys.argv[1], "w")
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), 9)
 import gymnasium as gym, numpy as np, shmreplay as sr
 if __name__ == "__main__" or sys.argv[2] == "unguarded":
     large = np.zeros(10**6, int)

@@ -1,7 +1,6 @@
 """Pausing a pool, and its on-policy runs."""
 
 import os
-import signal
 import threading
 
 import gymnasium as gym
@@ -11,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 import shmreplay as sr
 from tests.helpers.envs import Counter, Simulator
-from tests.helpers.support import assert_same, state_of, until, waiting
+from tests.helpers.support import assert_same, send_signal, state_of, until, waiting
 from tests.rollout.test_pool import at_random, cartpole
 
 
@@ -105,7 +104,7 @@ def test_a_worker_that_is_killed_in_a_run_leaves_its_ids_and_a_paused_replacemen
         def policy(obs):
             if next(count) == 40 and worker.index and not (tmp_path / "died").exists():
                 (tmp_path / "died").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                send_signal(os.getpid(), "SIGKILL")
             return 0
 
         return policy
@@ -127,11 +126,11 @@ def test_a_stopped_worker_times_a_pause_and_a_run_out(buffer):
             )
         )
         for call, what in ((pool.pause, "pause"), (lambda timeout: pool.run(9, timeout), "finish")):
-            os.kill(pid := pool.pids[1], signal.SIGSTOP)
+            send_signal(pid := pool.pids[1], "SIGSTOP")
             until(lambda pid=pid: state_of(pid) == "T")
             with pytest.raises(TimeoutError, match=rf"1\] to {what}"):
                 call(timeout=0.2)
-            os.kill(pid, signal.SIGCONT)
+            send_signal(pid, "SIGCONT")
             pool.pause()
         before = buffer.added
         check_streams(buffer.get(pool.run(30)))

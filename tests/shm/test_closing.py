@@ -11,7 +11,7 @@ import pytest
 import shmreplay as sr
 from shmreplay.errors import ClosedError
 from tests.helpers import rows
-from tests.helpers.support import PATIENCE, until, waiting
+from tests.helpers.support import PATIENCE, open_descriptors, until, waiting
 from tests.table.test_batches import samplers
 
 
@@ -77,7 +77,7 @@ def test_a_close_ends_another_threads_waiting_add(make, threads, reason, closed)
 
 def test_closes_racing_everything(make, threads):
     buffer, batch = rows.fill(make(640), 64), rows.stream(2, 0, 3)
-    descriptors = len(os.listdir("/proc/self/fd"))
+    descriptors = open_descriptors()
 
     def one_round(lossless):
         handle = buffer.attach(buffer.name)
@@ -96,7 +96,7 @@ def test_closes_racing_everything(make, threads):
     for turn in range(300):
         one_round(turn % 2)
         assert not buffer.stats()["slots"] and not buffer.stats()["lossless_cursors"]
-    assert samplers() == 0 and len(os.listdir("/proc/self/fd")) <= descriptors
+    assert samplers() == 0 and open_descriptors() <= descriptors
 
 
 def test_owners_closed_twice_at_once(threads):

@@ -12,11 +12,14 @@ import pytest
 
 import shmreplay as sr
 from shmreplay import errors
+from shmreplay._os import system
 from tests.helpers import rows
 from tests.helpers.support import (
     FORK,
     assert_same,
     contents,
+    file_bytes,
+    need_posix,
     program,
     run,
     succeed,
@@ -25,7 +28,7 @@ from tests.helpers.support import (
     with_small_mount,
 )
 
-SHM = Path("/dev/shm")
+SHM = Path(system.memory_directory())
 
 
 def test_from_env_takes_single_and_vector_envs():
@@ -126,6 +129,7 @@ def test_a_small_dev_shm_is_an_error_with_figures_and_remedies():
 
 
 def test_space_is_reserved_at_creation(make, tmp_path):
+    need_posix("st_blocks")
     for directory in (None, tmp_path):
         buffer = make(20_000, directory=directory)
         assert ((directory or SHM) / buffer.name).stat().st_blocks * 512 >= buffer.nbytes
@@ -158,7 +162,7 @@ def test_no_pickle_on_the_data_path(tmp_path):
 
 def test_a_read_only_handle_changes_no_byte(make):
     buffer = rows.fill(make(alpha=1, frame_stack=4, limiter=sr.RateLimiter(1, tolerance=0)), 100)
-    before = (SHM / buffer.name).read_bytes()
+    before = file_bytes(SHM / buffer.name)
     with sr.ReplayBuffer.attach(buffer.name, readonly=True) as reader:
         rows.check_everything(reader, 400)
         rows.check(contents(reader))
@@ -167,7 +171,7 @@ def test_a_read_only_handle_changes_no_byte(make):
         for use in refused:
             with pytest.raises(ValueError, match="read-only"):
                 use()
-    assert (SHM / buffer.name).read_bytes() == before
+    assert file_bytes(SHM / buffer.name) == before
 
 
 def test_names_that_cannot_be_used(make, tmp_path):
@@ -185,14 +189,14 @@ def test_names_that_cannot_be_used(make, tmp_path):
 
 
 def test_foreign_and_truncated_segments_are_refused_and_left_alone(make, tmp_path):
-    whole = (SHM / make().name).read_bytes()
+    whole = file_bytes(SHM / make().name)
     newer = whole[:8] + b"\x63" + whole[9:]
     cases = {b"": "not a shmreplay", bytes(9000): "not a shmreplay", whole[:-1]: "truncated"}
     for data, message in (cases | {newer: "format 99"}).items():
         (tmp_path / "it").write_bytes(data)
         with pytest.raises(errors.FormatError, match=message):
             sr.ReplayBuffer.attach("it", directory=tmp_path)
-        assert (tmp_path / "it").read_bytes() == data
+        assert file_bytes(tmp_path / "it") == data
     with sr.SharedWeights({"w": [1]}) as weights, pytest.raises(ValueError, match="SharedWeights"):
         sr.ReplayBuffer.attach(weights.name)
 

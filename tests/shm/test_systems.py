@@ -1,6 +1,5 @@
 """What differs between Linux and macOS. The last test runs the others on the macOS branches."""
 
-import fcntl
 import gc
 import os
 
@@ -8,8 +7,8 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._os import system
-from tests.helpers import as_macos, rows
-from tests.helpers.support import FORK, PATIENCE
+from tests.helpers import rows
+from tests.helpers.support import FORK, PATIENCE, need_posix
 
 LINUX = type(system).__name__ == "Linux"
 
@@ -44,6 +43,7 @@ def test_a_group_holds_writers_until_its_last_member_leaves(ownerless):
 
 
 def test_a_fork_writes_after_the_owner_has_closed_and_its_death_is_seen(make, children):
+    need_posix("fork")
     owner, closed, written = make(max_writers=2), FORK.Event(), FORK.Event()
     handle = sr.ReplayBuffer.attach(owner.name)
 
@@ -67,6 +67,7 @@ def test_a_fork_writes_after_the_owner_has_closed_and_its_death_is_seen(make, ch
 
 
 def test_a_fork_keeps_no_slot_of_its_parent_alive(ownerless, children):
+    need_posix("fork")
     writer, done = ownerless.writer(), FORK.Event()
 
     def try_to_write():
@@ -89,8 +90,10 @@ def test_no_lock_is_taken_on_a_new_segment_of_the_same_name(ownerless, make):
         assert ownerless.stats()["writers"] == successor.stats()["writers"] == 1
 
 
-@pytest.mark.skipif(LINUX, reason="runs in the next test")
+@pytest.mark.skipif(type(system).__name__ != "MacOS", reason="runs in the next test")
 def test_a_save_flushes_the_drives_cache_on_macos(make, tmp_path, monkeypatch):
+    import fcntl
+
     calls, real = [], fcntl.fcntl
 
     def spy(fd, command, *rest):
@@ -106,4 +109,6 @@ def test_a_save_flushes_the_drives_cache_on_macos(make, tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.skipif(not LINUX, reason="these are the branches")
 def test_the_macos_branches(tmp_path):
+    from tests.helpers import as_macos
+
     assert as_macos.run(tmp_path, ["tests/shm/test_systems.py"]) == 0

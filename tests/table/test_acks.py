@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import os
 import signal
 
 import numpy as np
@@ -14,7 +13,7 @@ from shmreplay._table.reading import groups
 from shmreplay.errors import ClosedError, EmptyError, InputError, NoSlotError
 from tests.helpers import boards, rows, tokens
 from tests.helpers.interrupting import at_each_line
-from tests.helpers.support import FORK, PATIENCE, ROOT
+from tests.helpers.support import FORK, PATIENCE, ROOT, send_signal
 
 
 def member(table, **options):
@@ -75,7 +74,7 @@ def test_a_heap_keeps_unacknowledged_rows(varying):
     assert tokens.check(cursor.read()).tolist() == list(range(stop.value.rows_done))
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"])
 @pytest.mark.parametrize("read", ["read", "take", "wait"])
 def test_a_dead_members_rows_return_and_a_stopped_ones_do_not(table, children, how, read):
     def work():
@@ -88,10 +87,10 @@ def test_a_dead_members_rows_return_and_a_stopped_ones_do_not(table, children, h
     cursor, has_rows = member(jobs), FORK.Event()
     victim = children.start(work)
     assert has_rows.wait(PATIENCE) and codes(cursor.read()) == []
-    os.kill(victim.pid, how)
-    if how == signal.SIGSTOP:
+    send_signal(victim.pid, how)
+    if how == "SIGSTOP":
         assert codes(cursor.read()) == [] and progress(jobs) == [4, 3, 0, 0]
-        os.kill(victim.pid, signal.SIGKILL)
+        send_signal(victim.pid, "SIGKILL")
     if read == "read":
         victim.join()
         assert progress(jobs) == [1, 0, 3, 0]

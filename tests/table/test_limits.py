@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 import shmreplay as sr
 from tests.helpers import rows
-from tests.helpers.support import assert_same, contents, program, succeed
+from tests.helpers.support import assert_same, contents, open_descriptors, program, succeed
 
 ONE = spaces.Discrete(1)
 
@@ -128,7 +128,7 @@ def check_for_leaks():
         return (
             tracemalloc.get_traced_memory()[0],
             np.array(counts),
-            len(os.listdir("/proc/self/fd")),
+            open_descriptors(),
         )
 
     tracemalloc.start()

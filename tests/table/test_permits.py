@@ -2,8 +2,6 @@
 
 import contextlib
 import itertools
-import os
-import signal
 import threading
 import time
 
@@ -16,7 +14,7 @@ from shmreplay._api.shard import ShardSource
 from shmreplay._base.waiting import Event
 from shmreplay._table.choosing.options import DrawOptions
 from shmreplay._table.permits import writers_may_add
-from tests.helpers.support import state_of, until, waiting
+from tests.helpers.support import send_signal, state_of, until, waiting
 
 LIMITER = sr.RateLimiter(1, min_size=10, tolerance=32)
 WAITS = {
@@ -79,7 +77,7 @@ def test_a_live_waiter_reaches_no_checkpoint_and_no_clear(limited, children, wai
 @pytest.mark.parametrize("wait", WAITS)
 def test_a_stopped_waiter_lets_writers_add_one_capacity_at_most(limited, children, wait):
     waiter = add_past_the_limiter(table := limited(), children, wait)
-    os.kill(waiter.pid, signal.SIGSTOP)
+    send_signal(waiter.pid, "SIGSTOP")
     until(lambda: state_of(waiter.pid) == "T")
     draws, adds = draws_and_adds(table)
     assert adds <= 1000 and draws == 223 + adds

@@ -140,8 +140,8 @@ class Collector:
     def take_figures(self) -> dict[str, float]:
         """For the logger: the shares of time spent waiting since the last call."""
         figures = {}
-        if self._workers_seconds > 0:
-            seconds = time.monotonic() - self._clocks_began
+        seconds = time.monotonic() - self._clocks_began  # which Windows counts in steps of 16 ms
+        if self._workers_seconds > 0 and seconds > 0:
             figures["time/learner_waiting"] = self._learner_waiting / seconds
             figures["time/workers_waiting"] = self._workers_waiting / self._workers_seconds
         if self._running and self._running.pool.restarts:

@@ -10,7 +10,7 @@ import gymnasium as gym
 import pytest
 
 import shmreplay as sr
-from tests.helpers.support import is_running, need, run, until
+from tests.helpers.support import is_running, need, run, send_signal, until
 
 from .common import Counting, Each, ours, pids_of, sb3, small
 
@@ -106,7 +106,7 @@ def test_after_a_failure_a_kill_or_ctrl_c_the_model_saves_and_learns(tmp_path):
         model.save(tmp_path / "model")
         fuse.unlink(missing_ok=True)
     before = model.num_timesteps
-    learn(lambda: os.kill(pids[0], signal.SIGKILL))
+    learn(lambda: send_signal(pids[0], "SIGKILL"))
     assert model.num_timesteps == before + 40 and abs(shared.added - model.num_timesteps) <= 2
     assert model._collector.take_figures()["time/worker_restarts"] == 1
 

@@ -11,7 +11,7 @@ HEADERS = $(shell $(BIN)/python -c "import numpy, sysconfig; \
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow dev lint cross docs sanitize fuzz torture two-nodes soak bench bench-sb3 compare \
-	weak-memory matrix arm as-macos clean
+	weak-memory matrix arm windows as-macos clean
 
 demo: $(VENV)/.base
 	$(BIN)/python demos/replay_buffer_demo.py $(ARGS)
@@ -31,7 +31,9 @@ lint: dev
 	$(BIN)/lint-imports --no-cache
 	$(CC) $(WARNINGS) $(HEADERS) -shared -fPIC $(filter %.c,$(CORE)) -o /dev/null
 
-cross: dev build/macos/numpy  # the protocol for Linux on Arm, and the whole extension for macOS
+cross: dev build/macos/numpy  # the protocol for Linux on Arm, and the whole extension for macOS and Windows
+	$(BIN)/python -m tests.project.windows --compile
+	$(BIN)/mypy --platform win32 --follow-imports silent --cache-dir /dev/null shmreplay/_os/windows*.py
 	aarch64-linux-gnu-gcc $(WARNINGS) -shared -fPIC shmreplay/csrc/table/*.c shmreplay/csrc/replay/*.c \
 		shmreplay/csrc/channel/*.c -o /dev/null
 	$(BIN)/python -m ziglang cc -target aarch64-macos $(WARNINGS) -isystem build/macos/numpy/_core/include \
@@ -76,6 +78,10 @@ matrix: dev
 
 arm: $(VENV)/.test
 	$(BIN)/python -m tests.project.arm $(ARGS)
+
+windows: $(VENV)/.test  # needs wine, mingw-w64 and micromamba
+	$(BIN)/python -m pip install --quiet build setuptools
+	$(BIN)/python -m tests.project.windows $(ARGS)
 
 as-macos: $(VENV)/.test
 	$(BIN)/python -m tests.helpers.as_macos $(ARGS)

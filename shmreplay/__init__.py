@@ -33,7 +33,7 @@ from shmreplay._table.reading.cursor import Cursor
 from shmreplay._table.writing.writer import TableWriter
 from shmreplay.errors import ShmReplayError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Batch",
     "Batches",

@@ -1,4 +1,4 @@
-# Tests and wheels on three systems. This file has been checked with actionlint, but has never run.
+# Tests and wheels on four systems. This file has been checked with actionlint, but has never run.
 name: test
 
 on:
@@ -39,11 +39,27 @@ jobs:
             tests/table/test_concurrency.py tests/table/test_heap.py tests/table/test_groups.py
       - run: make demo
 
+  windows:
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.10", "3.14"]
+    runs-on: windows-2022
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: python -m pip install --editable ".[test]"
+      - run: Remove-Item Env:CI; python -m pytest -n auto -m "not slow"
+      - run: python -m tests.faults.demo_with_kills
+
   wheels:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, windows-2022]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:

@@ -18,6 +18,7 @@ from tests.helpers.support import (
     PATIENCE,
     contents,
     file_bytes,
+    need_posix,
     program,
     send_signal,
     state_of,
@@ -74,6 +75,9 @@ def test_a_stopped_server_holds_only_the_calls_that_it_has_taken(children):
 
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGSTOP"])
 def test_a_client_that_is_gone_delays_the_others_by_max_wait(children, how):
+    if how == "SIGSTOP":
+        need_posix("/proc, to see that it has stopped itself")
+
     def client():
         calls.call(channel, [1])
         send_signal(os.getpid(), how)

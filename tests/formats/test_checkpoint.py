@@ -14,6 +14,7 @@ from tests.helpers import rows
 from tests.helpers.support import (
     FORK,
     ROOT,
+    WINDOWS,
     assert_frequencies,
     assert_same,
     contents,
@@ -138,7 +139,8 @@ def test_a_kill_during_a_save_leaves_the_previous_checkpoint_and_no_litter(make,
 
     saver = children.start(die_before_syncing)
     saver.join()
-    assert saver.exitcode == -9 and os.listdir(path.parent) == [path.name]
+    assert abs(saver.exitcode) == 9
+    assert WINDOWS or os.listdir(path.parent) == [path.name]  # which has no nameless files
     assert_same(contents(load(path)), rows.stream(1, 0, 9))
 
 

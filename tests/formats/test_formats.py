@@ -9,8 +9,15 @@ import pytest
 
 import shmreplay as sr
 from shmreplay._replay import format1
-from tests.helpers import boards, rows, tokens
-from tests.helpers.support import ROOT, assert_frequencies, assert_same, contents, need
+from tests.helpers import boards, calls, rows, tokens
+from tests.helpers.support import (
+    ROOT,
+    assert_frequencies,
+    assert_same,
+    contents,
+    need,
+    unpack_fixture,
+)
 
 
 def opened(fixture, kind, directory):
@@ -20,7 +27,11 @@ def opened(fixture, kind, directory):
     return (kind.load if fixture.stem.startswith("checkpoint") else sr.offline.load_parquet)(path)
 
 
-FIXTURES = sorted(ROOT.glob("tests/fixtures/*.gz"))
+FIXTURES = [
+    fixture
+    for kind in ("checkpoint", "recording", "segment")
+    for fixture in sorted(ROOT.glob(f"tests/fixtures/{kind}-*.gz"))
+]
 TABLES = [fixture for fixture in FIXTURES if fixture.stem.endswith("table")]
 HEAPS = [fixture for fixture in FIXTURES if fixture.stem.endswith("heap")]
 
@@ -52,6 +63,21 @@ def test_fixture(tmp_path, fixture):
             codes = rows.codes(1, 27, 60)
             assert_frequencies(buffer.sample(9000)["action"], codes, (1 + codes % 5) ** 0.5)
         rows.check_everything(rows.fill(buffer, 30, 2))
+
+
+def test_nested_weights_of_format_3(tmp_path):
+    unpack_fixture("weights-3", tmp_path / "it")
+    with sr.SharedWeights.attach("it", directory=tmp_path) as weights:
+        pulled = weights.pull()
+        assert_same(pulled["actor"], {"w": np.arange(6, dtype=np.float32).reshape(2, 3)})
+        assert (pulled["epsilon"], weights.version, weights.publish(pulled)) == (0.5, 7, 8)
+
+
+def test_a_channel_of_format_3(tmp_path):
+    unpack_fixture("channel-3", tmp_path / "it")
+    with sr.Channel.attach("it", directory=tmp_path) as channel, channel.serve(calls.negate):
+        calls.call(channel, [3, 4, 5])
+        assert channel.stats()["calls"] == 2
 
 
 def test_the_offsets_of_format_1_are_those_of_its_release():

@@ -1,6 +1,7 @@
 """Helpers for real processes, optional packages and nested comparisons."""
 
 import contextlib
+import gzip
 import importlib
 import json
 import mmap
@@ -11,6 +12,7 @@ import struct
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 import zlib
 from pathlib import Path
@@ -24,6 +26,8 @@ from shmreplay._os import system
 ROOT = Path(__file__).parents[2]
 PATIENCE = 90  # seconds; only a failing test waits this long
 WINDOWS = sys.platform == "win32"
+if WINDOWS:
+    from tests.helpers import windows_processes
 
 
 def need_posix(call):
@@ -51,7 +55,8 @@ def until(condition, patience=PATIENCE):
 
 
 def state_of(pid):
-    need_posix("/proc")
+    if WINDOWS:
+        return windows_processes.state_of(pid)
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except (FileNotFoundError, ProcessLookupError):
@@ -59,26 +64,19 @@ def state_of(pid):
 
 
 def is_running(pid):
-    if not WINDOWS:
-        return state_of(pid) not in "ZX"
-    import _winapi
-
-    try:
-        handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
-    except OSError:
-        return False
-    try:
-        return _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
-    finally:
-        _winapi.CloseHandle(handle)
+    return state_of(pid) not in "ZX"
 
 
 def send_signal(pid, name):
-    """By its name, such as "SIGSTOP". Of them all, Windows has only a kill."""
-    if WINDOWS and name == "SIGKILL":
-        return os.kill(pid, 9)
-    need_posix(name)
-    os.kill(pid, getattr(signal, name))
+    """One of "SIGKILL", "SIGSTOP" and "SIGCONT"."""
+    if WINDOWS:
+        windows_processes.send_signal(pid, name)
+    else:
+        os.kill(pid, getattr(signal, name))
+
+
+def wait_for_ever():
+    threading.Event().wait()
 
 
 def shared_counts(size):
@@ -154,6 +152,11 @@ def file_bytes(path):
         return system.read_at(fd, os.fstat(fd).st_size, 0)
     finally:
         os.close(fd)
+
+
+def unpack_fixture(name, path):
+    path.write_bytes(gzip.decompress((ROOT / f"tests/fixtures/{name}.gz").read_bytes()))
+    return path
 
 
 def open_descriptors():

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.helpers.support import ROOT, need, run, succeed
+from tests.helpers.support import ROOT, need, need_posix, run, succeed
 from tests.manual import pages
 
 QUICK = {"README", "queues", "sampling", "tables"}
@@ -22,6 +22,8 @@ def cases():
 def test_a_page_prints_what_it_shows(page):
     for module in pages.needs(page):
         need(module)
+    if "```console" in page.read_text():
+        need_posix("a POSIX shell")
     succeed([sys.executable, "-m", "tests.manual", page], timeout=590)
 
 

@@ -137,3 +137,8 @@ def test_the_chunking_policy_trains_on_a_folder_with_cameras(tmp_path):
     need("torch")
     printed = succeed(demo("lerobot", lerobot.write(tmp_path, "v2.1"), "--updates", 5)).stdout
     assert "48 rows of 4 episodes, with 2 cameras" in printed and "loss" in printed
+
+
+@pytest.mark.slow
+def test_cartpole_is_solved_though_workers_are_killed():
+    assert "Solved" in succeed([sys.executable, "-m", "tests.faults.demo_with_kills"]).stdout

@@ -1,7 +1,7 @@
 """`make windows`: the quick tests and the demo on a Windows Python, under Wine.
 
 It needs wine, x86_64-w64-mingw32-gcc, and micromamba, which fetches that Python. Arguments go to
-pytest, and with any it leaves the demo out.
+pytest, and with any it leaves the demo out. `--compile` only compiles, which needs no Wine.
 """
 
 import os
@@ -39,8 +39,7 @@ def fetch_python():
     create = ["micromamba", "create", "-yq", "-p", PYTHON, "-c", "conda-forge"]
     succeed([*create, "--platform=win-64", f"python={MAJOR}.{MINOR}"], **SLOW)
     shutil.rmtree(PYTHON / "lib", ignore_errors=True)  # Windows cannot tell it from Lib
-    fetch_packages("--no-deps", *TORCH)
-    fetch_packages(*PACKAGES)
+    fetch_packages("numpy")
 
 
 def fetch_packages(*names):
@@ -52,6 +51,15 @@ def headers():
     """Python's own headers tell only MSVC that Windows has 64 bits."""
     folders = PYTHON / "include", SITE / "numpy/_core/include"
     return ["-DMS_WIN64", "-D_UCRT", *(f"-I{folder}" for folder in folders)]
+
+
+def compile_strictly():
+    """As standard C11 with no extension, which is the nearest that GCC comes to MSVC."""
+    strict = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-Wvla", "-Werror"]
+    sources = sorted(ROOT.glob("shmreplay/csrc/*/*.c"))
+    theirs = [flag.replace("-I", "-isystem", 1) for flag in headers()]
+    linking = ["-shared", PYTHON / f"python{MAJOR}{MINOR}.dll", f"-specs={specs_for_ucrt()}"]
+    succeed([COMPILER, *strict, *theirs, *sources, *linking, "-o", HOME / "strict.pyd"], **SLOW)
 
 
 def specs_for_ucrt():
@@ -111,8 +119,13 @@ def copy_checks():
 
 
 def main(arguments):
-    if not (SITE / "pytest").exists():
+    if not (SITE / "numpy").exists():
         fetch_python()
+    if arguments == ["--compile"]:
+        return compile_strictly()
+    if not (SITE / "pytest").exists():
+        fetch_packages("--no-deps", *TORCH)
+        fetch_packages(*PACKAGES)
     copy_checks()
     install = ["-m", "pip", "install", "--quiet", "--no-index", "--no-warn-script-location"]
     status = python(*install, "--force-reinstall", "--no-deps", build_wheel())

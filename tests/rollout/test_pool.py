@@ -11,6 +11,7 @@ import shmreplay as sr
 from tests.helpers.support import (
     contents,
     is_running,
+    need_posix,
     program,
     run,
     send_signal,
@@ -125,6 +126,8 @@ def test_stop_ends_a_worker_that_is_stuck_in_its_policy(buffer, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["ctrl-c", "killed", "forgotten"])
 def test_workers_from_notebook_functions_end_with_their_parent(children, ending):
+    if ending == "ctrl-c":
+        need_posix("killpg")
     code = """
     import gymnasium as gym
     ACTION = 1
@@ -154,7 +157,11 @@ def test_workers_from_notebook_functions_end_with_their_parent(children, ending)
     elif ending == "killed":
         parent.kill()
     assert parent.communicate() == ("", "")
-    until(lambda: not any(map(is_running, pids)) and not os.path.exists(f"/dev/shm/{name}"))
+    until(
+        lambda: (
+            not any(map(is_running, pids)) and name not in [it.name for it in sr.segments.find()]
+        )
+    )
     assert len(pids) == 2
 
 

@@ -24,6 +24,7 @@ from tests.helpers.support import (
     run,
     succeed,
     until,
+    wait_for_ever,
     waiting,
     with_small_mount,
 )
@@ -247,6 +248,7 @@ def test_the_owners_death_wakes_waiters(children):
 
 
 def test_slots_run_out_and_a_dead_writers_is_reused_while_its_child_lives(make, children):
+    need_posix("fork")
     buffer, opened, release = make(max_writers=2), FORK.Event(), FORK.Event()
 
     def write():
@@ -256,7 +258,7 @@ def test_slots_run_out_and_a_dead_writers_is_reused_while_its_child_lives(make, 
             opened.set()
             release.wait(60)
             os._exit(0)
-        signal.pause()
+        wait_for_ever()
 
     victim, _mine = children.start(write), buffer.writer()
     assert opened.wait(60)

@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import signal
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from shmreplay._table.reading import groups
 from shmreplay.errors import ClosedError, EmptyError, InputError, NoSlotError
 from tests.helpers import boards, rows, tokens
 from tests.helpers.interrupting import at_each_line
-from tests.helpers.support import FORK, PATIENCE, ROOT, send_signal
+from tests.helpers.support import FORK, PATIENCE, ROOT, send_signal, wait_for_ever
 
 
 def member(table, **options):
@@ -81,7 +80,7 @@ def test_a_dead_members_rows_return_and_a_stopped_ones_do_not(table, children, h
         with member(jobs) as cursor:
             cursor.ack(cursor.take(4)["ids"][1])
             has_rows.set()
-            signal.pause()
+            wait_for_ever()
 
     add(jobs := table(), range(4))
     cursor, has_rows = member(jobs), FORK.Event()

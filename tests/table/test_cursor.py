@@ -1,6 +1,5 @@
 import contextlib
 import itertools
-import signal
 import sys
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 
 from shmreplay import errors
 from tests.helpers import rows
-from tests.helpers.support import FORK, assert_same, until, waiting
+from tests.helpers.support import FORK, assert_same, until, wait_for_ever, waiting
 
 
 @pytest.mark.slow
@@ -91,7 +90,7 @@ def test_writers_wait_for_every_lossless_cursor(make):
 
 def test_a_dead_reader_releases_the_writers(make, children):
     buffer = make(8)
-    reader = children.start(lambda: (buffer.cursor(lossless=True), signal.pause()))
+    reader = children.start(lambda: (buffer.cursor(lossless=True), wait_for_ever()))
     until(lambda: buffer.stats()["lossless_cursors"])
     writer = children.start(rows.fill, buffer, 100)
     until(lambda: waiting(buffer, "cursor"))

@@ -13,8 +13,12 @@
 
 #include "../os/compiler.h"
 
-_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_LONG_LOCK_FREE == 2 && sizeof(size_t) == 8,
-               "shmreplay needs a 64-bit processor with lock-free atomics");
+_Static_assert(sizeof(size_t) == 8, "shmreplay needs a 64-bit processor");
+#ifndef _MSC_VER /* which answers "sometimes" for every type, though none up to 8 bytes has a lock \
+                  */
+_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2 && ATOMIC_LONG_LOCK_FREE == 2,
+               "shmreplay needs lock-free atomics");
+#endif
 
 #define SR_APART 128 /* processors fetch cache lines in pairs */
 #define SR_FANOUT 16

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import shmreplay as sr
-from tests.helpers.support import assert_same, contents, need, succeed
+from tests.helpers.support import assert_same, contents, need, succeed, unpack_fixture
 
 from .common import Counting, Each, Steps, ours, sb3, small
 from .test_replay import bit_flipping, filled, hindsight
@@ -141,3 +141,12 @@ def test_the_buffer_of_another_env_is_refused_and_nothing_is_lost(tmp_path):
     with pytest.raises(sr.errors.InputError, match="for another env"):
         model.load_replay_buffer(tmp_path / "buffer")
     assert model.replay_buffer.size() == 30
+
+
+@pytest.mark.slow
+def test_a_model_and_its_buffer_of_format_1_train_on(tmp_path):
+    model = ours.AsyncDQN.load(unpack_fixture("async-model-1", tmp_path / "m.zip"), "CartPole-v1")
+    model.load_replay_buffer(unpack_fixture("async-buffer-1", tmp_path / "buffer.pkl"))
+    assert (model.num_timesteps, model.n_steps, model.replay_buffer.shared.alpha) == (40, 2, 0.6)
+    assert model.replay_buffer.size() >= 40
+    assert model.learn(20, reset_num_timesteps=False).num_timesteps == 60

@@ -71,6 +71,7 @@ nav:
       - robots.md
       - command.md
       - docker.md
+      - windows.md
   - Other libraries:
       - gymnasium.md
       - pettingzoo.md

@@ -13,6 +13,7 @@ from .options import OPTIONS
 from .timing import Results
 
 US, MP = "shmreplay", "cpprb multi-process"
+ADD_SECONDS, MISS_SECONDS = 200e-9, 100e-9  # assumed, for the prediction of many cores
 # The row, a contender, another, and how many times as fast the first should be.
 TARGETS = [
     ("vector add", US, "NumPy", 5),
@@ -158,12 +159,22 @@ def summary(results: Results, earlier: dict) -> dict:
     }
 
 
+def predicted_speed(count: dict) -> float:
+    """Of writers with a core each on one table, over theirs with a table each."""
+    each = ADD_SECONDS + (count["writes"] + count["reads"]) * MISS_SECONDS
+    in_turn = count["writers"] * count["busiest"] * MISS_SECONDS  # one line has one owner at a time
+    return ADD_SECONDS / max(each, in_turn)
+
+
 def _sharing_table(counts: list[dict]) -> list[str]:
     lines = ["", "## Shared cache lines, for each row added", ""]
-    lines += ["| Option | Writers | Writes | To the busiest line | Reads that miss |"]
-    lines += ["|---|--:|--:|--:|--:|"]
-    form = "| {option} | {writers} | {writes:.3f} | {busiest:.3f} | {reads:.3f} |"
-    return lines + [form.format_map(count) for count in counts]
+    lines += [
+        "The last column is [a prediction](../benchmarks.md#many-writers), not a measurement."
+    ]
+    lines += ["", "| Option | Writers | Writes | To the busiest line | Reads that miss | Speed |"]
+    lines += ["|---|--:|--:|--:|--:|--:|"]
+    form = "| {option} | {writers} | {writes:.3f} | {busiest:.3f} | {reads:.3f} | {speed:.2f} |"
+    return lines + [form.format(**count, speed=predicted_speed(count)) for count in counts]
 
 
 def tables(data: dict) -> str:

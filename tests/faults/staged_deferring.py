@@ -53,7 +53,7 @@ def stage_log(n, killed, by_learner):
         return reached
 
 
-def stage_census(n, killed):
+def stage_unnoted_family(n, killed):
     """The victim has filled a family of leaves but noted no change, and another writer laps it."""
 
     def write(arm):
@@ -128,7 +128,7 @@ def stage_run_of_blocks(n, killed):
 
 STAGES = {
     "logs": [functools.partial(stage_log, by_learner=choice) for choice in (False, True)],
-    "census": [stage_census],
+    "unnoted-family": [stage_unnoted_family],
     "subtotals": [functools.partial(stage_subtotal, clears=choice) for choice in (False, True)],
     "runs-of-blocks": [stage_run_of_blocks],
 }

@@ -144,7 +144,7 @@ BREAKAGES = {
     ),
     "a look at the census's sum": (
         ("csrc/table/tree.h", "sr_mass_in(parent) != SR_FANOUT", "false"),
-        [*STAGE, "census"],
+        [*STAGE, "unnoted-family"],
         "the sums lack a row",
     ),
     "a read-only handle's look at the logs": (

@@ -79,7 +79,9 @@ def test_sixteen_writers_take_a_cache_line_from_each_other_once_in_eight_rows_at
 
 
 def compared_in(page):
-    return set(re.findall(r"^\| (.+) \| (.+) \| (.+) \| [\d.,e-]+ \|$", page.read_text(), re.M))
+    return set(
+        re.findall(r"^\| ([^|]+) \| ([^|]+) \| ([^|]+) \| [\d.,e-]+ \|$", page.read_text(), re.M)
+    )
 
 
 def test_the_published_results_have_every_comparison():

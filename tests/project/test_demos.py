@@ -56,7 +56,9 @@ def test_the_main_demo_fails_if_it_falls_short():
 def test_atari(options, most):
     need("ale_py"), need("cv2")
     printed = succeed(demo("atari", "--steps", 1500, *options)).stdout
-    assert int(printed.split("MiB: ")[1].split()[0].replace(",", "")) <= most
+    per_step = int(printed.split("MiB: ")[1].split()[0].replace(",", ""))
+    logs_and_subtotals = 256 * (1024 + 128)  # which a ring of any size has, for its writers' slots
+    assert per_step - logs_and_subtotals / 1500 <= most
 
 
 @pytest.mark.slow

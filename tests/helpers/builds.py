@@ -37,7 +37,7 @@ def includes(source, header):
 
 def copy(directory):
     """Commands that run in `directory` import the copy, once it has a core. Returns the C files."""
-    for part in ("shmreplay", "tests", "demos", "docs"):
+    for part in ("shmreplay", "tests", "benchmarks", "demos", "docs"):
         shutil.copytree(ROOT / part, directory / part, ignore=shutil.ignore_patterns("*.so"))
     for part in ("pyproject.toml", "LICENSE"):
         shutil.copy(ROOT / part, directory)

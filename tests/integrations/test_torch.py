@@ -100,13 +100,14 @@ USES = [
     lambda w: torch.cat([w, w[:3]]),
     lambda w: torch.where(w > 0.5, w, other=-w),
     lambda w: torch.utils.data.default_collate([w, w]).sum(0),
-    lambda w: torch.as_tensor(w),
     lambda w: torch.tensor(w.tolist()),
     lambda w: to_tensors({"weights": w})["weights"],
     lambda w: torch.from_numpy(np.ones(w.shape, "f4") * np.asarray(w)),
     lambda w: torch.tensor([float(w[0]), *map(float, w)]),
     lambda w: w.mul_(2) + 0,
 ]
+if torch.__version__ >= "2.13":  # an old one takes it for a list of lists, and raises
+    USES.insert(0, torch.as_tensor)
 
 
 def test_a_worker_that_computes_with_weights_asks_its_own_beta_and_warns(make):

@@ -27,7 +27,10 @@ SLOW = {"timeout": 1800}
 WINE = {
     "WINEPREFIX": str(HOME / "wine"),
     "WINEDEBUG": os.environ.get("WINEDEBUG", "-all"),
-    "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree=;mshtml=",  # Wine's own C library lacks functions
+    # Python's own C and C++ libraries: Wine's lack functions, and mangle PyTorch's exceptions.
+    # And no dialogs, which would wait for ever.
+    "WINEDLLOVERRIDES": "ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b;"
+    "mscoree,mshtml,winedbg.exe=",
     "WINEPATH": str(PYTHON / "Library/bin"),
     "KMP_AFFINITY": "disabled",  # PyTorch would ask Wine about the processor, and abort
     "OPENBLAS_NUM_THREADS": "1",

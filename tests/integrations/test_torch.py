@@ -3,7 +3,7 @@ import pytest
 
 import shmreplay as sr
 from tests.helpers import rows, tokens
-from tests.helpers.support import assert_same, need
+from tests.helpers.support import assert_same, need, need_posix
 
 torch = need("torch")
 
@@ -70,6 +70,7 @@ def test_dataloader_workers_draw_different_rows(make, method):
 
 
 def test_a_callable_beta_is_asked_where_the_loader_runs(make):
+    need_posix("fork, by which a DataLoader passes lambdas to its workers")
     buffer, schedule = rows.fill(make(2, alpha=1), 2), [0]
     buffer.update_priorities([0, 1], [1, 4])
     dataset = ReplayDataset(buffer, 64, beta=lambda: schedule[0], count=3)
@@ -80,6 +81,7 @@ def test_a_callable_beta_is_asked_where_the_loader_runs(make):
 
 
 def test_a_worker_can_collate_weights_that_are_still_to_be_computed(make):
+    need_posix("fork, by which a DataLoader passes lambdas to its workers")
     buffer = rows.fill(make(2, alpha=1), 2)
     buffer.update_priorities([0, 1], [1, 4])
 
@@ -111,6 +113,7 @@ if torch.__version__ >= "2.13":  # an old one takes it for a list of lists, and 
 
 
 def test_a_worker_that_computes_with_weights_asks_its_own_beta_and_warns(make):
+    need_posix("fork, by which a DataLoader passes lambdas to its workers")
     buffer, betas = rows.fill(make(2, alpha=1), 2), iter([1, 0.25])
     buffer.update_priorities([0, 1], [1, 4])
 

@@ -19,13 +19,13 @@ def check(page, update):
     if "ray" in pages.needs(page) and not offnet.is_isolated():
         options = ["--update"] if update else []
         return offnet.main([sys.executable, "-m", "tests.manual", *options, page]) == 0
-    passed, text = True, page.read_text()
+    passed, text = True, page.read_text("utf-8")
     for mismatch in reversed(running.run(page)):
         print(f"{page}, {mismatch}")
         if update and mismatch.start is not None:
             end = mismatch.start + len(mismatch.shown)
             text = text[: mismatch.start] + wrapped(mismatch.printed) + text[end:]
-            page.write_text(text)
+            page.write_text(text, "utf-8")
         else:
             passed = False
     return passed

@@ -58,12 +58,12 @@ def _is_output_of(earlier, block, text):
 
 
 def has_examples(page: Path):
-    return any(block.language in ("python", "console") for block in blocks(page.read_text()))
+    return any(block.language in ("python", "console") for block in blocks(page.read_text("utf-8")))
 
 
 def needs(page: Path):
     """The optional packages that the page names in `<!-- needs: torch, pyarrow -->`."""
-    found = re.search(r"<!-- needs: (.*) -->", page.read_text())
+    found = re.search(r"<!-- needs: (.*) -->", page.read_text("utf-8"))
     return found[1].split(", ") if found else []
 
 

@@ -80,12 +80,12 @@ class Reader:
         if self.kernel:
             self.kernel.communicate(timeout=PATIENCE)
             self._require(self.kernel.returncode == 0, "the notebook failed at its end")
-        errors = self.errors.read_text() if self.errors.exists() else ""
+        errors = self.errors.read_text("utf-8") if self.errors.exists() else ""
         self._require("Traceback" not in errors, "a process raised")
         self._require("ShmReplayWarning" not in errors, "a process warned")
 
     def _require(self, condition, message):
-        assert condition, f"{message}\n{self.errors.read_text()[-6000:]}"
+        assert condition, f"{message}\n{self.errors.read_text('utf-8')[-6000:]}"
 
     def _start(self, command, stderr=None):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -120,12 +120,14 @@ class Reader:
     def _save(self, block):
         file = self.folder / block.file
         if "as changed above" in block.marks:
-            assert file.read_text() == block.text, f"line {block.line}: not\n{file.read_text()}"
-        file.write_text(block.text)
+            assert file.read_text("utf-8") == block.text, (
+                f"line {block.line}: not\n{file.read_text('utf-8')}"
+            )
+        file.write_text(block.text, "utf-8")
 
     def _change(self, block):
         file = self.folder / block.file
-        text = file.read_text()
+        text = file.read_text("utf-8")
         hunks = block.text.partition("\n")[2]
         for hunk in filter(None, re.split(r"^@@.*\n", hunks, flags=re.M)):
             lines = hunk.splitlines()
@@ -133,7 +135,7 @@ class Reader:
             new = "".join(f"\n{line[1:]}" for line in lines if not line.startswith("-")) + "\n"
             assert text.count(old) == 1, f"line {block.line}: not once in {block.file}:{old}"
             text = text.replace(old, new)
-        file.write_text(text)
+        file.write_text(text, "utf-8")
 
     def _run_commands(self, block):
         for found in re.finditer(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.text, re.M):
@@ -182,7 +184,7 @@ def run(page):
     with tempfile.TemporaryDirectory() as folder:
         reader = Reader(folder)
         try:
-            for block in pages.blocks(page.read_text()):
+            for block in pages.blocks(page.read_text("utf-8")):
                 reader.follow(block)
             reader.finish()
         finally:

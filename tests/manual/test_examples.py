@@ -22,7 +22,7 @@ def cases():
 def test_a_page_prints_what_it_shows(page):
     for module in pages.needs(page):
         need(module)
-    if "```console" in page.read_text():
+    if "```console" in page.read_text("utf-8"):
         need_posix("a POSIX shell")
     succeed([sys.executable, "-m", "tests.manual", page], timeout=590)
 
@@ -39,7 +39,7 @@ def test_a_page_prints_what_it_shows(page):
     ],
 )
 def test_a_wrong_page_fails(text, complaint, tmp_path):
-    (page := tmp_path / "page.md").write_text(text)
+    (page := tmp_path / "page.md").write_text(text, "utf-8")
     done = run([sys.executable, "-m", "tests.manual", page])
     assert done.returncode == 1
     assert complaint in done.stdout + done.stderr

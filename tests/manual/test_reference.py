@@ -57,7 +57,7 @@ def sections(value):
 
 @pytest.mark.slow
 def test_every_public_name_is_on_a_page():
-    text = "".join(page.read_text() for page in PAGES)
+    text = "".join(page.read_text("utf-8") for page in PAGES)
     anchors = re.findall(r'<a id="([\w.]+)">', text)
     # For each class or module that a page shows, the members that it lists, if not all are shown.
     shown = {
@@ -82,7 +82,7 @@ def test_every_public_name_is_on_a_page():
 
 @pytest.mark.slow
 def test_the_index_lists_every_public_name():
-    linked = set(re.findall(r"#(shmreplay\.[\w.]+)\)", (ROOT / "docs/api.md").read_text()))
+    linked = set(re.findall(r"#(shmreplay\.[\w.]+)\)", (ROOT / "docs/api.md").read_text("utf-8")))
     assert linked == public_names().keys() - {"shmreplay.ShmReplayError"}  # listed with the errors
 
 
@@ -138,7 +138,7 @@ def examples():
     for file in sorted(ROOT.glob("shmreplay/**/*.py*")):
         if file.suffix not in (".py", ".pyi"):
             continue
-        source = file.read_text()
+        source = file.read_text("utf-8")
         for match in re.finditer(r'^ *Examples:\n(.*?)"""', source, re.M | re.S):
             name = re.findall(r"^ *(?:def|class) (\w+)", source[: match.start()], re.M)[-1]
             marks = [pytest.mark.slow] if name in SLOW_EXAMPLES else []

@@ -122,12 +122,11 @@ class System(ABC):
         """How many cores this process may run on."""
         return os.cpu_count() or 1
 
-    @abstractmethod
-    def on_fork(
+    def on_fork(  # noqa: B027 - a system without fork has nothing to do
         self,
         *,
-        before: Callable[[], object] = ...,
-        in_parent: Callable[[], object] = ...,
+        before: Callable[[], object] = lambda: None,
+        in_parent: Callable[[], object] = lambda: None,
         in_child: Callable[[], object],
     ) -> None:
         """Have these called at every fork."""

@@ -136,15 +136,6 @@ class Windows(System):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(draft)
 
-    def on_fork(
-        self,
-        *,
-        before: Callable[[], object] = lambda: None,
-        in_parent: Callable[[], object] = lambda: None,
-        in_child: Callable[[], object],
-    ) -> None:
-        """There is no fork."""
-
     def for_child(self, fd: int) -> Any:
         child = multiprocess.context.get_spawning_popen()
         return _Inherited(child.duplicate_for_child(msvcrt.get_osfhandle(fd)))

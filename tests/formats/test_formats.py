@@ -1,6 +1,5 @@
 """Files of every format version still open whole."""
 
-import gzip
 import json
 import pickle
 
@@ -21,7 +20,7 @@ from tests.helpers.support import (
 
 
 def opened(fixture, kind, directory):
-    (path := directory / "file").write_bytes(gzip.decompress(fixture.read_bytes()))
+    path = unpack_fixture(fixture.stem, directory / "file")
     if fixture.stem.startswith("segment"):
         return kind.attach(path.name, directory=directory)
     return (kind.load if fixture.stem.startswith("checkpoint") else sr.offline.load_parquet)(path)

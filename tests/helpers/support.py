@@ -25,6 +25,7 @@ from shmreplay._os import system
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 90  # seconds; only a failing test waits this long
+LOGS_AND_SUBTOTALS = 256 * (1024 + 128)  # bytes for the writers' slots, whatever the capacity
 WINDOWS = sys.platform == "win32"
 if WINDOWS:
     from tests.helpers import windows_processes

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import peers, report, sharing, workloads
 from benchmarks.timing import Results
-from tests.helpers.support import ROOT, need, succeed
+from tests.helpers.support import LOGS_AND_SUBTOTALS, ROOT, need, succeed
 
 CONTENDERS = {
     "shmreplay": (None, peers.ShmReplay),
@@ -102,8 +102,7 @@ def test_a_short_run_makes_every_comparison_and_finds_the_known_sizes(tmp_path):
     assert len(list(tmp_path.glob("*.png"))) == 3
     notes = json.loads((tmp_path / "results.json").read_text())["notes"]
     assert 84 * 84 < notes["Pong bytes per step"] < 7400
-    logs_and_subtotals = 256 * (1024 + 128)  # which a heap of any size has, for its writers' slots
-    assert notes["Pong bytes per step, compressed"] - logs_and_subtotals / 2000 <= 700
+    assert notes["Pong bytes per step, compressed"] - LOGS_AND_SUBTOTALS / 2000 <= 700
     assert notes["MsPacman bytes per step, compressed"] <= 2600
     assert 85 <= notes["Percent of the heap that is tokens"] <= 100
 

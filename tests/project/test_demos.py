@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.helpers import lerobot
-from tests.helpers.support import ROOT, need, run, succeed
+from tests.helpers.support import LOGS_AND_SUBTOTALS, ROOT, need, run, succeed
 
 
 def demo(name, *arguments):
@@ -57,8 +57,7 @@ def test_atari(options, most):
     need("ale_py"), need("cv2")
     printed = succeed(demo("atari", "--steps", 1500, *options)).stdout
     per_step = int(printed.split("MiB: ")[1].split()[0].replace(",", ""))
-    logs_and_subtotals = 256 * (1024 + 128)  # which a ring of any size has, for its writers' slots
-    assert per_step - logs_and_subtotals / 1500 <= most
+    assert per_step - LOGS_AND_SUBTOTALS / 1500 <= most
 
 
 @pytest.mark.slow
